@@ -1,0 +1,93 @@
+"""The `@scenario` decorator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, overload
+
+from worldline.api.world import Plan, World
+from worldline.model.errors import InputError, misuse, origin, place, suggest, summary
+from worldline.model.values import Token
+
+Builder = Callable[..., Any]
+DEFAULT_CASE = "default"
+
+
+@dataclass(eq=False)
+class Scenario:
+    function: Builder
+    cases: dict[str, dict[str, Any]]
+    unit: str | None
+    name: str
+    spec: str | None = None  # How another process loads it, if it was loaded by name.
+
+    def __call__(self, world: World, *args: Any, **kwargs: Any) -> None:
+        """Declare this scenario as part of another."""
+        self.function(world, *args, **kwargs)
+
+    def case(self, name: str | None) -> str:
+        if name is None:
+            return next(iter(self.cases))
+        if name not in self.cases:
+            raise InputError(f"{self.name} has no case {name!r}. {suggest(name, self.cases)}")
+        return name
+
+    def build(self, case: str, picks: Mapping[str, Token]) -> Plan:
+        code = getattr(self.function, "__code__", None)
+        where = place(code.co_filename, code.co_firstlineno) if code else self.name
+        world = World(picks)
+        try:
+            self.function(world, **self.cases[case])
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            message = f"the scenario could not be declared: {summary(error)}"
+            raise misuse(message, origin(error) or where) from error
+        return world._finish(where)
+
+
+@overload
+def scenario(function: Builder, /) -> Scenario: ...
+@overload
+def scenario(
+    *, tick: Any = None, cases: Mapping[str, Mapping[str, Any]] | None = None
+) -> Callable[[Builder], Scenario]: ...
+def scenario(
+    function: Builder | None = None,
+    /,
+    *,
+    tick: Any = None,
+    cases: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Scenario | Callable[[Builder], Scenario]:
+    """Mark a function of `world` as a scenario.
+
+    `tick` is the unit shown to people: text such as "ms", a timedelta, or seconds.
+    """
+    if cases is not None and not (
+        isinstance(cases, Mapping)
+        and cases
+        and all(isinstance(k, str) and isinstance(v, Mapping) for k, v in cases.items())
+    ):
+        raise misuse('cases= maps each name to keyword arguments: {"small": {"size": 1}}.')
+    table = {name: dict(kwargs) for name, kwargs in (cases or {DEFAULT_CASE: {}}).items()}
+
+    def mark(builder: Builder) -> Scenario:
+        if not callable(builder):
+            raise misuse("use @wl.scenario bare, or with the keywords tick= and cases=.")
+        return Scenario(builder, table, _unit(tick), getattr(builder, "__name__", "scenario"))
+
+    return mark if function is None else mark(function)
+
+
+def _unit(tick: Any) -> str | None:
+    if isinstance(tick, timedelta):
+        tick = tick.total_seconds()
+    if isinstance(tick, int | float):
+        scale, name = (1, "s") if tick >= 1 else (1000, "ms")
+        tick = f"{tick * scale:g} {name}"
+    if tick is None:
+        return None
+    text = str(tick).strip()
+    return text[1:].strip() if text[:1] == "1" and text[1:].strip().isalpha() else text

@@ -1,0 +1,207 @@
+"""The finished trace, as invariants read it.
+
+Every read is noted in `reads`. The search merges two worlds only if they agree on all that
+was ever read, so anything added here must note what it exposes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from worldline.model import events
+from worldline.model.errors import misuse, suggest
+from worldline.model.events import Record
+from worldline.model.values import schema_name, subject_of, token
+
+EVERYTHING = "everything"
+DECISIONS = "decisions"
+DECISION_TIMES = "decision times"
+ANY: Any = object()
+
+
+def receipts_of(role: str) -> str:
+    return f"receipts of {role}"
+
+
+def matches(body: Any, schema: type | str | None, subject: Any = ANY) -> bool:
+    if isinstance(schema, type):
+        if not isinstance(body, schema):
+            return False
+    elif schema is not None and type(body).__name__ != schema:
+        return False
+    return subject is ANY or subject_of(body) == token(subject)
+
+
+class Finished(Protocol):
+    """What a trace needs of the world that made it."""
+
+    log: list[Record]
+    facts: list[int]
+    decided: list[int]
+    reads: set[str]
+
+    def role_names(self) -> Sequence[str]: ...
+    def received(self, role: str) -> Sequence[int]: ...
+    def state(self, role: str, at: int | None) -> Any: ...
+    def disk(self, role: str) -> dict[Any, Any]: ...
+    def alive(self, role: str) -> bool: ...
+
+
+class Event:
+    """One thing that happened. All its times are global."""
+
+    __slots__ = ("_index", "_record", "_world")
+
+    def __init__(self, world: Finished, index: int) -> None:
+        self._world, self._index, self._record = world, index, world.log[index]
+
+    @property
+    def kind(self) -> str:
+        return self._record[0]
+
+    @property
+    def body(self) -> Any:
+        return self._record[4]
+
+    @property
+    def schema(self) -> str | None:
+        return None if self.body is None else type(self.body).__name__
+
+    @property
+    def subject(self) -> Any:
+        return getattr(self.body, "subject", None)
+
+    @property
+    def source(self) -> str:
+        """The role that sent or did it; "world" for a fact."""
+        kind, _, role, peer, *_ = self._record
+        if kind == "truth":
+            return events.WORLD
+        return (peer if kind in ("receive", "lost") else role) or events.WORLD
+
+    @property
+    def to(self) -> str | None:
+        kind, _, role, peer, *_ = self._record
+        return role if kind in ("receive", "lost", "truth") else peer if kind == "send" else None
+
+    @property
+    def time(self) -> int:
+        """Its place on the clock: for a receipt, the arrival."""
+        if self._record[0] == "decide":
+            self._world.reads.add(DECISION_TIMES)
+        return self._record[1]
+
+    @property
+    def event_time(self) -> int:
+        """When it happened: for a receipt, when it was sent or became true."""
+        if self.kind in ("receive", "lost"):
+            return self._world.log[self._record[5]][1]
+        return self.time
+
+    @property
+    def received_time(self) -> int | None:
+        return self._record[1] if self.kind == "receive" else None
+
+    @property
+    def id(self) -> int:
+        """Its position in `trace.events`."""
+        self._world.reads.add(EVERYTHING)
+        return self._index
+
+    @property
+    def causes(self) -> tuple[int, ...]:
+        """The ids of the events that led directly to it."""
+        self._world.reads.add(EVERYTHING)
+        return () if self._record[5] < 0 else (self._record[5],)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Event) and self._index == other._index
+
+    def __hash__(self) -> int:
+        return self._record[1]
+
+    def __repr__(self) -> str:
+        return f"<{self.time}: {events.describe(self._record)}>"
+
+
+class Events(list[Event]):
+    """A list of events, with two ways to look things up."""
+
+    def __call__(self, schema: type | str | None = None, subject: Any = ANY) -> Events:
+        """Only those of one schema, and perhaps one subject."""
+        return Events(event for event in self if matches(event.body, schema, subject))
+
+    def latest(self, schema: type | str | None = None, subject: Any = ANY) -> Any:
+        """The body of the last match, or None."""
+        return next((e.body for e in reversed(self) if matches(e.body, schema, subject)), None)
+
+
+class Trace:
+    """What happened in one world."""
+
+    def __init__(self, world: Finished) -> None:
+        self._world = world
+        self.focus: set[tuple[str, str | None]] = set()  # What guided search should aim at.
+
+    def decisions(self, schema: type | str | None = None) -> Events:
+        """The decisions of one schema, or all, in order."""
+        world = self._world
+        world.reads.add(DECISIONS)
+        self.focus.add(("decide", None if schema is None else schema_name(schema)))
+        return self._events(i for i in world.decided if matches(world.log[i][4], schema))
+
+    @property
+    def truth(self) -> Events:
+        """The facts, in order: from `world.truth`, `world.observe` and `Revoke`."""
+        return self._events(self._world.facts)
+
+    def as_known_at(self, role: str, time: int) -> Events:
+        """What had reached `role` by `time`, in order of arrival."""
+        return Events(event for event in self._receipts(role) if event.time <= time)
+
+    def as_observed_at(self, role: str, time: int) -> Events:
+        """What `role` ever received that had happened by `time`, in order of happening."""
+        found = (event for event in self._receipts(role) if event.event_time <= time)
+        return Events(sorted(found, key=lambda event: event.event_time))
+
+    def state(self, role: str, at: int | None = None) -> Any:
+        """The role's object at the end of tick `at`, or of the run."""
+        self.focus.add(("state", self._known(role)))
+        if at is not None:
+            self._world.reads.add(EVERYTHING)
+        return self._world.state(role, at)
+
+    def disk(self, role: str) -> dict[Any, Any]:
+        """What is durable on the role's disk at the end."""
+        self.focus.add(("state", self._known(role)))
+        return self._world.disk(role)
+
+    def alive(self, role: str) -> bool:
+        """Whether the role is up at the end."""
+        return self._world.alive(self._known(role))
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(self._world.role_names())
+
+    @property
+    def events(self) -> Events:
+        """Everything, in order. Reading it turns the search's reductions off."""
+        self._world.reads.add(EVERYTHING)
+        return self._events(range(len(self._world.log)))
+
+    def _events(self, indexes: Iterable[int]) -> Events:
+        world = self._world
+        return Events([Event(world, index) for index in indexes])
+
+    def _receipts(self, role: str) -> Events:
+        self.focus.add(("state", self._known(role)))
+        self._world.reads.add(receipts_of(role))
+        return self._events(self._world.received(role))
+
+    def _known(self, role: str) -> str:
+        names = self._world.role_names()
+        if role not in names:
+            raise misuse(f"{role!r} is not a role. {suggest(role, names)}")
+        return role

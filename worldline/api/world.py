@@ -1,0 +1,186 @@
+"""Declaring a world: its roles, links, facts, faults and invariants."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from worldline.api.faults import Fault, Link
+from worldline.api.invariants import Invariant
+from worldline.model.errors import caller, misuse, suggest, whole_number
+from worldline.model.values import Token, check_body, check_value, token
+
+T = TypeVar("T")
+
+MAX_CHOICES = 100_000
+MAX_STEPS = 3_000_000
+MAX_STEPS_WITHOUT_STOP = 300_000
+HANDLERS = ("on_start", "on_message", "on_timer", "on_restart")
+_UNSET: Any = object()
+
+
+@dataclass(frozen=True)
+class ProcessSpec:
+    """A coroutine function to run as a role."""
+
+    main: Callable[..., Coroutine[Any, Any, Any]]
+    args: tuple[Any, ...]
+    daemon: bool
+
+
+@dataclass
+class Plan:
+    """All that one call of a scenario function declared."""
+
+    roles: dict[str, Any] = field(default_factory=dict)
+    latency: dict[Link, int] = field(default_factory=dict)
+    ordered: set[Link] = field(default_factory=set)
+    facts: list[tuple[int, str | None, Any]] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    budget: int | None = _UNSET
+    invariants: list[Invariant] = field(default_factory=list)
+    secrets: list[tuple[Any, str]] = field(default_factory=list)
+    choices: dict[str, tuple[Token, ...]] = field(default_factory=dict)
+    chosen: dict[str, Token] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)
+    stop: int | None = None
+    max_steps: int = MAX_STEPS_WITHOUT_STOP
+    has_processes: bool = False
+
+
+class World:
+    """The argument of a scenario function."""
+
+    def __init__(self, picks: Mapping[str, Token]) -> None:
+        self._plan = Plan()
+        self._picks = picks
+        self._mentions: list[tuple[Any, str]] = []
+
+    def role(self, name: str, obj: T) -> T:
+        """Add a role. Roles start in the order declared."""
+        if not isinstance(name, str) or not name:
+            raise misuse(f"a role's name is a non-empty string, not {name!r}.")
+        if name in self._plan.roles:
+            raise misuse(f"there is already a role {name!r}. Give this one another name.")
+        if isinstance(obj, type):
+            raise misuse(f"role {name!r} is a class. Pass an instance: {obj.__name__}().")
+        for handler in HANDLERS:
+            code = getattr(getattr(obj, handler, None), "__code__", None)
+            if code is not None and code.co_flags & 0x2A0:  # A generator or a coroutine.
+                raise misuse(
+                    f"{handler} of role {name!r} must be a plain method. "
+                    "To run a coroutine, use world.process."
+                )
+        self._plan.roles[name] = obj
+        return obj
+
+    def process(
+        self,
+        name: str,
+        main: Callable[..., Coroutine[Any, Any, Any]],
+        *args: Any,
+        daemon: bool = False,
+    ) -> None:
+        """Run `main(*args)` as a role. A `daemon` may wait for ever without being a deadlock."""
+        if not callable(main):
+            getattr(main, "close", lambda: None)()
+            raise misuse(f"pass process {name!r} the async function itself, without calling it.")
+        self.role(name, ProcessSpec(main, args, daemon))
+        self._plan.has_processes = True
+
+    def link(self, a: str, b: str, latency: int = 1, *, ordered: bool = False) -> None:
+        """Set the latency from `a` to `b`. All `ordered` links into a role keep one order."""
+        self._mention(a, b)
+        self._plan.latency[a, b] = whole_number(latency, "latency=")
+        if ordered:
+            self._plan.ordered.add((a, b))
+
+    def truth(self, body: Any, at: int = 0) -> None:
+        """Record a fact that no role sees."""
+        check_body(body)
+        self._plan.facts.append((whole_number(at, "at="), None, body))
+
+    def observe(self, role: str, body: Any, at: int = 0) -> None:
+        """Record a fact, and hand it to the role's `on_message`."""
+        self._mention(role)
+        check_body(body)
+        self._plan.facts.append((whole_number(at, "at="), role, body))
+
+    def allow(self, *faults: Fault, budget: int | None = _UNSET) -> None:
+        """Allow faults. `budget` defaults to 1, or to None if every fault has `at_most`."""
+        for fault in faults:
+            if not isinstance(fault, Fault):
+                raise misuse(f"allow takes faults, such as wl.Drop(), not {fault!r}.")
+            self._mentions += [(role, fault.where) for role in fault.named_roles()]
+        self._plan.faults += faults
+        if budget is not _UNSET:
+            self._plan.budget = None if budget is None else whole_number(budget, "budget=")
+
+    def check(self, *invariants: Invariant) -> None:
+        for invariant in invariants:
+            if not isinstance(invariant, Invariant):
+                name = getattr(invariant, "__name__", invariant)
+                raise misuse(f'{name!r} is not an invariant. Decorate it: @wl.invariant("name").')
+            if any(invariant.name == other.name for other in self._plan.invariants):
+                raise misuse(f"two invariants are named {invariant.name!r}. Rename one.")
+            self._plan.invariants.append(invariant)
+
+    def secret(self, label: Any, *, hidden_from: str | Iterable[str]) -> None:
+        """Declare that a body class, or a value, never reaches these roles."""
+        if not isinstance(label, type):
+            check_value(label, "a secret label")
+        for role in [hidden_from] if isinstance(hidden_from, str) else hidden_from:
+            self._mention(role)
+            self._plan.secrets.append((label, role))
+
+    def choose(self, name: str, values: Iterable[T]) -> T:
+        """Leave an input to the search. The baseline takes the first; shrinking prefers earlier."""
+        if not isinstance(name, str) or name in self._plan.choices:
+            raise misuse(f"each choice needs a name of its own, and {name!r} is not one.")
+        if isinstance(values, set | frozenset | str):
+            raise misuse(f"choice {name!r} needs its values in order. Pass a list.")
+        options = tuple(itertools.islice(values, MAX_CHOICES + 1))
+        if not 0 < len(options) <= MAX_CHOICES:
+            raise misuse(f"choice {name!r} needs from 1 to {MAX_CHOICES:,} values.")
+        check_value(options, f"choice {name!r}")
+        named = {repr(token(option)): option for option in options}
+        self._plan.choices[name] = tuple(map(token, named.values()))
+        if name in self._picks and repr(self._picks[name]) in named:
+            self._plan.chosen[name] = self._picks[name]
+            return named[repr(self._picks[name])]
+        return options[0]
+
+    def assume(self, statement: str) -> None:
+        """Record something that the evidence rests on, or does not show."""
+        self._plan.assumptions.append(str(statement))
+
+    def stop(self, at: int, *, max_steps: int = MAX_STEPS) -> None:
+        """End the world after tick `at`. Without this, it runs until nothing is left to do."""
+        self._plan.stop = whole_number(at, "stop(at=)")
+        self._plan.max_steps = whole_number(max_steps, "max_steps=", 1)
+
+    def _mention(self, *roles: Any) -> None:
+        # Checked at the end, so that links may be declared before their roles.
+        unknown = [r for r in roles if not isinstance(r, str) or r not in self._plan.roles]
+        self._mentions += [(role, caller()) for role in unknown]
+
+    def _finish(self, where: str) -> Plan:
+        plan = self._plan
+        if not plan.roles:
+            raise misuse("the scenario has no roles. Add one with world.role(name, obj).", where)
+        for role, line in self._mentions:
+            if not isinstance(role, str) or role not in plan.roles:
+                raise misuse(f"{role!r} is not a role. {suggest(role, plan.roles)}", line)
+        for fault in plan.faults:
+            bounded = plan.stop is not None or fault.until is not None or fault.between
+            if not bounded and fault.spots(list(plan.roles)):
+                raise misuse(
+                    f"{type(fault).__name__} may strike at any tick, and this world has no last "
+                    "one. Add world.stop(at=), or give it between=(first, last).",
+                    fault.where,
+                )
+        if plan.budget is _UNSET:
+            plan.budget = None if all(f.at_most is not None for f in plan.faults) else 1
+        return plan

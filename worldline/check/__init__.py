@@ -1,0 +1,1 @@
+"""Checkers. They read traces and never run them."""

@@ -1,0 +1,1 @@
+"""Plain data: values, events, interventions and verdicts."""

@@ -1,0 +1,129 @@
+"""Bodies: what may be sent or decided, and the one way to write each as text."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any
+
+from worldline.model.errors import misuse
+
+ATOMS = frozenset({int, str, bytes, bool, float, type(None)})
+MAX_DEPTH = 64
+
+Token = str | int | float | bool | None
+
+_FIELDS: dict[type, tuple[str, ...]] = {}
+
+
+def field_names(cls: type) -> tuple[str, ...]:
+    """The fields of a body class that take part in digests and displays."""
+    names = _FIELDS.get(cls)
+    if names is None:
+        params = getattr(cls, "__dataclass_params__", None)
+        if params is None or not params.frozen:
+            found = "a mutable dataclass" if params else "not a dataclass"
+            raise misuse(
+                f"{cls.__name__} is {found}, so it cannot be a body. "
+                "Use a class declared with @dataclass(frozen=True)."
+            )
+        if len(_FIELDS) > 10_000:  # Classes made inside a scenario are new in every world.
+            _FIELDS.clear()
+        names = _FIELDS[cls] = tuple(
+            f.name for f in dataclasses.fields(cls) if not f.metadata.get("worldline.opaque")
+        )
+    return names
+
+
+def is_body(value: object) -> bool:
+    params = getattr(type(value), "__dataclass_params__", None)
+    return params is not None and bool(params.frozen)
+
+
+def check_body(body: Any) -> None:
+    """Refuse anything that could change after it is sent."""
+    if isinstance(body, type):
+        raise misuse(f"{body.__name__} is a class. Pass an instance: {body.__name__}(...).")
+    for name in _FIELDS.get(type(body)) or field_names(type(body)):
+        value = getattr(body, name)
+        if type(value) not in ATOMS:
+            check_value(value, f"{type(body).__name__}.{name}")
+
+
+def check_value(value: Any, where: str, depth: int = 0) -> None:
+    if type(value) in ATOMS or isinstance(value, Enum):
+        return
+    if depth > MAX_DEPTH:
+        raise misuse(f"{where} is nested more than {MAX_DEPTH} deep. Flatten it.")
+    if not (isinstance(value, tuple | frozenset) or is_body(value)):
+        raise misuse(
+            f"{where} holds a {type(value).__name__}, which may be mutable. Use ints, strings, "
+            "bytes, booleans, floats, None, enums, tuples, frozensets or other bodies."
+        )
+    for part in parts(value):
+        if type(part) not in ATOMS:
+            check_value(part, where, depth + 1)
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """The values directly inside a tuple, a frozenset or a body."""
+    if isinstance(value, tuple | frozenset):
+        return iter(value)
+    if is_body(value):
+        return (getattr(value, name) for name in field_names(type(value)))
+    return iter(())
+
+
+def show(value: Any) -> str:
+    """Canonical text: equal in every process, whatever the hash seed or the class's __repr__."""
+    cls = type(value)
+    if cls in ATOMS:
+        return repr(value)
+    if isinstance(value, Enum):
+        return f"{cls.__name__}.{value.name or value.value}"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(show, value))}{',' if len(value) == 1 else ''})"
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(show, value)))}}}"
+    inner = ", ".join([f"{name}={show(getattr(value, name))}" for name in field_names(cls)])
+    return f"{cls.__name__}({inner})"
+
+
+def brief(value: Any, width: int = 60) -> str:
+    """A body for people: `Report(track-7, hostile)`."""
+    if isinstance(value, Enum):
+        text = str(value.name).lower()
+    elif isinstance(value, str):
+        text = value if value.isprintable() and value else repr(value)
+    elif is_body(value):
+        inner = ", ".join(brief(part, width) for part in parts(value))
+        text = f"{type(value).__name__}({inner})" if inner else type(value).__name__
+    elif isinstance(value, tuple):
+        text = f"({', '.join(brief(part, width) for part in value[:width])})"
+    else:
+        text = show(value)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def token(value: Any) -> Token:
+    """How a value is named in a schedule: itself if JSON has it, or else its canonical text."""
+    cls = type(value)
+    if cls is str or cls is bool or value is None or (cls is int and abs(value) < 1 << 63):
+        return value  # type: ignore[no-any-return]
+    if cls is float and math.isfinite(value):
+        return value  # type: ignore[no-any-return]
+    return show(value)
+
+
+def subject_of(body: Any) -> Token:
+    subject = getattr(body, "subject", None)
+    if subject is None or type(subject) is str:
+        return subject
+    check_value(subject, f"{type(body).__name__}.subject")
+    return token(subject)
+
+
+def schema_name(schema: type | str) -> str:
+    return schema if isinstance(schema, str) else schema.__name__

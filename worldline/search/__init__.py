@@ -1,0 +1,1 @@
+"""Choosing worlds, and shrinking the ones that fail."""

@@ -1,0 +1,150 @@
+"""One search of one case: hand out tasks, and take in their outcomes in order."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from worldline.model.errors import InputError, suggest
+from worldline.model.interventions import Schedule, count_faults
+from worldline.model.verdicts import FAIL, PASS, UNKNOWN
+from worldline.runner import STEP_LIMIT
+from worldline.search import audit
+from worldline.search.causes import Causes
+from worldline.search.guide import Guided
+from worldline.search.journal import Journal
+from worldline.search.pool import Pending, Pool
+from worldline.search.probe import Prober
+from worldline.search.sampler import STYLES, RandomSearch
+from worldline.search.sweep import Sweep
+from worldline.search.tasks import Outcome, Strategy, Task, pack
+
+STRATEGIES: dict[str, Callable[[int], Strategy]] = {
+    "guided": Guided,
+    "exhaustive": lambda seed: Sweep(),
+    "random": RandomSearch,
+    **{f"random-{style}": lambda seed, s=style: RandomSearch(seed, (s,)) for style in STYLES},  # type: ignore[misc]
+}
+
+MAX_ENDLESS_WORLDS = 5
+MAX_BRANCHES_SHOWN = 300
+MAX_AUDITED = 24
+
+
+def make_strategy(name: str, seed: int) -> Strategy:
+    if name not in STRATEGIES:
+        raise InputError(f"there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
+    return STRATEGIES[name](seed)
+
+
+class Search:
+    def __init__(self, prober: Prober, strategy: Strategy, find_all: bool) -> None:
+        self.prober, self.strategy, self.find_all = prober, strategy, find_all
+        self.causes = Causes(prober)
+        self.branches = self.worlds = self.failing = self.undecided = 0
+        self.first_failure: int | None = None
+        self.by_faults: Counter[int] = Counter()
+        self.unknown: dict[str, tuple[str, Schedule]] = {}
+        self.held: set[str] = set()
+        self.shown: list[tuple[Schedule, str]] = []
+        self.audited: list[Schedule] = []  # A sample of worlds for the determinism check.
+        self.digest = hashlib.sha256()
+        self.stop_reason: str | None = None
+        self._endless = 0
+        self._touched: Counter[Any] = Counter()
+        self._paths: set[int] = set()
+
+    def try_first(self, schedule: Schedule) -> str:
+        """Run a saved or transferred schedule ahead of the strategy. Says how it went."""
+        run = self.prober.runner.replay(schedule)
+        task = Task(run.applied, tuple(site.tick for _, site in run.kernel.applied))
+        if not self.prober.space(schedule).admits(run.kernel.applied):
+            self.branches += 1
+            return "outside the fault space"
+        self._count(task, Outcome(tuple(run.names(FAIL))), fresh=False)
+        return "still fails" if run.names(FAIL) else "no longer fails"
+
+    def run(self, pool: Pool, cap: int, journal: Journal | None, tick: Callable[[], None]) -> None:
+        for task, outcome in self._outcomes(pool, cap - self.branches, journal):
+            self._count(task, outcome, self.strategy.absorb(task, outcome))
+            tick()
+            if self.stop_reason is not None:
+                return
+
+    def _outcomes(
+        self, pool: Pool, cap: int, journal: Journal | None
+    ) -> Iterator[tuple[Task, Outcome]]:
+        """How far the strategy runs ahead of its outcomes depends only on how many it has had,
+        so the search is the same on any number of workers."""
+        queue: deque[tuple[Sequence[Task], int, Pending | None]] = deque()
+        issued = absorbed = 0
+        recorded = journal.recorded if journal else 0
+        past = journal.outcomes() if journal else iter(())
+        while True:
+            ahead = max(1, min(absorbed // 16, 4096))
+            while issued - absorbed < ahead:
+                size = min(max(1, ahead // 16), cap - issued)
+                tasks = list(itertools.islice(iter(self.strategy.propose, None), max(0, size)))
+                if not tasks:
+                    break
+                old = max(0, min(len(tasks), recorded - issued))
+                queue.append(
+                    (tasks, old, pool.submit(self.prober, tasks[old:]) if tasks[old:] else None)
+                )
+                issued += len(tasks)
+            if not queue:
+                return
+            batch, old, pending = queue.popleft()
+            yield from zip(batch[:old], past, strict=False)
+            for task, outcome in zip(batch[old:], pending() if pending else (), strict=True):
+                if journal is not None:
+                    journal.append(outcome)
+                yield task, outcome
+            absorbed += len(batch)
+
+    def _count(self, task: Task, outcome: Outcome, fresh: bool) -> None:
+        self.branches += 1
+        schedule = outcome.world(task)[0]
+        self.digest.update(pack((schedule, outcome.failed, len(outcome.unknown))))
+        if not outcome.admitted:
+            return
+        if fresh:
+            self.worlds += 1
+            self.failing += bool(outcome.failed)
+            self.by_faults[count_faults(schedule)] += 1
+        if len(self.shown) < MAX_BRANCHES_SHOWN or (outcome.failed and self.first_failure is None):
+            self.shown.append(
+                (schedule, FAIL if outcome.failed else UNKNOWN if outcome.unknown else PASS)
+            )
+        self.held.update(outcome.held)
+        self._audit(schedule, outcome)
+        if outcome.unknown:
+            self.undecided += 1
+            for invariant, reason in outcome.unknown:
+                self.unknown.setdefault(invariant, (reason, schedule))
+                self._endless += invariant == STEP_LIMIT
+            if self._endless >= MAX_ENDLESS_WORLDS or (self._endless and not schedule):
+                self.stop_reason = "step_limit"
+        if outcome.failed:
+            self.first_failure = self.first_failure or self.branches
+            for invariant in outcome.failed if self.find_all else outcome.failed[:1]:
+                self.causes.add(invariant, schedule)
+            if not self.find_all:
+                self.stop_reason = "first_failure"
+
+    def _audit(self, schedule: Schedule, outcome: Outcome) -> None:
+        if outcome.touched is not None:
+            self._touched[outcome.touched] += 1
+            if self._touched[outcome.touched].bit_count() == 1:
+                audit.check_here(self.prober.runner, schedule)
+        # Worlds that run new code, and an ever thinner sample of the rest.
+        paths = len(self._paths)
+        if outcome.leads is not None and len(self.audited) < MAX_AUDITED:
+            self._paths.update(outcome.leads[3][0])
+        if schedule and (
+            len(self._paths) > paths or self.branches < 9 or self.branches.bit_count() == 1
+        ):
+            self.audited.append(schedule)

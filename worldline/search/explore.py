@@ -1,0 +1,307 @@
+"""Exploring a scenario: search each case, audit what was found, and weigh the evidence."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from worldline.api.scenario import Scenario
+from worldline.loader import source_digest
+from worldline.model.errors import InputError, whole_number
+from worldline.model.interventions import Schedule, to_json
+from worldline.model.verdicts import FAIL, FAILED, PASS, PROVED, UNKNOWN, VALIDATED
+from worldline.runner import Run, Runner
+from worldline.search import audit
+from worldline.search.causes import Unrepeatable
+from worldline.search.engine import Search, make_strategy
+from worldline.search.journal import Journal
+from worldline.search.pool import Cluster, Here, Pool, Processes, WorkersDie
+from worldline.search.probe import Prober
+from worldline.search.results import Exploration, Failure, failure_of
+from worldline.sim import ambient
+
+DEFAULT_BRANCHES = 100_000
+MAX_WORKERS = 256
+MAX_AUDITED_EVENTS = 300_000
+# Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
+ENGINE = 1
+
+# Gives schedules to try before searching, each with where it came from. It may run worlds itself.
+Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]
+
+
+@dataclass
+class Options:
+    strategy: str = "guided"
+    seed: int = 0
+    branches: int = DEFAULT_BRANCHES
+    budget: int | None = None
+    workers: int = 1
+    cluster: str | None = None
+    all: bool = False
+    case: str | None = None
+    journals: Path | None = None  # The folder for them; None keeps none.
+    resume: bool = False
+    audit: bool = True
+    opener: Opener | None = None
+    progress: Callable[[int, int], None] | None = None  # branches, failing worlds
+
+    def check(self) -> None:
+        whole_number(self.branches, "branches", 1)
+        if type(self.seed) is not int or abs(self.seed) >= 1 << 63:
+            raise InputError(f"the seed must be a whole number below 2^63, not {self.seed!r}.")
+        if self.budget is not None:
+            whole_number(self.budget, "the budget")
+        if whole_number(self.workers, "workers", 1) > MAX_WORKERS:
+            raise InputError(f"at most {MAX_WORKERS} local workers. For more, use a cluster.")
+
+
+class Explorer:
+    def __init__(self, scenario: Scenario, options: Options) -> None:
+        options.check()
+        self.scenario, self.options = scenario, options
+        self.cases = list(scenario.cases) if options.case is None else [scenario.case(options.case)]
+        self.searches: list[Search] = []
+        self.result = Exploration(scenario.name, strategy=options.strategy, seed=options.seed)
+        self._baselines: list[Run] = []
+        self._journals: list[Journal] = []
+        self._stopped: str | None = None
+
+    def explore(self) -> Exploration:
+        result = self.result
+        try:
+            with ambient.patched():
+                self._guarded(self._search_all)
+            self._collect()
+            if self.options.audit and self._baselines:
+                self._guarded(self._audit)
+        except audit.Nondeterminism as error:
+            self._stopped, result.nondeterminism = "nondeterministic", error.report
+            result.failures, result.cases = [], []
+            result.unknown = [{"invariant": "determinism", "reason": str(error)}]
+        self._conclude()
+        if result.stop_reason not in ("interrupted", "branch_cap", "workers_died"):
+            for journal in self._journals:
+                journal.path.unlink(missing_ok=True)
+        return result
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except KeyboardInterrupt:
+            self._stopped = "interrupted"
+        except WorkersDie as error:
+            self._stopped = "workers_died"
+            self.result.unknown.append({"invariant": "workers", "reason": str(error)})
+        except Unrepeatable as error:
+            runner = self.searches[-1].prober.runner
+            run = audit.check_here(runner, error.schedule)
+            audit.check_fork(runner, run)
+            audit.check_elsewhere([(runner, run)])
+            cause = "a world failed in the search, and passed when it was run again"
+            raise audit.Nondeterminism(error.schedule, cause, None) from None
+
+    def _pool(self) -> Pool:
+        if self.options.cluster is not None:
+            return Cluster(self.scenario, self.options.cluster)
+        return (
+            Processes(self.scenario, self.options.workers) if self.options.workers > 1 else Here()
+        )
+
+    def _search_all(self) -> None:
+        options = self.options
+        for case in self.cases:
+            prober = Prober(self.runner(case))
+            self.searches.append(
+                Search(prober, make_strategy(options.strategy, options.seed), options.all)
+            )
+        code = source_digest() if options.journals else ""
+        for search in self.searches:  # Earlier failures go before any search, in any case.
+            runner = search.prober.runner
+            if options.audit:
+                self._baselines.append(audit.check_here(runner, ()))
+            for source, schedule in options.opener(search) if options.opener else ():
+                if self._spent() >= options.branches:
+                    break
+                tried = {"source": source, "case": runner.case, "schedule": to_json(schedule)}
+                self.result.tried_first.append(tried | {"outcome": search.try_first(schedule)})
+                if search.stop_reason is not None:
+                    self._note_first_failure(search)
+                    return
+                self._note_first_failure(search)
+        with closing(self._pool()) as pool:
+            for position, search in enumerate(self.searches):
+                # Each case gets an even share of what is left, so that none goes unexplored.
+                left = options.branches - self._spent()
+                share = -(-left // (len(self.searches) - position))
+                with ExitStack() as cleanup:
+                    cleanup.callback(self._note_first_failure, search)
+                    journal = self._journal(position, search, code)
+                    if journal is not None:
+                        cleanup.callback(journal.close)
+                    search.run(pool, search.branches + share, journal, self._tick)
+                if search.stop_reason == "first_failure":
+                    return
+
+    def runner(self, case: str) -> Runner:
+        return Runner(self.scenario, case, self.options.budget)
+
+    def _journal(self, position: int, search: Search, code: str) -> Journal | None:
+        options = self.options
+        if options.journals is None:
+            return None
+        settings = {"engine": ENGINE, "code": code, "case": search.prober.runner.case}
+        settings |= {"strategy": options.strategy, "seed": options.seed, "budget": options.budget}
+        journal = Journal(
+            options.journals / f"search-{position + 1}.journal", settings, options.resume
+        )
+        self._journals.append(journal)
+        self.result.resumed_branches += journal.recorded
+        return journal
+
+    def _spent(self) -> int:
+        return sum(search.branches for search in self.searches)
+
+    def _note_first_failure(self, search: Search) -> None:
+        if search.first_failure is not None and self.result.branches_to_first_failure is None:
+            self.result.branches_to_first_failure = (
+                self._spent() - search.branches + search.first_failure
+            )
+
+    def _tick(self) -> None:
+        if self.options.progress is not None:
+            self.options.progress(self._spent(), sum(search.failing for search in self.searches))
+
+    def _collect(self) -> None:
+        result = self.result
+        for search in self.searches:
+            case = search.prober.runner.case
+            for cause in search.causes.found.values():
+                shrunk = cause.shrunk
+                failure = failure_of(shrunk.run, cause.invariant)
+                failure.oracle_calls, failure._steps = shrunk.oracle_calls, shrunk.steps
+                failure.calls_to_one_minimal = shrunk.calls_to_one_minimal
+                failure.one_minimal, failure.failing_worlds = shrunk.one_minimal, cause.worlds
+                failure.smallest_amounts = shrunk.one_minimal and shrunk.smallest_amounts
+                result.failures.append(failure)
+            for invariant, (reason, schedule) in search.unknown.items():
+                entry = {"invariant": invariant, "case": case, "reason": reason}
+                result.unknown.append(entry | {"schedule": to_json(schedule)})
+            coverage = search.strategy.progress() if search.worlds else {"complete": False}
+            if search.undecided or self._stopped and not coverage["complete"]:
+                coverage.pop("faults_covered", None)
+            result.cases.append(
+                {
+                    "case": case,
+                    "branches": search.branches,
+                    "worlds": search.worlds,
+                    "worlds_by_faults": [
+                        search.by_faults[n] for n in range(max(search.by_faults, default=-1) + 1)
+                    ],
+                    "unknown_worlds": search.undecided,
+                    **coverage,
+                    "bounds": search.prober.space().bounds(),
+                }
+            )
+            assumed = search.prober.runner.plan().assumptions
+            result.assumptions += [text for text in assumed if text not in result.assumptions]
+
+    def _audit(self) -> None:
+        worlds = [(run.runner, run) for run in self._baselines]
+        for failure in self.result.failures:
+            run = audit.check_here(failure._run.runner, failure._run.applied)
+            if run.digest != failure.digest or failure.invariant not in run.names(FAIL):
+                audit.check_fork(run.runner, run)
+                raise Unrepeatable(run.schedule)
+            worlds.append((run.runner, run))
+        with ambient.patched():
+            for search in self.searches if not self.result.failures else ():
+                runner, events = search.prober.runner, 0
+                for schedule in search.audited if not search.stop_reason else ():
+                    run = runner.replay(schedule)
+                    audit.check_fork(runner, run)
+                    worlds.append((runner, run))
+                    if (
+                        events := events + len(run.log) + 3000 * run.plan.has_processes
+                    ) > MAX_AUDITED_EVENTS // 10:
+                        break
+        worlds = [pair for pair in worlds if pair[1].kernel.ended in (None, "raised")]
+        where = self.elsewhere(worlds) if worlds else "this process"
+        for failure in self.result.failures:
+            failure.recheck = {"verdict": FAIL, "digest": failure.digest, "where": where}
+        if where == "this process" and worlds:
+            self.result.assumptions.append(
+                "Set order was not checked: the scenario cannot be sent to another process."
+            )
+
+    def elsewhere(self, worlds: list[tuple[Runner, Run]]) -> str:
+        return audit.check_elsewhere(worlds)
+
+    def _conclude(self) -> None:
+        result, searches = self.result, self.searches
+        result._searches = searches
+        result.branches = self._spent()
+        result.failing_worlds = sum(search.failing for search in searches)
+        result.oracle_calls = sum(search.causes.oracle_calls for search in searches)
+        complete = not self._stopped and all(case["complete"] for case in result.cases)
+        reasons = [search.stop_reason for search in searches if search.stop_reason]
+        result.stop_reason = self._stopped or min(
+            reasons, default="covered" if complete else "branch_cap"
+        )
+        if not result.failures and result.nondeterminism is None:
+            self._reachability(complete and not result.unknown)
+        for search in searches:
+            if not search.worlds and not result.failures and not self._stopped:
+                reason = f"case {search.prober.runner.case!r} was not run. Raise --branches."
+                result.unknown.append({"invariant": "coverage", "reason": reason})
+        if result.failures:
+            result.verdict, result.evidence = FAIL, FAILED
+        elif result.unknown or self._stopped:
+            result.verdict = result.evidence = UNKNOWN
+        else:
+            result.verdict, result.evidence = PASS, PROVED if complete else VALIDATED
+        total = hashlib.sha256(f"{result.verdict} {result.evidence}".encode())
+        if result.nondeterminism is None:
+            for search in searches:
+                total.update(search.digest.digest())
+            for digest in (
+                *(run.digest for run in self._baselines),
+                *(f.digest for f in result.failures),
+            ):
+                total.update(digest.encode())
+        result.digest = total.hexdigest()
+
+    def _reachability(self, proved: bool) -> None:
+        """A `sometimes` that held in no world is reported; if no world is left, it has failed."""
+        held = set().union(*(search.held for search in self.searches))
+        for search in self.searches:
+            runner = search.prober.runner
+            for invariant in runner.plan().invariants:
+                name = invariant.name
+                if invariant.mode == "sometimes" and name not in (*held, *self.result.never_held):
+                    self.result.never_held.append(name)
+                    if proved:
+                        reason = "it never held, and the whole fault space was covered"
+                        witness = [
+                            {"text": f"it is false in all {self.result.branches:,} branches"}
+                        ]
+                        run = runner.replay(())
+                        self.result.failures.append(
+                            Failure(
+                                name,
+                                runner.case,
+                                [],
+                                reason,
+                                witness,
+                                run.digest,
+                                one_minimal=True,
+                                _run=run,
+                            )
+                        )
+
+
+def explore(scenario: Scenario, options: Options) -> Exploration:
+    return Explorer(scenario, options).explore()

@@ -1,0 +1,63 @@
+"""Carrying a scenario to another process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import pickle
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from worldline.api.scenario import Scenario
+from worldline.loader import imported_files, load
+from worldline.model.errors import InputError, is_user_file, summary
+from worldline.model.files import write_atomic
+
+
+def export(scenario: Scenario, with_sources: bool = False) -> bytes:
+    """By name if it was loaded by name. Otherwise by value, as from a script or a test.
+
+    `with_sources` adds the files of its folder that it imported, for another machine.
+    """
+    if scenario.spec is not None and with_sources:
+        path, _, function = scenario.spec.rpartition(":")
+        folder = Path(path).parent
+        files = {
+            str(f.relative_to(folder)): f.read_bytes()
+            for f in imported_files()
+            if f.is_relative_to(folder) and is_user_file(str(f))
+        }
+        return pickle.dumps(([], (files, f"{Path(path).name}:{function}")))
+    if scenario.spec is not None:
+        return pickle.dumps((sys.path, scenario.spec))
+    import cloudpickle
+
+    module = sys.modules.get(getattr(scenario.function, "__module__", ""))
+    if module is not None:
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            with contextlib.suppress(Exception):  # Its globals hold a lock, say. Try by name.
+                return pickle.dumps((sys.path, cloudpickle.dumps(scenario)))
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return pickle.dumps((sys.path, cloudpickle.dumps(scenario)))
+    except Exception as error:
+        raise InputError(
+            f"{scenario.name} cannot be sent to another process ({summary(error)}). "
+            'Declare it at the top of a file, and name it as "file.py:function".'
+        ) from None
+
+
+def receive(data: bytes) -> Scenario:
+    path, scenario = pickle.loads(data)
+    sys.path += [folder for folder in path if folder not in sys.path]
+    if isinstance(scenario, tuple):
+        folder = Path(tempfile.mkdtemp(prefix="worldline-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for name, source in scenario[0].items():
+            write_atomic(folder / name, source)
+        scenario = str(folder / scenario[1])
+    return load(scenario if isinstance(scenario, str) else pickle.loads(scenario))

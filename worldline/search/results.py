@@ -1,0 +1,133 @@
+"""What exploring and replaying give back. Each field is also a key of `--json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from worldline.api.trace import Event, Trace
+from worldline.check.judge import witness_item
+from worldline.model.interventions import to_json
+from worldline.model.verdicts import FAIL, UNKNOWN
+from worldline.runner import Run
+
+Json = dict[str, Any]
+MAX_WITNESS_ITEMS = 200
+
+
+def _private(default: Any = None) -> Any:
+    return field(default=default, repr=False, compare=False)
+
+
+class Result:
+    def to_json(self) -> Json:
+        def plain(value: Any) -> Any:
+            if isinstance(value, list):
+                return [plain(item) for item in value]
+            return value.to_json() if isinstance(value, Result) else value
+
+        return {f.name: plain(getattr(self, f.name)) for f in fields(self) if f.repr}  # type: ignore[arg-type]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.to_json()[key]
+
+
+@dataclass
+class Failure(Result):
+    invariant: str
+    case: str
+    schedule: list[Json]
+    reason: str
+    witness: list[Json]
+    digest: str
+    oracle_calls: int = 0
+    calls_to_one_minimal: int = 0
+    one_minimal: bool = False
+    smallest_amounts: bool = False
+    recheck: Json | None = None
+    failing_worlds: int = 1
+    _run: Any = _private()
+    _steps: Any = _private(())
+
+
+@dataclass
+class Exploration(Result):
+    scenario: str
+    verdict: str = UNKNOWN
+    evidence: str = UNKNOWN
+    stop_reason: str = "covered"
+    strategy: str = "guided"
+    seed: int = 0
+    branches: int = 0
+    branches_to_first_failure: int | None = None
+    failing_worlds: int = 0
+    oracle_calls: int = 0
+    digest: str = ""
+    run_dir: str | None = None
+    failures: list[Failure] = field(default_factory=list)
+    unknown: list[Json] = field(default_factory=list)
+    never_held: list[str] = field(default_factory=list)
+    nondeterminism: Json | None = None
+    cases: list[Json] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    tried_first: list[Json] = field(default_factory=list)
+    resumed_branches: int = 0
+    _searches: Any = _private(())
+
+
+@dataclass
+class Replay(Result):
+    scenario: str
+    case: str
+    verdict: str
+    failed: list[str]
+    digest: str
+    unapplied: list[Json]
+    failures: list[Failure]
+    unknown: list[Json]
+    nondeterminism: Json | None = None
+    _run: Any = _private()
+
+    @property
+    def trace(self) -> Trace:
+        trace: Trace = self._run.trace
+        return trace
+
+
+def failure_of(run: Run, invariant: str) -> Failure:
+    verdict = next(c.verdict for c in run.conclusions if c.invariant == invariant)
+    items = list(verdict.witness) or _default_witness(run)
+    witness = [witness_item(item) for item in items[:MAX_WITNESS_ITEMS]]
+    return Failure(
+        invariant,
+        run.runner.case,
+        to_json(run.applied),
+        verdict.reason,
+        witness,
+        run.digest,
+        _run=run,
+    )
+
+
+def _default_witness(run: Run) -> list[Any]:
+    """For an invariant that only said False: the decisions that it read, and the faults."""
+    schemas = {name for kind, name in run.trace.focus if kind == "decide"}
+    read = [i for i in run.decided if None in schemas or type(run.log[i][4]).__name__ in schemas]
+    faults = [index for index, record in enumerate(run.log) if record[0] == "fault"]
+    indexes = sorted({*faults, *read[-10:]}) or range(max(0, len(run.log) - 3), len(run.log))
+    return [Event(run, index) for index in indexes]
+
+
+def replay_of(run: Run) -> Replay:
+    case = run.runner.case
+    unknown = [
+        {"invariant": c.invariant, "case": case, "reason": c.verdict.reason}
+        for c in run.conclusions
+        if c.verdict.name == UNKNOWN
+    ]
+    failed = run.names(FAIL)
+    failures = [failure_of(run, name) for name in failed]
+    name, unapplied = run.runner.scenario.name, to_json(run.unapplied)
+    return Replay(
+        name, case, run.verdict, failed, run.digest, unapplied, failures, unknown, _run=run
+    )

@@ -1,0 +1,111 @@
+"""The fault space of a plan: which interventions it admits, and how many together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from worldline.api.faults import Fault, Site
+from worldline.api.world import Plan
+from worldline.model.interventions import BEFORE_START, Intervention
+
+Applied = Sequence[tuple[Intervention, Site]]
+Usage = tuple[int, ...]  # For each intervention, a bit for each fault that admits it. Sorted.
+
+_NO_LAST_TICK = 1 << 60
+
+
+class Space:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.faults = plan, plan.faults
+        roles = list(plan.roles)
+        self.spots = [fault.spots(roles) for fault in plan.faults]
+        last = _NO_LAST_TICK if plan.stop is None else plan.stop
+        self.windows = [fault.window(last) for fault in plan.faults]
+        self.clocks = [Site(("clock", role), BEFORE_START, BEFORE_START) for role in roles]
+        self._free = sum(
+            1 << index
+            for index, fault in enumerate(plan.faults)
+            if plan.budget is None and fault.at_most is None
+        )
+        self._open: dict[Usage, tuple[int, ...]] = {}
+
+    def admitting(self, kind: str, site: Site) -> list[Fault]:
+        """The faults of one kind whose filters let them strike at `site`."""
+        return [f for i, f in enumerate(self.faults) if f.kind == kind and self._covers(i, site)]
+
+    def _covers(self, index: int, site: Site) -> bool:
+        target = site.target
+        if target[0] == "tick":
+            return target[1] in self.windows[index] and target[3] in self.spots[index]
+        return self.faults[index].covers(site)
+
+    def amounts(self, hit: Intervention, site: Site) -> Sequence[Any]:
+        """What `hit`'s amount could be instead, mildest first."""
+        if hit.kind == "choose":
+            return self.plan.choices[hit.target[1]]
+        options = [fault.amounts(site.body) for fault in self.admitting(hit.kind, site)]
+        return next((amounts for amounts in options if hit.amount in amounts), (hit.amount,))
+
+    def usage(self, applied: Applied) -> Usage:
+        """What the interventions have spent. Faults with no limit spend nothing."""
+        masks = []
+        for hit, site in applied:
+            if hit.kind != "choose":
+                mask = 0
+                for index, fault in enumerate(self.faults):
+                    same = fault.kind == hit.kind and self._covers(index, site)
+                    if same and hit.amount in fault.amounts(site.body):
+                        mask |= 1 << index
+                if not mask & self._free:
+                    masks.append(mask)
+        return tuple(sorted(masks))
+
+    def admits(self, applied: Applied) -> bool:
+        return self._fits(self.usage(applied))
+
+    def open_faults(self, usage: Usage) -> tuple[int, ...]:
+        """The faults that could strike once more."""
+        found = self._open.get(usage)
+        if found is None:
+            found = self._open[usage] = tuple(
+                index for index in range(len(self.faults)) if self._fits((*usage, 1 << index))
+            )
+        return found
+
+    def _fits(self, usage: Usage) -> bool:
+        """Whether each intervention can be charged to a fault with room: a bipartite matching."""
+        if self.plan.budget is not None and len(usage) > self.plan.budget:
+            return False
+        charged: list[list[int]] = [[] for _ in self.faults]
+
+        def charge(mask: int, tried: set[int]) -> bool:
+            for index, fault in enumerate(self.faults):
+                if mask >> index & 1 and index not in tried:
+                    tried.add(index)
+                    if fault.at_most is None or len(charged[index]) < fault.at_most:
+                        charged[index].append(mask)
+                        return True
+                    for position, other in enumerate(charged[index]):
+                        if charge(other, tried):
+                            charged[index][position] = mask
+                            return True
+            return False
+
+        return all(charge(mask, set()) for mask in usage)
+
+    def bounds(self) -> dict[str, Any]:
+        plan = self.plan
+        return {
+            "budget": plan.budget,
+            "stop": plan.stop,
+            "faults": [fault.describe() for fault in plan.faults],
+            "choices": {name: len(values) for name, values in plan.choices.items()},
+            "invariants": [invariant.name for invariant in plan.invariants],
+        }
+
+
+def spends_no_more(small: Iterable[int], large: Iterable[int]) -> bool:
+    """Whether one usage is a sub-multiset of another. Both are sorted."""
+    rest = iter(large)
+    return all(mask in rest for mask in small)

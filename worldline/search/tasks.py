@@ -1,0 +1,126 @@
+"""What a strategy asks of a worker, and what comes back. All of it is plain data."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import msgpack
+
+from worldline.model.interventions import Intervention, Schedule, Target
+
+# How much a worker reports. Each level includes those before it.
+VERDICT, OPENINGS, REDUCED, LEADS = range(4)
+
+
+class Task(NamedTuple):
+    schedule: Schedule = ()
+    ticks: tuple[int, ...] = ()  # As for Runner.run.
+    detail: int = VERDICT
+    footprint: tuple[str, ...] = ()  # All that invariants and roles are known to read.
+    sample: tuple[str, int, tuple[int, ...]] | None = None  # style, seed, expected site counts
+
+
+class Outcome(NamedTuple):
+    failed: tuple[str, ...] = ()
+    unknown: tuple[tuple[str, str], ...] = ()  # invariant, reason
+    held: tuple[str, ...] = ()
+    touched: tuple[str, str] | None = None
+    reads: tuple[str, ...] = ()  # Beyond the task's footprint.
+    actual: Any = None  # (schedule, ticks), if what applied is not what the task listed.
+    admitted: bool = True  # Whether it is a world of the fault space.
+    family: Any = None  # A Family, if it has children.
+    leads: Any = None  # A Leads.
+    site_counts: tuple[int, ...] = ()
+
+    def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:
+        if self.actual is None:
+            return task.schedule, task.ticks
+        return tuple(Intervention(*hit) for hit in self.actual[0]), self.actual[1]
+
+
+class Opening(NamedTuple):
+    """Children of a world: one for each tick from `first` to `last`, and each amount."""
+
+    first: int
+    last: int
+    kind: str
+    target: Any  # For a fault that strikes at a tick, only who it strikes.
+    timed: bool
+    amounts: Any  # As `pack_amounts` gives them.
+
+    def count(self) -> int:  # type: ignore[override]
+        return (self.last - self.first + 1) * len(unpack_amounts(self.amounts))
+
+    def children(self) -> Iterator[tuple[Intervention, int]]:
+        for tick in range(self.first, self.last + 1):
+            target = ("tick", tick, self.kind, self.target) if self.timed else self.target
+            for amount in unpack_amounts(self.amounts):
+                yield Intervention(self.kind, target, amount), tick
+
+
+class Family(NamedTuple):
+    """A world's children: those with one more intervention, later than all of its own."""
+
+    openings: bytes  # Packed, because the frontier holds many.
+    size: int
+    pruned: int  # Children left out, each being equivalent to a world that is not.
+    usage: tuple[int, ...]
+    states: tuple[tuple[int, bytes], ...]  # A tick, and the digest of the state after it.
+
+
+class Lead(NamedTuple):
+    """A place where guided search might strike next."""
+
+    kind: str
+    target: Target
+    tick: int
+    fault: int
+    score: float
+    effect: int  # What the step struck did. It changes when another path takes over.
+    amounts: tuple[Any, ...]  # The most telling first.
+    all_amounts: Any
+
+
+class Leads(NamedTuple):
+    leads: tuple[Lead, ...]
+    since: int  # Before this tick the world is its parent, and so are its leads.
+    open_faults: tuple[int, ...]
+    features: tuple[tuple[int, ...], ...]  # What it did, in grades from striking to slight.
+    retunes: tuple[tuple[Any, ...], ...]  # For each intervention, other amounts worth trying.
+    ranges: tuple[Any, ...]  # For each intervention, all its amounts.
+
+
+class Strategy(Protocol):
+    def propose(self) -> Task | None:
+        """The next world to run, or None if there is none until more outcomes are in."""
+
+    def absorb(self, task: Task, outcome: Outcome) -> bool:
+        """Take in an outcome, in the order proposed. False if that world had run before."""
+
+    def progress(self) -> dict[str, Any]:
+        """`complete`, and what else there is to say of the coverage."""
+
+
+def pack_amounts(amounts: Sequence[Any]) -> tuple[Any, ...]:
+    return (amounts.start, amounts.stop) if isinstance(amounts, range) else (tuple(amounts),)
+
+
+def unpack_amounts(packed: Sequence[Any]) -> Sequence[Any]:
+    return range(*packed) if len(packed) == 2 else packed[0]  # type: ignore[no-any-return]
+
+
+def pack(value: Any) -> bytes:
+    return bytes(msgpack.packb(value, unicode_errors="surrogatepass"))
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data, use_list=False, unicode_errors="surrogatepass")
+
+
+def key_of(*interventions: Intervention) -> int:
+    """Names a schedule in 128 bits. It is a sum, so order means nothing and adding one is cheap."""
+    return sum(
+        int.from_bytes(hashlib.blake2b(pack(hit), digest_size=16).digest()) for hit in interventions
+    )
