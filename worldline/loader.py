@@ -15,6 +15,8 @@ from types import ModuleType
 from worldline.api.scenario import Scenario
 from worldline.model.errors import InputError, is_user_file, misuse, origin, suggest, summary
 
+from worldline.model.files import PathLike
+
 _PACKAGE = Path(__file__).parent
 _siblings: dict[str, Path] = {}  # Top-level modules that came from a scenario's folder.
 
@@ -73,7 +75,7 @@ def locate(spec: str) -> tuple[Path, str | None]:
     )
 
 
-def load(spec: str | Scenario) -> Scenario:
+def load(spec: PathLike | Scenario) -> Scenario:
     if isinstance(spec, Scenario):
         return spec
     if callable(spec):

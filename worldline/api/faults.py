@@ -366,6 +366,11 @@ class Crash(_RoleFault):
     """A role loses its memory and timers. `restart_after` is ticks, a pair, or None for never."""
 
     restart_after: int | tuple[int, int] | None = None
+    _: KW_ONLY
+    mid_handler: bool = True  # False keeps only the starts of ticks, as in round-based models.
+
+    def covers(self, site: Site) -> bool:
+        return self.mid_handler and super().covers(site)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -127,3 +127,12 @@ def subject_of(body: Any) -> Token:
 
 def schema_name(schema: type | str) -> str:
     return schema if isinstance(schema, str) else schema.__name__
+
+
+def printable(text: str) -> str:
+    """A name or a payload must not move the cursor or change the colours."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )

@@ -69,10 +69,10 @@ def _compare(one: Run, other: Run, cause: str) -> None:
         raise Nondeterminism(one.schedule, cause, _difference(story(one), story(other)))
 
 
-def check_here(runner: Runner, schedule: Schedule) -> Run:
+def check_here(runner: Runner, schedule: Schedule, run: Run | None = None) -> Run:
     """Run a world twice; and if it reads the machine, on machines that answer differently."""
     with ambient.patched():
-        run = runner.replay(schedule)
+        run = run or runner.replay(schedule)
         if run.touched is not None:
             _check_bent(runner, schedule, run.touched)
         cause = "two runs in one process differ. Look for state kept outside the roles"

@@ -20,7 +20,7 @@ from worldline.search.engine import Search, make_strategy
 from worldline.search.journal import Journal
 from worldline.search.pool import Cluster, Here, Pool, Processes, WorkersDie
 from worldline.search.probe import Prober
-from worldline.search.results import Exploration, Failure, failure_of
+from worldline.search.results import Exploration, Failure, shrunk_failure
 from worldline.sim import ambient
 
 DEFAULT_BRANCHES = 100_000
@@ -124,7 +124,7 @@ class Explorer:
             if options.audit:
                 self._baselines.append(audit.check_here(runner, ()))
             for source, schedule in options.opener(search) if options.opener else ():
-                if self._spent() >= options.branches:
+                if self.spent() >= options.branches:
                     break
                 tried = {"source": source, "case": runner.case, "schedule": to_json(schedule)}
                 self.result.tried_first.append(tried | {"outcome": search.try_first(schedule)})
@@ -135,7 +135,7 @@ class Explorer:
         with closing(self._pool()) as pool:
             for position, search in enumerate(self.searches):
                 # Each case gets an even share of what is left, so that none goes unexplored.
-                left = options.branches - self._spent()
+                left = options.branches - self.spent()
                 share = -(-left // (len(self.searches) - position))
                 with ExitStack() as cleanup:
                     cleanup.callback(self._note_first_failure, search)
@@ -162,30 +162,26 @@ class Explorer:
         self.result.resumed_branches += journal.recorded
         return journal
 
-    def _spent(self) -> int:
+    def spent(self) -> int:
         return sum(search.branches for search in self.searches)
 
     def _note_first_failure(self, search: Search) -> None:
         if search.first_failure is not None and self.result.branches_to_first_failure is None:
             self.result.branches_to_first_failure = (
-                self._spent() - search.branches + search.first_failure
+                self.spent() - search.branches + search.first_failure
             )
 
     def _tick(self) -> None:
         if self.options.progress is not None:
-            self.options.progress(self._spent(), sum(search.failing for search in self.searches))
+            self.options.progress(self.spent(), sum(search.failing for search in self.searches))
 
     def _collect(self) -> None:
         result = self.result
         for search in self.searches:
             case = search.prober.runner.case
             for cause in search.causes.found.values():
-                shrunk = cause.shrunk
-                failure = failure_of(shrunk.run, cause.invariant)
-                failure.oracle_calls, failure._steps = shrunk.oracle_calls, shrunk.steps
-                failure.calls_to_one_minimal = shrunk.calls_to_one_minimal
-                failure.one_minimal, failure.failing_worlds = shrunk.one_minimal, cause.worlds
-                failure.smallest_amounts = shrunk.one_minimal and shrunk.smallest_amounts
+                failure = shrunk_failure(cause.shrunk, cause.invariant)
+                failure.failing_worlds = cause.worlds
                 result.failures.append(failure)
             for invariant, (reason, schedule) in search.unknown.items():
                 entry = {"invariant": invariant, "case": case, "reason": reason}
@@ -243,7 +239,7 @@ class Explorer:
     def _conclude(self) -> None:
         result, searches = self.result, self.searches
         result._searches = searches
-        result.branches = self._spent()
+        result.branches = self.spent()
         result.failing_worlds = sum(search.failing for search in searches)
         result.oracle_calls = sum(search.causes.oracle_calls for search in searches)
         complete = not self._stopped and all(case["complete"] for case in result.cases)
@@ -301,7 +297,3 @@ class Explorer:
                                 _run=run,
                             )
                         )
-
-
-def explore(scenario: Scenario, options: Options) -> Exploration:
-    return Explorer(scenario, options).explore()

@@ -10,6 +10,7 @@ from worldline.check.judge import witness_item
 from worldline.model.interventions import to_json
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.runner import Run
+from worldline.search.shrink import Shrunk
 
 Json = dict[str, Any]
 MAX_WITNESS_ITEMS = 200
@@ -85,7 +86,9 @@ class Replay(Result):
     unapplied: list[Json]
     failures: list[Failure]
     unknown: list[Json]
+    assumptions: list[str]
     nondeterminism: Json | None = None
+    run_dir: str | None = None
     _run: Any = _private()
 
     @property
@@ -109,6 +112,15 @@ def failure_of(run: Run, invariant: str) -> Failure:
     )
 
 
+def shrunk_failure(shrunk: Shrunk, invariant: str) -> Failure:
+    failure = failure_of(shrunk.run, invariant)
+    failure.oracle_calls, failure._steps = shrunk.oracle_calls, shrunk.steps
+    failure.calls_to_one_minimal = shrunk.calls_to_one_minimal
+    failure.one_minimal = shrunk.one_minimal
+    failure.smallest_amounts = shrunk.one_minimal and shrunk.smallest_amounts
+    return failure
+
+
 def _default_witness(run: Run) -> list[Any]:
     """For an invariant that only said False: the decisions that it read, and the faults."""
     schemas = {name for kind, name in run.trace.focus if kind == "decide"}
@@ -129,5 +141,14 @@ def replay_of(run: Run) -> Replay:
     failures = [failure_of(run, name) for name in failed]
     name, unapplied = run.runner.scenario.name, to_json(run.unapplied)
     return Replay(
-        name, case, run.verdict, failed, run.digest, unapplied, failures, unknown, _run=run
+        name,
+        case,
+        run.verdict,
+        failed,
+        run.digest,
+        unapplied,
+        failures,
+        unknown,
+        run.plan.assumptions,
+        _run=run,
     )

@@ -1,0 +1,3 @@
+from worldline.cli.main import main
+
+main()

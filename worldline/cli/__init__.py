@@ -1,0 +1,1 @@
+"""The commands. They import only click until one of them runs."""

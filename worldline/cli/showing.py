@@ -1,0 +1,74 @@
+"""Commands that show a run, or start a project."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from worldline.cli.common import BAD_INPUT, Answer, answers, examples, out_option
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+def _run_file(run: str | None, out: str, name: str) -> Path:
+    from pathlib import Path
+
+    from worldline.model.errors import InputError
+    from worldline.report.folder import latest
+
+    folder = Path(run) if run else latest(Path(out), "run")
+    if folder is None or not (folder / name).is_file():
+        raise InputError(
+            f"there is no {name} under {folder or out}. Run `worldline explore` first."
+        )
+    return folder / name
+
+
+@click.command(epilog=examples("report --no-open"))
+@click.argument("run", required=False)
+@click.option(
+    "--open/--no-open", "launch", default=True, help="Open it in a browser, or only name it."
+)
+@out_option
+@answers
+def report(run: str | None, launch: bool, out: str) -> Answer:
+    """Open the report of the latest run, or of the folder RUN."""
+    import webbrowser
+
+    path = _run_file(run, out, "report.html")
+    opened = launch and webbrowser.open(path.resolve().as_uri())
+    return Answer(0, {"report": str(path), "opened": opened}, [(str(path), "")])
+
+
+@click.command(epilog=examples("export mermaid", "export junit .worldline/port_alert"))
+@click.argument("form", type=click.Choice(["junit", "mermaid", "jsonl"]))
+@click.argument("run", required=False)
+@out_option
+def export(form: str, run: str | None, out: str) -> None:
+    """Print the latest run, or the folder RUN, for another tool."""
+    from worldline.model.errors import InputError
+    from worldline.report.folder import EXPORTS
+
+    try:
+        click.echo(_run_file(run, out, EXPORTS[form]).read_bytes(), nl=False)
+    except InputError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(BAD_INPUT)
+
+
+@click.command(epilog=examples("new orders"))
+@click.argument("name")
+@answers
+def new(name: str) -> Answer:
+    """Write a small working scenario folder, with its test and a policy."""
+    import shlex
+
+    from worldline.scaffold import scaffold
+
+    files = scaffold(name)
+    lines = [(f"  wrote {file}", "") for file in files]
+    lines += [("", ""), (f"It has a bug. Find it: worldline explore {shlex.quote(name)}", "bold")]
+    return Answer(0, {"folder": name, "files": files}, lines)

@@ -1,0 +1,1 @@
+"""A failure as a mechanism, with no names or times, and its binding to other scenarios."""

@@ -1,0 +1,182 @@
+"""A failure, explained by what each role knew and when. The terminal and the page both tell it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from worldline.model import events
+from worldline.model.events import Record
+from worldline.model.interventions import count_faults, ticks
+from worldline.model.values import brief, subject_of
+from worldline.runner import Run
+from worldline.search.results import Failure
+
+_NUMBERS = ("No", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
+MAX_ROWS = 14
+MAX_KNOWN = 5
+
+
+@dataclass
+class Row:
+    tick: int
+    baseline: str
+    world: str
+    line: str = ""
+
+
+def _told(record: Record) -> bool:
+    if record[0] == "fault":
+        return bool(record[6].target[0] != "message" or record[6].kind == "drop")
+    return record[0] in ("receive", "decide", "lost", "raise", "restart", "resume")
+
+
+def _phrase(record: Record) -> str:
+    if record[0] == "receive":
+        return f"{record[2]} gets {brief(record[4], 48)}"
+    if record[0] == "fault" and record[6].kind == "drop":
+        return f"{brief(record[4], 48)} to {record[2]} is dropped"
+    return events.describe(record, 48)
+
+
+class Story:
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+        self.run: Run = failure._run
+        self.unit = self.run.runner.unit
+
+    @cached_property
+    def baseline(self) -> Run:
+        return self.run.runner.replay(()) if self.run.applied else self.run
+
+    def faults(self) -> list[str]:
+        return [hit.phrase(self.unit) for hit in self.run.applied]
+
+    def headline(self) -> str:
+        count, inputs = count_faults(self.run.applied), self.run.applied
+        if not count:
+            return (
+                "No fault is needed, only this input" if inputs else "It fails with no fault at all"
+            )
+        number = _NUMBERS[count] if count < len(_NUMBERS) else str(count)
+        faults = f"{number} fault is" if count == 1 else f"{number} faults are"
+        return f"{faults} enough" if self.failure.one_minimal else f"{faults} applied"
+
+    def cause(self) -> str:
+        faults = self.faults()
+        return f"{self.headline()}: {'; '.join(faults)}." if faults else f"{self.headline()}."
+
+    def margin(self) -> str:
+        """How close the one sized fault is to passing. It is run, not inferred."""
+        applied = self.run.applied
+        sized = [
+            h
+            for h in applied
+            if h.kind not in ("choose", "split", "wake") and type(h.amount) is int and h.amount > 1
+        ]
+        if len(sized) != 1 or not self.failure.one_minimal:
+            return ""
+        less = sized[0]._replace(amount=sized[0].amount - 1)
+        milder = self.run.runner.replay(tuple(less if h == sized[0] else h for h in applied))
+        return f"At {ticks(less.amount, self.unit)} it passes." if milder.verdict == "PASS" else ""
+
+    @cached_property
+    def decision(self) -> int | None:
+        """The decision to explain: one in the witness, or else the first that the baseline lacks."""
+        log = self.run.log
+        expected = Counter(
+            (self.baseline.log[i][2], self.baseline.log[i][4]) for i in self.baseline.decided
+        )
+        cited = [item["id"] for item in self.failure.witness if item.get("kind") == "decide"]
+        new = []
+        for index in self.run.decided:
+            expected[log[index][2], log[index][4]] -= 1
+            if expected[log[index][2], log[index][4]] < 0:
+                new.append(index)
+        both = [index for index in new if index in cited]
+        return next(iter(both or cited[-1:] or new), None)
+
+    def chain(self) -> list[int]:
+        """From the first cause to the decision, or to the exception."""
+        log = self.run.log
+        index = self.decision if self.run.kernel.ended != "raised" else len(log) - 1
+        found: list[int] = []
+        while index is not None and index >= 0 and len(found) < 50:
+            found.append(index)
+            index = log[index][5]
+        return found[::-1]
+
+    def knowledge(self) -> tuple[list[str], list[str]]:
+        """What the deciding role had received, and what had happened and not reached it."""
+        if self.decision is None:
+            return [], []
+        log = self.run.log
+        _, when, role, _, body, _, _ = log[self.decision]
+        arrival = {log[i][5]: i for i in reversed(self.run.received(role))}
+        lost = {r[5] for r in log if r[0] == "lost" or (r[0] == "fault" and r[6].kind == "drop")}
+        knew, lacked = [], []
+        for index, record in enumerate(log):
+            sent = record[0] == "send" and record[3] == role
+            if record[1] <= when and (sent or (record[0] == "truth" and record[2] == role)):
+                got = arrival.get(index)
+                fate = (
+                    f"received at {log[got][1]}"
+                    if got
+                    else "lost"
+                    if index in lost
+                    else "never received"
+                )
+                line = (
+                    subject_of(record[4]),
+                    f"{brief(record[4], 48)}   happened at {record[1]}, {fate}",
+                )
+                if got is not None and got < self.decision:
+                    knew.append(line)
+                elif index < self.decision:
+                    lacked.append(line)
+
+        def pertinent(lines: list[tuple[object, str]]) -> list[str]:
+            same = [text for subject, text in lines if subject == subject_of(body)]
+            return (same or [text for _, text in lines])[-MAX_KNOWN:]
+
+        return pertinent(knew), pertinent(lacked)  # type: ignore[arg-type]
+
+    def rows(self) -> tuple[list[Row], int]:
+        """The baseline beside this world, and how many rows were left out."""
+        sides: list[dict[int, list[tuple[str, str]]]] = []
+        for run in (self.baseline, self.run):
+            sides.append(defaultdict(list))
+            for record in filter(_told, run.log):
+                sides[-1][record[1]].append(
+                    (_phrase(record), record[6][0] if record[0] == "decide" else "")
+                )
+        key = None if self.decision is None else self.run.log[self.decision]
+        context, differing = [], []
+        for tick in sorted({*sides[0], *sides[1]}):
+            before, after = Counter(sides[0][tick]), Counter(sides[1][tick])
+            gone, new = list((before - after).elements()), list((after - before).elements())
+            for position in range(max(len(gone), len(new))):
+                old = gone[position][0] if position < len(gone) else ""
+                differing.append(
+                    Row(tick, old, *(new[position] if position < len(new) else ("·", "")))
+                )
+            for text, line in (before & after).elements():
+                if key is None or (text.startswith(f"{key[2]} ") and tick <= key[1]):
+                    context.append(Row(tick, text, "same", line))
+        if self.baseline is self.run:
+            return context[-MAX_ROWS:], max(0, len(context) - MAX_ROWS)
+        start = differing[0].tick if differing else 1 << 62
+        kept = differing
+        if len(differing) > MAX_ROWS:
+            end = sum(row.tick <= key[1] for row in differing) if key else len(differing)
+            end = max(end, MAX_ROWS)
+            kept = differing[: MAX_ROWS // 2] + differing[end - MAX_ROWS // 2 : end]
+        rows = [row for row in context if row.tick <= start][-2:] + kept
+        return sorted(rows, key=lambda row: row.tick), len(differing) - len(kept)
+
+    def first_divergence(self) -> int | None:
+        """The first record of this world that the baseline does not have in the same place."""
+        pairs = zip(self.run.log, self.baseline.log, strict=False)
+        found = next((i for i, (a, b) in enumerate(pairs) if a != b), len(self.baseline.log))
+        return found if found < len(self.run.log) else None

@@ -1,0 +1,52 @@
+"""A search's evidence, in sentences."""
+
+from __future__ import annotations
+
+from worldline.model.verdicts import PROVED, VALIDATED
+from worldline.search.results import Exploration, Json
+
+_STOPPED = {
+    "branch_cap": "it reached the cap on branches",
+    "interrupted": "it was interrupted",
+    "step_limit": "worlds met the step limit",
+    "workers_died": "its workers kept dying",
+}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("h") else "s")
+
+
+def claim(result: Exploration) -> str:
+    branches = plural(result.branches, "branch")
+    if result.evidence == PROVED:
+        return f"No world of the declared fault space fails. It was covered whole, in {branches}."
+    why = _STOPPED.get(result.stop_reason)
+    if result.evidence == VALIDATED:
+        return f"No failure in {branches}. This is a sample, not a proof: {why}."
+    return f"The search stopped after {branches}: {why}." if why else f"The search ran {branches}."
+
+
+def bounds(case: Json) -> str:
+    limits = case["bounds"]
+    parts = [", ".join(limits["faults"]) or "no faults"]
+    if limits["faults"]:
+        parts.append(
+            "no overall budget" if limits["budget"] is None else f"budget {limits['budget']}"
+        )
+    parts += [f"{count} values of {name}" for name, count in limits["choices"].items()]
+    parts.append("until quiet" if limits["stop"] is None else f"until tick {limits['stop']}")
+    return "; ".join(parts)
+
+
+def coverage(case: Json) -> str:
+    text = plural(case["worlds"], "world") + " run"
+    if case.get("pruned"):
+        text += f", and {case['pruned']:,} more, with all that follows from them, shown equivalent"
+    if case["complete"]:
+        return text
+    if case.get("faults_covered", -1) >= 0:
+        text += f"; every world with up to {plural(case['faults_covered'], 'fault')} is covered"
+    return text + (
+        f"; about {case['frontier']:,} wait in the frontier" if "frontier" in case else ""
+    )
