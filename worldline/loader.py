@@ -16,6 +16,7 @@ from worldline.api.scenario import Scenario
 from worldline.model.errors import InputError, is_user_file, misuse, origin, suggest, summary
 
 from worldline.model.files import PathLike
+from worldline.sim import ambient
 
 _PACKAGE = Path(__file__).parent
 _siblings: dict[str, Path] = {}  # Top-level modules that came from a scenario's folder.
@@ -142,6 +143,7 @@ def import_file(path: Path) -> ModuleType:
         where = origin(error) or path.name
         raise misuse(f"{summary(error)}. Mend it there, and run again.", where) from error
     finally:
+        ambient.rescan()
         for added in set(sys.modules) - before:
             file = getattr(sys.modules[added], "__file__", None)
             if file and "." not in added and Path(file).parent == folder:

@@ -113,7 +113,9 @@ def _visible(role: Any) -> Any:
 def _close(kernel: Kernel) -> None:
     for node in kernel.nodes.values():
         if hasattr(node.role, "_on_close"):
+            status, node.status = node.status, DOWN  # What it does as it unwinds is no output.
             node.role._on_close()
+            node.status = status
 
 
 def animate(role: Any, names: Sequence[str]) -> Any:

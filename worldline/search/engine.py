@@ -20,7 +20,7 @@ from worldline.search.pool import Pending, Pool
 from worldline.search.probe import Prober
 from worldline.search.sampler import STYLES, RandomSearch
 from worldline.search.sweep import Sweep
-from worldline.search.tasks import Outcome, Strategy, Task, pack
+from worldline.search.tasks import Leads, Outcome, Strategy, Task, pack
 
 STRATEGIES: dict[str, Callable[[int], Strategy]] = {
     "guided": Guided,
@@ -143,7 +143,7 @@ class Search:
         # Worlds that run new code, and an ever thinner sample of the rest.
         paths = len(self._paths)
         if outcome.leads is not None and len(self.audited) < MAX_AUDITED:
-            self._paths.update(outcome.leads[3][0])
+            self._paths.add(Leads(*outcome.leads).code)
         if schedule and (
             len(self._paths) > paths or self.branches < 9 or self.branches.bit_count() == 1
         ):

@@ -18,7 +18,8 @@ from worldline.search.space import Space
 from worldline.search.tasks import Lead, Leads, pack_amounts
 from worldline.sim.fingerprint import WHOLE, body_print
 
-MAX_LEADS = 300
+MAX_LEADS = 120
+MAX_LEAP = 8  # The most faults that one move adds.
 MATTERS = 0.25  # A step with less weight than this is background.
 _KIND_WEIGHT = {"duplicate": 0.8, "reorder": 0.7, "split": 0.5, "wake": 0.7, "skew": 0.6}
 
@@ -160,52 +161,44 @@ class _Reader:
                     fault.kind, target, tick, index, score, effect, amounts, pack_amounts(options)
                 )
 
-    def features(self) -> tuple[tuple[int, ...], ...]:
+    def features(self) -> tuple[tuple[int, int, float], ...]:
+        """What the run did, weighted by how much that bears on the invariants."""
         lineage, log, bodies = self.lineage, self.log, self.observer.bodies
-        striking: set[Any] = set()
-        notable: set[Any] = set()
-        slight: set[Any] = set()
+        found: dict[tuple[Any, Any], float] = {}
+
+        def note(kind: Any, which: Any, weight: float) -> None:
+            if weight > found.get((kind, which), 0.0):
+                found[kind, which] = weight
+
         before: dict[str | None, int] = {}
-        mattering = set()
+        sending: dict[type, float] = {}
         for step in lineage.steps:
             path, weight = lineage.path[step.first], lineage.of(step)
-            if weight >= MATTERS:
-                striking.add(path)
-                notable.add((step.role, path))
-                slight.add((step.role, before.get(step.role), path))
-                before[step.role] = path
-                for kind, _, role, peer, body, _, _ in log[step.first : step.end]:
-                    if kind == "send":
-                        mattering.add(type(body))
-                        slight.add((role, peer, body_print(body, bodies)))
-            else:
-                (notable if weight > FLOOR else slight).add(path)
-        sends = Counter(
-            (r[2], type(r[4])) for r in log if r[0] == "send" and type(r[4]) in mattering
-        )
-        notable.update((role, cls.__name__, count) for (role, cls), count in sends.items())
-        schemas = {
-            type(r[4])
-            for first in lineage.deciding
-            for r in log[first : first + 20]
-            if r[0] == "decide"
-        }
-        decisions = [
-            log[index] for index in self.run.decided[-200:] if type(log[index][4]) in schemas
-        ]
-        striking.add(tuple((r[2], type(r[4]).__name__) for r in decisions))
-        notable.add(tuple((r[2], body_print(r[4], bodies)) for r in decisions))
-        slight.add(tuple(r[1] for r in decisions))
+            note("code", path, max(weight, 0.2))
+            if weight < MATTERS:
+                continue
+            note(("code", step.role), path, 0.6 * weight)
+            note(("order", step.role), (before.get(step.role), path), 0.3 * weight)
+            before[step.role] = path
+            for kind, _, role, peer, body, _, _ in log[step.first : step.end]:
+                if kind == "send":
+                    sending[type(body)] = max(weight, sending.get(type(body), 0.0))
+                elif kind == "receive":
+                    schema = type(body).__name__
+                    note(("gets", role, schema), body_print(body, bodies), 0.8 * weight)
+                    note(("acts on", role, schema), (peer, path), 0.4 * weight)
+        sends = Counter((r[2], type(r[4])) for r in log if r[0] == "send" and type(r[4]) in sending)
+        for (role, cls), count in sends.items():
+            note(("sends", role, cls.__name__), count, 0.5 * sending[cls])
+        decisions = [log[i] for i in self.run.decided[-200:] if lineage.is_read(log[i][4])]
+        note("decides", tuple((r[2], body_print(r[4], bodies)) for r in decisions), 1.0)
         for role, prints in self.observer.prints.items():
             wants = lineage.wanted[role]
-            if prints is not None:
-                kept = (
-                    v for k, v in prints.items() if wants.get(k, wants.get(WHOLE, 0)) >= MATTERS
-                )
-                slight.add((role, *kept))
-        return tuple(
-            tuple(sorted(map(stable_hash, grade))) for grade in (striking, notable, slight)
-        )
+            for name, value in (prints or {}).items():
+                if (weight := wants.get(name, wants.get(WHOLE, 0.0))) >= MATTERS:
+                    note(("ends", role, name), value, 0.4 * weight)
+        kinds = {kind: stable_hash(kind) for kind, _ in found}
+        return tuple((kinds[kind], stable_hash(which), weight) for (kind, which), weight in found.items())
 
 
 def read_leads(run: Run, space: Space, observer: Observer, since: int) -> Leads:
@@ -217,5 +210,7 @@ def read_leads(run: Run, space: Space, observer: Observer, since: int) -> Leads:
         # This run shows what the struck role did meanwhile, which its parent could not.
         known = site.tick >= since and isinstance(options, range)
         retunes.append(reader.amounts(hit.kind, options, hit.role, site.tick) if known else ())
+    room = space.room(space.usage(run.kernel.applied), MAX_LEAP)
+    code = stable_hash(sorted(set(reader.lineage.path.values())))
     leads = tuple(reader.leads(since))
-    return Leads(leads, since, reader.faults, reader.features(), tuple(retunes), tuple(ranges))
+    return Leads(leads, since, room, reader.features(), tuple(retunes), tuple(ranges), code)

@@ -45,13 +45,13 @@ class Lineage:
         self._read: dict[int, frozenset[str]] = {}
         self._parent: dict[int, int] = {}
         self.wanted: dict[str | None, dict[str, float]] = defaultdict(dict)
+        self._schemas = {name for kind, name in run.trace.focus if kind == "decide"}
         self._index()
         self._backward()
         self._forward()
 
     def _index(self) -> None:
         log, owner = self.log, {}
-        schemas = {name for kind, name in self.run.trace.focus if kind == "decide"}
         paths: dict[Any, tuple[int, frozenset[str]]] = {}
         for step in self.steps:
             shape = []
@@ -60,7 +60,7 @@ class Lineage:
                 owner[index] = step.first
                 if kind in events.STEPS and cause in owner and owner[cause] != step.first:
                     self._parent.setdefault(step.first, owner[cause])
-                if kind == "decide" and _is_read(body, schemas):
+                if kind == "decide" and self.is_read(body):
                     self.deciding.add(step.first)
                 if kind not in ("fault", "truth"):
                     shape.append((kind, type(body).__name__))
@@ -121,6 +121,6 @@ class Lineage:
     def of(self, step: Step | None) -> float:
         return 0.2 if step is None else self.weight.get(step.first, FLOOR)
 
-
-def _is_read(body: Any, schemas: set[str | None]) -> bool:
-    return None in schemas or any(cls.__name__ in schemas for cls in type(body).__mro__)
+    def is_read(self, decision: Any) -> bool:
+        schemas = self._schemas
+        return None in schemas or any(cls.__name__ in schemas for cls in type(decision).__mro__)

@@ -16,6 +16,7 @@ from worldline.search.tasks import key_of
 # it costs at most this many runs and kernel steps; past that, bisection finds a local least.
 MAX_SCAN = 512
 MAX_SCAN_STEPS = 400_000
+MAX_EARLIER_TICKS = 4
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Shrinker:
         self._ddmin()
         self.best.calls_to_one_minimal = self.best.oracle_calls
         self._concentrate()
+        self._bring_forward()
         while True:
             before = self.schedule
             for target in [hit.target for hit in before]:
@@ -72,6 +74,7 @@ class Shrinker:
     def _shared_prefix(self, candidate: Schedule) -> tuple[int, ...]:
         """Until the first change, the candidate is the best world, and can fork from it."""
         known = {hit.target: site.tick for hit, site in self.best.run.kernel.applied}
+        known |= {hit.target: hit.target[1] for hit in candidate if hit.target[0] == "tick"}
         changes = set(candidate).symmetric_difference(self.schedule)
         first = min((known[hit.target] for hit in changes), default=-1)
         return tuple(min(known[hit.target], first) for hit in candidate)
@@ -108,6 +111,20 @@ class Shrinker:
             ]
             without = (strongest[:i] + strongest[i + 1 :] for i in range(len(strongest)))
             if not any(self._accepts(candidate) for candidate in without):
+                return
+
+    def _bring_forward(self) -> None:
+        """One fault may only have put off the tick at which another strikes."""
+        while len(self.schedule) > 1:
+            schedule, log = self.schedule, self.best.run.log
+            candidates = (
+                [hit._replace(target=("tick", tick, *hit.target[2:])) if hit is timed else hit for hit in schedule if hit is not gone]
+                for timed in schedule
+                if timed.target[0] == "tick"
+                for tick in sorted({r[1] for r in log if r[1] < timed.target[1]})[-MAX_EARLIER_TICKS:]
+                for gone in schedule[: schedule.index(timed)]
+            )
+            if not any(map(self._accepts, candidates)):
                 return
 
     def _lower(self, target: Any) -> None:

@@ -29,6 +29,7 @@ class Space:
             if plan.budget is None and fault.at_most is None
         )
         self._open: dict[Usage, tuple[int, ...]] = {}
+        self._room: dict[Usage, tuple[int, ...]] = {}
 
     def admitting(self, kind: str, site: Site) -> list[Fault]:
         """The faults of one kind whose filters let them strike at `site`."""
@@ -71,6 +72,18 @@ class Space:
             found = self._open[usage] = tuple(
                 index for index in range(len(self.faults)) if self._fits((*usage, 1 << index))
             )
+        return found
+
+    def room(self, usage: Usage, most: int) -> tuple[int, ...]:
+        """How many more times each fault could strike alone, up to `most`; then all together."""
+        found = self._room.get(usage)
+        if found is None:
+            each = [
+                next(n for n in range(most, -1, -1) if self._fits(usage + (1 << index,) * n))
+                for index in range(len(self.faults))
+            ]
+            total = most if self.plan.budget is None else self.plan.budget - len(usage)
+            found = self._room[usage] = (*each, min(total, sum(each), most))
         return found
 
     def _fits(self, usage: Usage) -> bool:

@@ -57,6 +57,9 @@ class Sweep:
         self.seen.add(key)
         return True
 
+    def has_run(self, schedule: Schedule) -> bool:
+        return key_of(*schedule) in self.seen
+
     def issue(self, task: Task) -> Task:
         self._in_flight += 1
         return task

@@ -86,10 +86,11 @@ class Lead(NamedTuple):
 class Leads(NamedTuple):
     leads: tuple[Lead, ...]
     since: int  # Before this tick the world is its parent, and so are its leads.
-    open_faults: tuple[int, ...]
-    features: tuple[tuple[int, ...], ...]  # What it did, in grades from striking to slight.
+    room: tuple[int, ...]  # How many more times each fault may strike; then all together.
+    features: tuple[tuple[int, int, float], ...]  # What it did: a kind of thing, which, its weight.
     retunes: tuple[tuple[Any, ...], ...]  # For each intervention, other amounts worth trying.
     ranges: tuple[Any, ...]  # For each intervention, all its amounts.
+    code: int  # Names the set of code paths that it ran.
 
 
 class Strategy(Protocol):

@@ -6,6 +6,7 @@ and the determinism check bends them to see whether anything depends on them.
 
 from __future__ import annotations
 
+import operator
 import os
 import random
 import sys
@@ -101,11 +102,17 @@ class StandIn:
         self.__call__ = call
 
     def __reduce__(self) -> Any:
-        return _same, (self.real.__self__, self.__name__)
+        return operator.getitem, ((self.real,), 0)
 
 
-def _same(owner: Any, name: str) -> Any:
-    return getattr(owner, name)
+PATCHES: list[Patch] = []
+_KEEP_REAL = ("threading", "queue", "posix")  # Their timeouts must see real time.
+
+
+def rescan() -> None:
+    """Modules were replaced, perhaps with no change in their number."""
+    for patch in PATCHES:
+        patch.modules_seen = 0
 
 
 class Patch:
@@ -115,24 +122,24 @@ class Patch:
         self.stand_ins = {id(real): StandIn(real, call) for real, call in stand_ins.items()}
         self.fixed = fixed  # (owner, attribute, replacement)
         self.places: dict[str, tuple[Any, list[tuple[str, StandIn]]]] = {}
-        self.depth = 0
+        self.found: list[tuple[Any, str, StandIn]] = []
+        self.modules_seen = self.depth = 0
+        PATCHES.append(self)
         self.lock = threading.Lock()
         self.saved: list[tuple[Any, str, Any]] = []
 
     def _scan(self) -> None:
+        if len(sys.modules) == self.modules_seen:
+            return
+        self.modules_seen = len(sys.modules)
         for name, module in list(sys.modules.items()):
             if name not in self.places or self.places[name][0] is not module:
                 names = getattr(module, "__dict__", {})
-                found = [
-                    (k, self.stand_ins[id(v)])
-                    for k, v in list(names.items())
-                    if id(v) in self.stand_ins
-                ]
-                path = names.get("__file__") or ""
-                keeps_real = name in ("threading", "queue", "posix") or (
-                    name.startswith("worldline.") and is_engine_file(path)
-                )
-                self.places[name] = (module, [] if keeps_real else found)
+                own = name.startswith("worldline.") and is_engine_file(names.get("__file__") or "")
+                found = [] if own or name in _KEEP_REAL else list(names.items())
+                wanted = ((k, self.stand_ins.get(id(getattr(v, "real", v) if type(v) is StandIn else v))) for k, v in found)
+                self.places[name] = (module, [(k, v) for k, v in wanted if v is not None])
+        self.found = [(module, k, v) for module, found in self.places.values() for k, v in found]
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -140,8 +147,7 @@ class Patch:
             self.depth += 1
             if self.depth == 1:
                 self._scan()
-                wanted = [(m, k, v) for m, found in self.places.values() for k, v in found]
-                wanted = [(m, k, v) for m, k, v in wanted if vars(m).get(k) is v.real]
+                wanted = [(m, k, v) for m, k, v in self.found if vars(m).get(k) is v.real]
                 self.saved = [(o, k, getattr(o, k)) for o, k, _ in (*wanted, *self.fixed)]
                 for owner, name, value in (*wanted, *self.fixed):
                     setattr(owner, name, value)

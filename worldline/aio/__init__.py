@@ -1,0 +1,1 @@
+"""Ordinary asyncio, on the virtual clock and the virtual network."""

@@ -1,0 +1,64 @@
+"""A process's folder: real files, of which only what was synced outlasts a crash.
+
+`os.fsync` on a file saves its content under its present name. `os.fsync` on a folder saves the
+names in it, as after a rename or a removal. Both are writes to `ctx.disk`, so a crash can
+fall on either side of them.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any
+
+PREFIX = "file:"
+
+
+class Folder:
+    def __init__(self, disk: MutableMapping[Any, Any]) -> None:
+        self._directory = tempfile.TemporaryDirectory(prefix=f"worldline-{os.getpid()}-")
+        self.path = Path(self._directory.name)
+        self._synced: dict[int, bytes] = {}  # By inode, which follows a file through a rename.
+        self._pins: list[int] = []  # Open, so that no inode is reused.
+        for key in disk:
+            if isinstance(key, str) and key.startswith(PREFIX):
+                file = self.path / key.removeprefix(PREFIX)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(disk[key])
+                self._note(file)
+
+    def _note(self, file: Path) -> bytes:
+        inode = file.stat().st_ino
+        if inode not in self._synced:
+            self._pins.append(os.open(file, os.O_RDONLY))
+        content = self._synced[inode] = file.read_bytes()
+        return content
+
+    def _key(self, file: Path) -> str:
+        return PREFIX + file.relative_to(self.path).as_posix()
+
+    def sync(self, descriptor: int, disk: MutableMapping[Any, Any]) -> None:
+        status = os.fstat(descriptor)
+        paths = [self.path, *sorted(self.path.rglob("*"))]
+        found = next((path for path in paths if os.path.samestat(path.lstat(), status)), None)
+        if found is None:
+            return
+        if found.is_file():
+            disk[self._key(found)] = self._note(found)
+            return
+        files = {self._key(path): path for path in paths if path.parent == found and path.is_file()}
+        for key, file in files.items():
+            content = self._synced.get(file.stat().st_ino, b"")
+            if disk.get(key) != content:
+                disk[key] = content
+        for key in disk:
+            inside = isinstance(key, str) and key.startswith(PREFIX)
+            if inside and key not in files and (self.path / key.removeprefix(PREFIX)).parent == found:
+                del disk[key]
+
+    def close(self) -> None:
+        while self._pins:
+            os.close(self._pins.pop())
+        self._directory.cleanup()

@@ -1,0 +1,142 @@
+"""Jepsen histories, as log lines, EDN or JSON lines, and the two models that they are run against."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from worldline.check.linearizability import ILLEGAL, OPEN, Operation, check
+from worldline.model.errors import InputError, suggest
+from worldline.model.files import MIB, read_text
+from worldline.model.verdicts import Verdict
+
+MAX_BYTES = 64 * MIB
+_LOG_LINE = re.compile(r"(?:^|\s)(\d+|:?nemesis)\s+(:invoke|:ok|:fail|:info)\s+(\S+)\s*(.*)$")
+_READS = ("read", "get")
+_NAMES = {"register": ("read", "write", "cas"), "kv": ("get", "put", "append")}
+
+
+def _plain(value: Any) -> Any:
+    """EDN and JSON values, as hashable Python ones. A keyword becomes its name."""
+    if isinstance(value, Mapping):
+        return tuple((_plain(key), _plain(item)) for key, item in value.items())
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return tuple(map(_plain, value))
+    return value.name if type(value).__name__ == "Keyword" else value
+
+
+def _edn(text: str) -> list[Any]:
+    """Call it once for a whole file: the library builds its parser anew each time."""
+    import edn_format
+
+    # Jepsen writes its operations as tagged records, which are maps to us.
+    text = re.sub(r"^([ \t\[]*)#jepsen[\w.]+\s*\{", r"\1{", text, flags=re.MULTILINE)
+    return list(edn_format.loads_all(text, write_ply_tables=False))
+
+
+def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str, Any]]:
+    found = []
+    for number, line in lines:
+        if match := _LOG_LINE.search(line):
+            found.append((number, *match.groups()))
+        elif re.search(r"\s:(invoke|ok|fail|info)\b", line):
+            raise InputError(
+                f"{path}:{number}: expected a process, a type, a function and a value. "
+                "Mend or remove this line."
+            )
+    # Each value stays on the line that it came from, so that an error names that line.
+    rows = {n: f"[{rest}]" for n, process, _, _, rest in found if process.isdigit()}
+    values = _edn("\n".join(rows.get(n, "") for n in range(1, max(rows, default=0) + 1)))
+    clients = (entry for entry in found if entry[0] in rows)
+    for (number, process, kind, name, _), value in zip(clients, values, strict=True):
+        entry = dict(zip(("value", "error"), value, strict=False))
+        yield f"line {number}", {"process": int(process), "type": kind, "f": name, **entry}
+
+
+def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
+    """Each entry, with where it stands."""
+    numbered = enumerate(map(str.strip, text.replace("\r\n", "\n").replace("\r", "\n").split("\n")), 1)
+    lines = [(number, line) for number, line in numbered if line and line[0] != ";"]
+    start = " ".join(line[:40] for _, line in lines[:3])
+    is_json, is_list = re.match(r'\[?\s*\{\s*"', start), re.match(r"[\[(]\s*[{#]", start)
+    where = path
+    try:
+        if is_json and not is_list:
+            for number, line in lines:
+                where = f"{path}:{number}"
+                yield f"line {number}", json.loads(line)
+        elif is_list or start.startswith(("{", "#jepsen")):
+            forms = json.loads(text) if is_json else _edn(text)[0] if is_list else _edn(text)
+            one_a_line = len(forms) == len(lines)
+            for position, form in enumerate(forms):
+                yield f"line {lines[position][0]}" if one_a_line else f"entry {position + 1}", form
+        else:
+            yield from _log_entries(lines, path)
+    except (ValueError, NotImplementedError, RecursionError, SyntaxError, TypeError) as error:
+        raise InputError(f"{where}: cannot read the history ({error!s:.160}). Mend that entry.") from None
+
+
+def read_history(path: str, model: str) -> list[Operation]:
+    operations: list[Operation | None] = []
+    pending: dict[Any, int] = {}
+    for time, (where, form) in enumerate(_entries(read_text(path, "history", MAX_BYTES), path)):
+        entry = dict(_plain(form)) if isinstance(form, Mapping) else {}
+        kind, name = (str(entry.get(key)).lstrip(":") for key in ("type", "f"))
+        process = entry.get("process")
+        if str(process).lstrip(":") == "nemesis":
+            continue
+        if kind not in ("invoke", "ok", "fail", "info") or process is None:
+            raise InputError(f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or info.")
+        if name not in _NAMES[model]:
+            raise InputError(f"{path}, {where}: the {model} model has no {name!r}. Check --model. {suggest(name, _NAMES[model])}")
+        value = entry.get("value")
+        if kind == "invoke":
+            _check_call(name, value, entry, f"{path}, {where}")
+            pending[process] = len(operations)
+            operations.append(Operation(process, name, entry.get("key"), None if name in _READS else value, OPEN, time, math.inf, where))
+            continue
+        if process not in pending or (call := operations[pending[process]]) is None or call.name != name:
+            raise InputError(f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the start of the history cut off?")
+        index = pending.pop(process)
+        if kind == "ok":
+            operations[index] = replace(call, result=value if name in _READS else True, end=time)
+        elif kind == "fail":
+            # A cas that failed with no error found another value. Any other failure did not happen.
+            compared = name == "cas" and value == call.argument and "error" not in entry
+            operations[index] = replace(call, result=False, end=time) if compared else None
+    if not operations:
+        raise InputError(f"{path} holds no operations. It should be Jepsen log lines, EDN or JSON lines.")
+    # A read that timed out tells nothing.
+    return [op for op in operations if op is not None and not (op.name in _READS and op.result is OPEN)]
+
+
+def _check_call(name: str, value: Any, entry: dict[Any, Any], where: str) -> None:
+    if name == "cas" and not (isinstance(value, tuple) and len(value) == 2):
+        raise InputError(f"{where}: the value of a cas is [old new].")
+    if name in _NAMES["kv"] and "key" not in entry:
+        raise InputError(f"{where}: an operation of the kv model needs a key.")
+    if name == "append" and not isinstance(value, str):
+        raise InputError(f"{where}: the value of an append is a string.")
+
+
+def _step(state: Any, operation: Operation) -> Any:
+    name = operation.name
+    if name == "get":
+        return state if state == ("" if operation.result is None else operation.result) else ILLEGAL
+    if name == "read":
+        return state if state == operation.result else ILLEGAL
+    if name == "cas":
+        old, new = operation.argument
+        if operation.result is not OPEN and operation.result != (state == old):
+            return ILLEGAL
+        return new if state == old else state
+    return f"{state}{operation.argument}" if name == "append" else operation.argument
+
+
+def check_history(path: str, model: str, limit: int) -> tuple[Verdict, int]:
+    operations = read_history(path, model)
+    return check(operations, "" if model == "kv" else None, _step, limit), len(operations)

@@ -1,0 +1,68 @@
+"""Linearizability as an invariant, over operations that roles record as decisions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from worldline.api.invariants import Invariant
+from worldline.api.trace import Trace
+from worldline.check.linearizability import DEFAULT_LIMIT, ILLEGAL, OPEN, Operation, check
+from worldline.model.errors import misuse
+from worldline.model.verdicts import Unknown, Verdict
+
+
+@dataclass(frozen=True)
+class Call:
+    """Decide this just before an operation. `subject` pairs it with its Return, within a role."""
+
+    subject: Any
+    name: str
+    argument: Any = None
+    key: Any = None
+
+
+@dataclass(frozen=True)
+class Return:
+    """Decide this once the result is known. A Call with no Return is open."""
+
+    subject: Any
+    result: Any = None
+
+
+def linearizable(
+    model: Callable[[Any, Call], tuple[Any, Any]],
+    initial: Any = None,
+    *,
+    name: str = "history.linearizable",
+    limit: int = DEFAULT_LIMIT,
+) -> Invariant:
+    """`model(state, call)` gives `(next state, result)`. Each key has a state of its own."""
+    if getattr(initial, "__hash__", None) is None:
+        raise misuse("the model's state must be hashable. Use a tuple or a frozenset.")
+
+    def holds(trace: Trace) -> Verdict:
+        operations: list[Operation] = []
+        pending: dict[tuple[str, Any], int] = {}
+        calls: dict[int, Call] = {}
+
+        def step(state: Any, operation: Operation) -> Any:
+            following, result = model(state, calls[operation.start])
+            return following if operation.result is OPEN or operation.result == result else ILLEGAL
+
+        for position, event in enumerate(trace.decisions()):
+            body = event.body
+            if isinstance(body, Call):
+                calls[position], pending[event.source, body.subject] = body, len(operations)
+                where = f"decision {position + 1}"
+                operations.append(Operation(event.source, body.name, body.key, body.argument, OPEN, position, math.inf, where))
+            elif isinstance(body, Return):
+                index = pending.pop((event.source, body.subject), None)
+                if index is None:
+                    return Unknown(f"{event.source} recorded a Return for {body.subject!r} with no Call")
+                operations[index] = replace(operations[index], result=body.result, end=position)
+        return check(operations, initial, step, limit)
+
+    return Invariant(name, "always", holds)
