@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from worldline.model.interventions import count_faults
+from worldline.model.interventions import Intervention, count_faults
 from worldline.search.moves import Move, Node, group_of, leap, moves_from, neighbours
 from worldline.search.sampler import RandomSearch
 from worldline.search.sweep import FRONTIER_BYTES, Sweep
@@ -26,7 +26,7 @@ SMALL_FRONTIER = 150  # Below this the sweep is nearly done, and a jump may only
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the sweep.
 # "root" tries one fault alone; "random" is there for failures that the heuristics miss.
 _TURNS = (
-    (24, ("leap", "best", "root", "best", "leap", "root", "best", "leap", "best", "random", "root", "best")),
+    (24, ("root", "root", "root", "random", "best", "leap", "root", "best", "leap", "best", "root", "leap")),
     (600, ("best", "leap", "best", "leap", "root", "best", "leap", "random", "best", "leap", "sweep")),
     (5_000, ("best", "leap", "sweep", "leap", "sweep", "random", "sweep")),
     (1 << 62, ("best", *["sweep"] * 20, "leap", *["sweep"] * 20, "random", *["sweep"] * 20)),
@@ -89,8 +89,6 @@ class Guided:
         if random.random() < 0.5:
             some = [n for _, _, n in random.sample(self._nodes, min(len(self._nodes), 12)) if n.leads]
             node = random.choices(some, [n.worth**2 for n in some])[0] if some else node
-        if node.report.room[-1] < 2 and node is self._root and all(x.fault >= 0 for x in node.leads):
-            return None  # With one fault to spend, the moves in order do better.
         for _ in range(3):
             move = leap(node, random, self._promise)
             if move is not None and (task := self._task(node, move, REDUCED)):
@@ -104,7 +102,7 @@ class Guided:
             move = self._peek(node)
             if move is None:
                 continue
-            priority = node.worth * self._value(move) / (1 + node.tries / 3) ** 0.8
+            priority = node.worth * self._value(move) / (1 + node.tries / (3 if node.schedule else 10)) ** 0.8
             outranked = bool(nodes) and priority < -nodes[0][0]
             heapq.heappush(nodes, (-priority, serial, node))
             if not outranked and (found := self._next_from(node)):
@@ -113,7 +111,7 @@ class Guided:
 
     def _promise(self, group: Any) -> float:
         """Less for a group whose moves have changed nothing that matters."""
-        return max(0.15, (1.5 + self._rewards.get(group, 0.0)) / (1.5 + self._tries[group]))
+        return max(0.3, (3 + self._rewards.get(group, 0.0)) / (3 + self._tries[group]))
 
     def _value(self, move: Move) -> float:
         return move.weight * self._promise(move.group)
@@ -142,7 +140,7 @@ class Guided:
             # A world with no budget left has no leads, and is read only while that may retune it.
             spent = count_faults(hit for hit, _ in move.strikes[:1]) >= node.report.room[-1] > 0
             fresh_look = self._turn < 60 and not move.turn
-            detail = REDUCED if (spent or move.replaces is not None) and not fresh_look else LEADS
+            detail = REDUCED if move.strikes and (spent or move.replaces is not None) and not fresh_look else LEADS
             if task := self._task(node, move, detail):
                 node.tries += 1
                 return (node, move), task
@@ -160,7 +158,7 @@ class Guided:
         return None
 
     def _task(self, node: Node, move: Move, detail: int) -> Task | None:
-        first = min(tick for _, tick in move.strikes)
+        first = min((tick for _, tick in move.strikes), default=node.ticks[-1] if node.ticks else 0)
         pairs = zip(node.schedule, node.ticks, strict=True)
         kept = [pair for position, pair in enumerate(pairs) if position != move.replaces]
         struck = {hit.target for hit, _ in kept}
@@ -173,7 +171,7 @@ class Guided:
                 return None  # Its first strike has been tried alone, and led to any retry.
         if not self.sweep.claim(schedule):
             return None
-        return self.sweep.issue(Task(schedule, ticks, detail, self.sweep.footprint))
+        return self.sweep.issue(Task(schedule, ticks, detail, self.sweep.footprint, guess=True))
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         origin = self._origins.popleft()
@@ -204,25 +202,30 @@ class Guided:
         report, strangeness = node.report, self._strangeness(node.report, parent.report)
         self._tries[move.group] += 1
         self._rewards[move.group] = self._rewards.get(move.group, 0.0) + min(1.0, 2 * strangeness)
-        hit = move.strikes[0][0]
-        known = {(lead.kind, lead.target): lead.effect for lead in parent.leads}
-        struck, leads, followed = group_of(hit.kind, hit.target), [], 0.0
+        if not move.strikes:  # It is its parent, with a fault to spare.
+            strangeness = max(strangeness, parent.worth)
+        hit = move.strikes[0][0] if move.strikes else parent.schedule[-1]
+        assert self._root is not None
+        before = parent.leads or self._root.leads  # A world with no budget left has none.
+        effects = {lead.effect for lead in before}
+        known = {(lead.kind, lead.target): lead.effect for lead in before}
+        leads, followed = [], 0.0
         for lead in node.leads:
-            score = lead.score
-            if known.get((lead.kind, lead.target)) != lead.effect:
-                # The retry or the fallback that masked the last fault.
-                score *= 1.5 if lead.target[0] == "tick" else 2.5
-                followed = max(followed, lead.score * (lead.target[0] != "tick"))
-            if group_of(lead.kind, lead.target) == struck and lead.target[4:5] == hit.target[4:5]:
-                score *= 1.5
+            timed = lead.target[0] == "tick"
+            if lead.effect in effects if timed else known.get((lead.kind, lead.target)) == lead.effect:
+                score = lead.score * _kinship(hit, lead)
+            else:  # The retry or the fallback that masked the last fault.
+                akin = lead.effect not in effects or _kinship(hit, lead) > 0.3
+                score = max(lead.score, 0.6 * akin * min(1.0, move.weight))
+                score, followed = 1.5 * score, max(followed, score)
             leads.append(lead._replace(score=score))
         if report.since > 0:
-            earlier = (x for x in parent.leads if x.tick < report.since)
-            usable = (x for x in earlier if x.fault < 0 or report.room[x.fault])
-            leads += [x._replace(score=0.7 * min(x.score, 1.0)) for x in usable]
+            for lead in before:
+                if lead.tick < report.since and (lead.fault < 0 or report.room[lead.fault]):
+                    leads.append(lead._replace(score=0.8 * min(lead.score, 1.0) * _kinship(hit, lead)))
         node.leads = leads
-        node.worth = max(strangeness, 0.4 * followed * parent.worth, 0.15 * parent.worth * min(1.0, move.weight), 0.01)
-        node.retuned = move.replaces is not None or move.turn > 0
+        node.worth = max(0.75 * strangeness, 0.45 * followed * parent.worth**0.5, 0.15 * parent.worth * min(1.0, move.weight), 0.01)
+        node.retuned = bool(move.strikes) and (move.replaces is not None or move.turn > 0)
 
     def _strangeness(self, report: Leads, parent: Leads) -> float:
         """Rare features count most; but not those of a kind, like a timestamp, that always vary."""
@@ -239,3 +242,15 @@ class Guided:
 
     def progress(self) -> dict[str, Any]:
         return self.sweep.progress()
+
+
+def _kinship(hit: Intervention, lead: Lead) -> float:
+    """For a lead that `hit` left as it was: two faults with nothing in common seldom add up."""
+    if lead.kind == "choose" or hit.kind in ("choose", "skew"):
+        return 1.0
+    if lead.target[0] == hit.target[0] == "message":
+        same_subject = lead.target[4] == hit.target[4]
+        if same_subject and lead.target[3] == hit.target[3]:
+            return 0.9  # A copy of it, on another link.
+        return 0.4 if same_subject else 0.2
+    return 0.5

@@ -12,8 +12,8 @@ from worldline.model import events
 from worldline.model.interventions import BEFORE_START, Target
 from worldline.runner import Run
 from worldline.search.family import struck_roles
-from worldline.search.lineage import FLOOR, Lineage, stable_hash
-from worldline.search.observer import Observer, Seen
+from worldline.search.lineage import Lineage, stable_hash
+from worldline.search.observer import Observer, Seen, Step
 from worldline.search.space import Space
 from worldline.search.tasks import Lead, Leads, pack_amounts
 from worldline.sim.fingerprint import WHOLE, body_print
@@ -29,6 +29,7 @@ class _Reader:
         self.run, self.space, self.observer, self.log = run, space, observer, run.log
         self.lineage = Lineage(run, observer)
         self.faults = space.open_faults(space.usage(run.kernel.applied))
+        self.goals: dict[Target, int] = {}
         # For each role, the ticks worth crossing: its steps, and its deadlines even if cancelled.
         marks: dict[str | None, dict[int, float]] = defaultdict(dict)
         for step in self.lineage.steps:
@@ -62,9 +63,13 @@ class _Reader:
             for when, weight in marks[start : start + 60]:
                 if when + 1 - tick <= high:
                     crossings[when + 1 - tick] = max(weight, crossings.get(when + 1 - tick, 0.0))
-        best = heapq.nlargest(6, crossings, key=lambda amount: (crossings[amount], -amount))
-        first = (low, longest) if kind == "crash" else (longest,)
-        return tuple(dict.fromkeys((*first, *best[:2], high, low, *best[2:])))
+        chosen = [low, longest] if kind == "crash" else [longest]
+        # Then the weightiest, spread out, so that a window between two deadlines is met early.
+        rest = dict(heapq.nlargest(8, crossings.items(), key=lambda item: item[1]))
+        rest |= {(low + longest) // 2: 0.5, low: max(0.2, 0.5 * rest.get(low, 0.0)), high: 0.5}
+        while len(chosen) < 7 and (rest := {a: w for a, w in rest.items() if a not in chosen}):
+            chosen.append(max(rest, key=lambda a: rest[a] * min(abs(a - c) for c in (*chosen, low - 1)) ** 0.5))
+        return tuple(dict.fromkeys(chosen))
 
     def lead(
         self,
@@ -84,12 +89,18 @@ class _Reader:
         for seen in self.observer.sites:
             target, tick = seen.site.target, seen.site.tick
             weight = self.lineage.of(seen.step)
-            effect = self.lineage.path.get(seen.step.first, 0) if seen.step else 0
+            effect = self._effect(seen.step)
             role = target[2] if target[0] == "message" else target[1]
+            if seen.step is not None:
+                self.goals[target] = self.lineage.goal.get(seen.step.first, -1)
             for index in seen.faults:
                 if index in self.faults:
                     score = weight * self._fit(self.space.faults[index].kind, seen, last_send)
                     yield self.lead(index, target, tick, score, effect, role, seen.site.body)
+
+    def _effect(self, step: Step | None) -> int:
+        path = step and self.lineage.path.get(step.first)
+        return path.name if path else 0
 
     def _fit(self, kind: str, seen: Seen, last_send: dict[Any, int]) -> float:
         target, step = seen.site.target, seen.step
@@ -99,6 +110,8 @@ class _Reader:
             return 1.2 if rest - {target[2]} else 0.9 if rest else 0.4
         if kind == "reorder" and step is not None and step.first < len(self.log):
             return 1.0 if last_send.get(target[1:3], 0) > self.log[step.first][5] else 0.05
+        if kind in ("drop", "delay") and step is not None and step.first in self.lineage.confirming:
+            return 1.25  # A lost request only puts an effect off. A lost answer repeats it.
         return 1.0
 
     def at_ticks(self) -> Iterator[tuple[Any, ...]]:
@@ -118,7 +131,7 @@ class _Reader:
 
     def _moments(self, kind: str, who: Any, roles: set[str]) -> Iterator[tuple[int, float, int]]:
         for step in self.lineage.steps:
-            weight, effect = self.lineage.of(step), self.lineage.path[step.first]
+            weight, effect = self.lineage.of(step), self._effect(step)
             record = self.log[step.first]
             if kind == "revoke":
                 yield step.tick, weight * (0.9 if step.role in roles else 0.7), effect
@@ -158,7 +171,7 @@ class _Reader:
             if options:
                 amounts = self.amounts(fault.kind, options, role, tick)
                 yield Lead(
-                    fault.kind, target, tick, index, score, effect, amounts, pack_amounts(options)
+                    fault.kind, target, tick, index, score, effect, amounts, pack_amounts(options), self.goals.get(target, -1)
                 )
 
     def features(self) -> tuple[tuple[int, int, float], ...]:
@@ -173,11 +186,11 @@ class _Reader:
         before: dict[str | None, int] = {}
         sending: dict[type, float] = {}
         for step in lineage.steps:
-            path, weight = lineage.path[step.first], lineage.of(step)
+            path, weight = lineage.path[step.first].name, lineage.of(step)
             note("code", path, max(weight, 0.2))
             if weight < MATTERS:
                 continue
-            note(("code", step.role), path, 0.6 * weight)
+            note(("code", step.role), path, 0.5 * weight)
             note(("order", step.role), (before.get(step.role), path), 0.3 * weight)
             before[step.role] = path
             for kind, _, role, peer, body, _, _ in log[step.first : step.end]:
@@ -189,7 +202,7 @@ class _Reader:
                     note(("acts on", role, schema), (peer, path), 0.4 * weight)
         sends = Counter((r[2], type(r[4])) for r in log if r[0] == "send" and type(r[4]) in sending)
         for (role, cls), count in sends.items():
-            note(("sends", role, cls.__name__), count, 0.5 * sending[cls])
+            note(("sends", role, cls.__name__), count, 0.3 * sending[cls])
         decisions = [log[i] for i in self.run.decided[-200:] if lineage.is_read(log[i][4])]
         note("decides", tuple((r[2], body_print(r[4], bodies)) for r in decisions), 1.0)
         for role, prints in self.observer.prints.items():
@@ -211,6 +224,6 @@ def read_leads(run: Run, space: Space, observer: Observer, since: int) -> Leads:
         known = site.tick >= since and isinstance(options, range)
         retunes.append(reader.amounts(hit.kind, options, hit.role, site.tick) if known else ())
     room = space.room(space.usage(run.kernel.applied), MAX_LEAP)
-    code = stable_hash(sorted(set(reader.lineage.path.values())))
+    code = stable_hash(sorted({path.name for path in reader.lineage.path.values()}))
     leads = tuple(reader.leads(since))
     return Leads(leads, since, room, reader.features(), tuple(retunes), tuple(ranges), code)

@@ -11,24 +11,46 @@ import functools
 import zlib
 from collections import defaultdict
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldline.model import events
 from worldline.runner import Run
-from worldline.search.observer import Observer, Step
+from worldline.search.observer import Line, Observer, Step
 from worldline.sim.fingerprint import WHOLE
 from worldline.sim.sharing import names_in
 
-FLOOR = 0.03
+FLOOR = 0.02
+
+
+class Path(NamedTuple):
+    """The lines that a step ran, and the kinds of thing that it did."""
+
+    name: int
+    reads: frozenset[str]
+    stores: frozenset[str]
+    may_decide: bool
+    kinds: set[str]
 
 
 @functools.lru_cache(maxsize=4096)
-def _attributes_by_line(code: CodeType) -> dict[int, frozenset[str]]:
-    found: dict[int, set[str]] = defaultdict(set)
+def _path(lines: frozenset[Line], shape: tuple[Any, ...]) -> Path:
+    touched: dict[bool, set[str]] = {False: set(), True: set()}
+    for code, line in lines:
+        for stores, name in _attributes_by_line(code).get(line, ()):
+            touched[stores].add(name)
+    places = sorted((code.co_qualname, line - code.co_firstlineno) for code, line in lines if line)
+    may_decide = any("decide" in code.co_names for code, _ in lines)
+    name = stable_hash((places, sorted(set(shape))))
+    return Path(name, frozenset(touched[False]), frozenset(touched[True]), may_decide, {kind for kind, _ in shape})
+
+
+@functools.lru_cache(maxsize=4096)
+def _attributes_by_line(code: CodeType) -> dict[int, set[tuple[bool, str]]]:
+    found: dict[int, set[tuple[bool, str]]] = defaultdict(set)
     for op in dis.get_instructions(code):
-        if op.opname in ("LOAD_ATTR", "LOAD_METHOD") and op.positions and op.positions.lineno:
-            found[op.positions.lineno].add(op.argval)
-    return {line: frozenset(names) for line, names in found.items()}
+        if op.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR") and op.positions:
+            found[op.positions.lineno or 0].add((op.opname == "STORE_ATTR", op.argval))
+    return found
 
 
 def stable_hash(value: Any) -> int:
@@ -39,11 +61,13 @@ class Lineage:
     def __init__(self, run: Run, observer: Observer) -> None:
         self.run, self.log = run, run.log
         self.steps = [step for step in observer.steps if step.end > step.first]
-        self.weight: dict[int, float] = {}  # By the position of a step's first record.
-        self.path: dict[int, int] = {}  # Which code it ran, and what kinds of thing it did.
-        self.deciding: set[int] = set()
-        self._read: dict[int, frozenset[str]] = {}
-        self._parent: dict[int, int] = {}
+        # Each of these is keyed by the position of a step's first record.
+        self.weight: dict[int, float] = {}
+        self.path: dict[int, Path] = {}
+        self.goal: dict[int, int] = {}  # The deciding step that it most supports, or -1.
+        self.confirming: set[int] = set()  # It learns of an effect that has already happened.
+        self._deciding: set[int] = set()
+        self._parent: dict[int, Step] = {}
         self.wanted: dict[str | None, dict[str, float]] = defaultdict(dict)
         self._schemas = {name for kind, name in run.trace.focus if kind == "decide"}
         self._index()
@@ -51,25 +75,22 @@ class Lineage:
         self._forward()
 
     def _index(self) -> None:
-        log, owner = self.log, {}
-        paths: dict[Any, tuple[int, frozenset[str]]] = {}
+        log = self.log
+        owner: dict[int, Step] = {}
         for step in self.steps:
             shape = []
             for index in range(step.first, step.end):
                 kind, _, _, _, body, cause, _ = log[index]
-                owner[index] = step.first
-                if kind in events.STEPS and cause in owner and owner[cause] != step.first:
-                    self._parent.setdefault(step.first, owner[cause])
-                if kind == "decide" and self.is_read(body):
-                    self.deciding.add(step.first)
-                if kind not in ("fault", "truth"):
-                    shape.append((kind, type(body).__name__))
-            key = (frozenset(step.lines), tuple(shape))
-            if key not in paths:
-                lines = sorted((c.co_qualname, n - c.co_firstlineno) for c, n in step.lines if n)
-                read = (_attributes_by_line(code).get(line, ()) for code, line in step.lines)
-                paths[key] = (stable_hash((lines, sorted(set(shape)))), frozenset().union(*read))
-            self.path[step.first], self._read[step.first] = paths[key]
+                owner[index] = step
+                if kind in events.STEPS:
+                    if cause < step.first and cause in owner:
+                        self._parent.setdefault(step.first, owner[cause])
+                elif kind == "decide" and self.is_read(body):
+                    self._deciding.add(step.first)
+                elif kind in ("fault", "truth"):
+                    continue
+                shape.append((kind, type(body).__name__))
+            self.path[step.first] = _path(frozenset(step.lines), tuple(shape))
 
     def _backward(self) -> None:
         weight, wanted = self.weight, self.wanted
@@ -77,46 +98,57 @@ class Lineage:
         for kind, role in self.run.trace.focus:
             if kind == "state" and role is not None:
                 own = getattr(self.run.kernel.nodes[role].role, "__dict__", {})
-                wanted[role] = dict.fromkeys(
-                    [n for n in (*own, "disk") if n in named] or [WHOLE], 0.9
-                )
+                wanted[role] = dict.fromkeys([n for n in (*own, "disk") if n in named] or [WHOLE], 0.9)
+        goals: dict[tuple[str | None, str], int] = {}  # Whose sake each attribute is wanted for.
         for step in reversed(self.steps):
-            first, wants = step.first, wanted[step.role]
-            value = 1.0 if first in self.deciding else weight.get(first, 0.0)
-            if step.changed and wants:
-                if WHOLE in step.changed:
-                    value = max(value, 0.5 * max(wants.values()))
-                else:
-                    flows = max(wants.get(name, 0.0) for name in (*step.changed, WHOLE))
-                    value = max(value, 0.8 * flows)
-            weight[first] = value
-            if first in self._parent:
-                parent = self._parent[first]
-                weight[parent] = max(weight.get(parent, 0.0), 0.95 * value)
-            read = self._read[first]
-            if value < 0.3 and any("decide" in code.co_names for code, _ in step.lines):
+            first, role, path = step.first, step.role, self.path[step.first]
+            wants = wanted[role]
+            best = (1.0, first) if first in self._deciding else (weight.get(first, 0.0), self.goal.get(first, -1))
+            if WHOLE in step.changed:
+                flows = [(0.5, name) for name in wants]
+            else:
+                flows = [(0.85, name) for name in ((*step.changed, WHOLE) if step.changed else ())]
+                flows += [(0.7, name) for name in path.stores]  # The same value, this time.
+            for share, name in flows:
+                if name in wants:
+                    best = max(best, (share * wants[name], goals.get((role, name), -1)))
+            value, goal = weight[first], self.goal[first] = best
+            if first in self._parent and 0.95 * value > weight.get(parent := self._parent[first].first, 0.0):
+                weight[parent], self.goal[parent] = 0.95 * value, goal
+            reads = path.reads
+            if value < 0.3 and path.may_decide:
                 # It decided nothing, but might have: what it only looked at holds it back.
-                value, read = 0.3, read - step.changed
-            for name in read if step.lines else (WHOLE,):
+                value, reads = 0.3, reads - step.changed
+            for name in reads if step.lines else (WHOLE,):
                 if value > wants.get(name, 0.0):
-                    wants[name] = value
+                    wants[name], goals[role, name] = value, goal
 
     def _forward(self) -> None:
         """Replies to a step that matters matter too: losing one starts a retry or a fallback."""
         log, weight = self.log, self.weight
+        effects: set[int] = set()
+        by_schema: dict[type, float] = {}
         for step in self.steps:
-            first = step.first
-            kinds = {record[0] for record in log[first : step.end]}
-            value = weight[first]
-            if "receive" in kinds and first in self._parent:
-                active = step.changed or len(kinds) > 1
-                share = 0.9 if "cancel" in kinds else 0.6 if active else 0.15
-                parent = self._parent[first]
-                value = max(
-                    value, share * weight[parent] * (0.3 if log[parent][0] == "start" else 1)
-                )
-            floor = 0.3 if "cancel" in kinds else 0.1 if step.changed or len(kinds) > 1 else FLOOR
-            weight[first] = max(value, floor)
+            first, kinds = step.first, self.path[step.first].kinds
+            value, parent = weight[first], self._parent.get(first)
+            active = bool(step.changed) or len(kinds) > 1
+            if "receive" in kinds and parent is not None:
+                share = 0.97 if "cancel" in kinds else 0.6 if active else 0.15
+                value = max(value, share * weight[parent.first] * (0.3 if log[parent.first][0] == "start" else 1))
+                if parent.first in effects and "decide" not in kinds:
+                    effects.add(first)
+                    if "cancel" in kinds:
+                        self.confirming.add(first)
+            if first in self._deciding or "disk" in kinds:
+                effects.add(first)
+            weight[first] = max(value, 0.3 if "cancel" in kinds else 0.08 if active else FLOOR)
+            if log[first][0] == "receive":
+                schema = type(log[first][4])
+                by_schema[schema] = max(by_schema.get(schema, 0.0), value)
+        for step in self.steps:  # What matters to one role may matter to its peer.
+            if log[step.first][0] == "receive":
+                share = 0.6 if step.changed else 0.2
+                weight[step.first] = max(weight[step.first], share * by_schema[type(log[step.first][4])])
 
     def of(self, step: Step | None) -> float:
         return 0.2 if step is None else self.weight.get(step.first, FLOOR)

@@ -27,7 +27,7 @@ class Move:
         """The same place, with the next amount."""
         for amount in self.rest or ():
             (hit, tick), turn = self.strikes[0], self.turn + 1
-            decay = 0.8 if hit.kind == "choose" else 0.3 if turn == 1 else turn / (turn + 1.5)
+            decay = 0.8 if hit.kind == "choose" else 0.45 if turn == 1 else turn / (turn + 1.5)
             strikes = ((hit._replace(amount=amount), tick),)
             return Move(self.weight * decay, strikes, self.group, self.replaces, self.rest, turn)
         return None
@@ -48,7 +48,7 @@ class Node:
 
     def has_child(self, move: Move) -> bool:
         """Whether the sweep would run this move's world anyway."""
-        if move.replaces is not None or self.openings is None or len(move.strikes) > 1:
+        if move.replaces is not None or self.openings is None or len(move.strikes) != 1:
             return False
         if not self._children:
             for opening in map(Opening._make, unpack(self.openings)):
@@ -89,8 +89,8 @@ def _can_repeat(lead: Lead) -> bool:
     return lead.target[0] == "message" and lead.kind in ("drop", "delay")
 
 
-def _amounts(lead: Lead, random: Random) -> Iterator[Any]:
-    yield from lead.amounts
+def _amounts(lead: Lead, random: Random, longest_first: bool) -> Iterator[Any]:
+    yield from lead.amounts if longest_first else (*lead.amounts[1::-1], *lead.amounts[2:])
     options = unpack_amounts(lead.all_amounts)
     if len(options) > len(lead.amounts):
         yield from random.sample(options, min(len(options), 40))
@@ -107,25 +107,37 @@ def moves_from(node: Node, random: Random) -> Iterator[Move]:
     for group, members in sorted(groups.items(), key=lambda item: -item[1][0][0]):
         kinds[group[0]] += 1
         scale = top * kinds[group[0]] ** 0.2  # So that each kind of fault gets an early turn.
-        for rank, (score, lead) in enumerate(members, 1):
-            weight, amounts = score / scale / rank**0.6, _amounts(lead, random)
+        links: Counter[Any] = Counter()
+        for score, lead in members:
+            link = lead.target[1:3] if lead.target[0] == "message" else None
+            links[link] += 1
+            weight = score / scale / links[link] ** 0.7 / (list(links).index(link) + 1) ** 0.3
+            # Some failures need an amount inside a window, which the longest overshoots.
+            amounts = _amounts(lead, random, longest_first=lead is members[0][1] or random.random() < 0.8)
             first = next(amounts)
             if _can_repeat(lead) and _room(node, lead) > 1:
                 # One retry masks a fault, so strike them all at once. If none comes, it is free.
                 yield Move(weight, _with_retries(lead, first, _room(node, lead)), group)
-                weight *= 0.75
+                weight *= 0.7
             yield Move(weight, (_strike(lead, first),), group, None, amounts)
-        best = members[0][1]
-        if best.target[0] == "message" and _room(node, best) > 1:
-            # Copies mask a fault too: strike the ones that matter most, together.
-            copies = [x for _, x in members if x.target[4] == best.target[4]][: _room(node, best)]
-            if len(copies) > 1:
-                yield Move(0.6 * members[0][0] / scale, tuple(_strike(x, x.amounts[0]) for x in copies), group)
+        # Copies mask a fault too: strike together those that support one decision.
+        copies: dict[Any, list[Lead]] = defaultdict(list)
+        for _, lead in members:
+            if lead.target[0] == "message":
+                copies[lead.target[4:], lead.goal].append(lead)
+        for rank, leads in enumerate((same for same in copies.values() if len(same) > 1), 1):
+            most = min(len(leads), _room(node, leads[0]))
+            for count in (n for n in (most, most - 1) if n > 1):
+                weight = (0.9 if count == len(leads) else 0.6) * leads[0].score / scale / rank**0.5
+                yield Move(weight, tuple(_strike(x, x.amounts[0]) for x in leads[:count]), group)
+    if len(node.schedule) > 1 and not node.report.room[-1] and not node.retuned:
+        # It did something strange with its whole budget. Perhaps it can with less.
+        yield Move(0.5, (), "fewer", len(node.schedule) - 1)
     for position, retunes in enumerate(() if node.retuned else node.report.retunes):
         if len(retunes) > 1:
             hit = node.schedule[position]
             strikes = ((hit._replace(amount=retunes[1]), node.ticks[position]),)
-            yield Move(0.25, strikes, ("retune", group_of(hit.kind, hit.target)), position, iter(retunes[2:]), 1)
+            yield Move(0.4, strikes, ("retune", group_of(hit.kind, hit.target)), position, iter(retunes[2:]), 1)
 
 
 def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | None:
@@ -141,7 +153,7 @@ def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | 
     rank = {tick: position for position, tick in enumerate(ticks)}
     *room, total = node.report.room
     if total > 3:
-        total = random.randint(3, total) if random.random() < 0.5 else total
+        total = min(total, random.choice((2, 3, 3, 4, 5, total)))
     strikes: dict[Target, Strike] = {}
     for _ in range(total + sum(lead.fault < 0 for lead in leads)):
         for position, lead in enumerate(leads):
@@ -164,12 +176,13 @@ def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | 
 
 def _some_amount(lead: Lead, random: Random) -> Any:
     draw = random.random()
-    options: Sequence[Any] = lead.amounts if draw < 0.75 else unpack_amounts(lead.all_amounts)
-    return lead.amounts[0] if draw < 0.5 and lead.fault >= 0 else random.choice(options)
+    options: Sequence[Any] = lead.amounts if draw < 0.6 else unpack_amounts(lead.all_amounts)
+    return lead.amounts[0] if draw < 0.4 and lead.fault >= 0 else random.choice(options)
 
 
 def _closeness(a: Lead, b: Lead, rank: dict[int, int]) -> float:
-    return 1.0 + 6.0 / (1 + abs(rank[a.tick] - rank[b.tick]) / 2)
+    copies = a.target[0] == "message" and a.target[3:] == b.target[3:]
+    return (4.0 if copies else 1.0) + 4.0 / (1 + abs(rank[a.tick] - rank[b.tick]) / 2)
 
 
 def neighbours(node: Node) -> Iterator[Move]:

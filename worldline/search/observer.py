@@ -160,7 +160,7 @@ class Observer:
 
     def _note_state(self) -> None:
         kernel = self.kernel
-        if kernel.waiting or not self.space.open_faults(self._usage()):
+        if not self.space.open_faults(self._usage()):
             return
         roles = [self.prints[n] if n in self.prints else self._print(n) for n in kernel.nodes]
         if None not in roles and (own := kernel_print(kernel, self.bodies)) is not None:

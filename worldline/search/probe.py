@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from random import Random
 
+from worldline.api.faults import Site
 from worldline.api.world import Plan
-from worldline.model.interventions import Schedule
+from worldline.model.interventions import Intervention, Schedule
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.runner import Driver, Run, Runner
 from worldline.search.family import family
@@ -57,13 +58,18 @@ class Prober:
             observers[:] = [Observer(space, detail)] if detail else []
 
             def drive(kernel: Kernel) -> None:
+                if task.guess:
+                    kernel.visitor = lambda site, hit: hit if hit and _allowed(space, hit, site) else None
                 for watcher in (*([sample] if sample else ()), *observers):
                     watcher.drive(kernel)
 
             return drive
 
-        run = self.runner.run(schedule, ticks, driver if detail or sample else None)
+        run = self.runner.run(schedule, ticks, driver if detail or sample or task.guess else None)
         outcome = self._verdict(run, task, space)
+        if detail < task.detail and outcome.admitted and len(run.applied) < len(schedule):
+            # It was taken to have no budget left, and has some. The sweep must run it, watched.
+            return outcome._replace(unwatched=True)
         if sample is not None:
             outcome = outcome._replace(site_counts=tuple(sample.counts))
         endless = run.kernel.ended not in (None, "raised")
@@ -86,7 +92,7 @@ class Prober:
         applied = run.kernel.applied
         schedule, ticks = run.applied, tuple(site.tick for _, site in applied)
         as_asked = task.sample is None and ticks == task.ticks and schedule == task.schedule
-        if not (as_asked and task.detail < LEADS) and not space.admits(applied):
+        if not (as_asked and not task.guess) and not space.admits(applied):
             return Outcome(actual=(schedule, ticks), admitted=False)
         return Outcome(
             tuple(run.names(FAIL)),
@@ -100,3 +106,8 @@ class Prober:
             tuple(sorted(run.reads.difference(task.footprint))),
             None if as_asked else (schedule, ticks),
         )
+
+
+def _allowed(space: Space, hit: Intervention, site: Site) -> bool:
+    """A timed fault keeps its tick, so only one addressed by name can drift out of its filters."""
+    return site.target[0] == "tick" or bool(space.admitting(hit.kind, site))

@@ -125,6 +125,8 @@ class Sweep:
         if outcome.reads:
             self.footprint = tuple(sorted({*self.footprint, *outcome.reads}))
         schedule, ticks = outcome.world(task)
+        if outcome.unwatched:
+            return False, None
         fresh = True
         if outcome.actual is not None:
             asked, key = key_of(*task.schedule), key_of(*schedule)

@@ -20,6 +20,7 @@ class Task(NamedTuple):
     detail: int = VERDICT
     footprint: tuple[str, ...] = ()  # All that invariants and roles are known to read.
     sample: tuple[str, int, tuple[int, ...]] | None = None  # style, seed, expected site counts
+    guess: bool = False  # Leave out any of its interventions that the fault space does not admit.
 
 
 class Outcome(NamedTuple):
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     family: Any = None  # A Family, if it has children.
     leads: Any = None  # A Leads.
     site_counts: tuple[int, ...] = ()
+    unwatched: bool = False  # It may have children, and they were not listed.
 
     def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:
         if self.actual is None:
@@ -81,6 +83,7 @@ class Lead(NamedTuple):
     effect: int  # What the step struck did. It changes when another path takes over.
     amounts: tuple[Any, ...]  # The most telling first.
     all_amounts: Any
+    goal: int = -1  # Leads with one goal support the same decision.
 
 
 class Leads(NamedTuple):
