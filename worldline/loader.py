@@ -19,6 +19,7 @@ from worldline.model.files import PathLike
 from worldline.sim import ambient
 
 _PACKAGE = Path(__file__).parent
+PACKAGE_PREFIX = "_worldline_"
 _siblings: dict[str, Path] = {}  # Top-level modules that came from a scenario's folder.
 
 
@@ -112,10 +113,9 @@ class _SourceOnly(importlib.machinery.SourceFileLoader):
         raise OSError("bytecode is neither read nor written")
 
 
-def import_file(path: Path) -> ModuleType:
-    """Import afresh, such that both `from .roles import` and `from roles import` work."""
-    folder = path.parent
-    package = "_worldline_" + hashlib.sha256(bytes(folder)).hexdigest()[:12]
+def open_folder(folder: Path) -> str:
+    """Make a folder importable afresh, both as `from .roles import` and as `from roles import`."""
+    package = PACKAGE_PREFIX + hashlib.sha256(bytes(folder)).hexdigest()[:12]
     for name in [n for n in sys.modules if n.partition(".")[0] in (package, *_siblings)]:
         del sys.modules[name]
     sys.path[:] = [str(folder), *(p for p in sys.path if Path(p) not in _siblings.values())]
@@ -130,7 +130,12 @@ def import_file(path: Path) -> ModuleType:
     sys.path_importer_cache[str(folder)] = finder
     sys.modules[package] = ModuleType(package)
     sys.modules[package].__path__ = [str(folder)]
-    name = f"{package}.{path.stem.replace('.', '_')}"
+    return package
+
+
+def import_file(path: Path) -> ModuleType:
+    folder = path.parent
+    name = f"{open_folder(folder)}.{path.stem.replace('.', '_')}"
     spec = importlib.util.spec_from_file_location(name, path, loader=_SourceOnly(name, str(path)))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -1,1 +1,46 @@
-"""The pytest plugin."""
+"""`@pytest.mark.worldline`: explore a test. Nothing else of Worldline loads until one runs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+_FUNCTION = pytest.StashKey[Any]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("worldline")
+    group.addoption("--worldline-replay", metavar="SCHEDULE", help="run marked tests under this schedule only")
+    group.addoption("--worldline-branches", type=int, metavar="N", help="the most worlds to run for each test")
+    group.addoption("--worldline-seed", type=int, metavar="N", help="varies the order of the search")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "worldline(*faults, **options): explore this test under faults")
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    # pytest-asyncio swaps a coroutine function for a wrapper when the test runs.
+    if isinstance(item, pytest.Function) and item.get_closest_marker("worldline"):
+        item.stash[_FUNCTION] = item.obj
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    marker = pyfuncitem.get_closest_marker("worldline")
+    if marker is None:
+        return None
+    from worldline.pytest_run import run_marked
+
+    problem = run_marked(pyfuncitem, pyfuncitem.stash.get(_FUNCTION, pyfuncitem.obj), marker)
+    if problem is not None:
+        pytest.fail(problem, pytrace=False)
+    return True
+
+
+@pytest.fixture(name="world")
+def _world(request: pytest.FixtureRequest) -> None:
+    """Each world of the search gets its own, in place of this."""
+    if request.node.get_closest_marker("worldline") is None:
+        pytest.fail("the world fixture needs @pytest.mark.worldline", pytrace=False)

@@ -65,10 +65,13 @@ def explore_with(
     fresh: bool = False,
     genomes: bool = False,
     first: Sequence[tuple[str, Schedule]] = (),
+    command: str | None = None,
 ) -> tuple[Exploration, list[str]]:
     """Also gives the command that replays each failure."""
     scenario = load(named)
     folder = None if out is None else RunFolder(Path(out), scenario.name, _spec(named, scenario))
+    if folder is not None:
+        folder.command = command
     if options.resume and folder is None:
         raise InputError("resume needs out=, the folder of the search that was stopped.")
 

@@ -18,7 +18,7 @@ def harbour(world: wl.World, officer: object, status: str) -> None:
     world.link("patrol", "officer", latency=30)
     world.observe("radar", Report("track-7", "hostile"), at=10)
     world.observe("patrol", Report("track-7", status), at=60)
-    world.allow(wl.Delay(up_to=60), budget=2)
+    world.allow(wl.Delay(up_to=50), budget=2)
     world.check(consistent_with_truth, officer_acts)
     world.stop(at=300)
 

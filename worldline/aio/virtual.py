@@ -99,13 +99,16 @@ _PATCH = ambient.Patch(
 )
 
 
+patched = _PATCH.applied
+
+
 @contextmanager
 def virtual_machine() -> Iterator[None]:
     """Around one world. The collector waits, since a finalizer may close a connection."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        with ambient.patched(), _PATCH.applied():
+        with ambient.patched(), patched():
             yield
     finally:
         if collecting:

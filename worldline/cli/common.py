@@ -53,14 +53,14 @@ def say(lines: Iterable[tuple[str, str]]) -> None:
 
 
 @contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
+def _stdout_to_stderr() -> Iterator[int]:
     """Whatever a role prints, even from C or a child process, stays out of the result."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            yield
+            yield saved
     finally:
         sys.stdout.flush()
         os.dup2(saved, 1)
@@ -81,7 +81,9 @@ def answers(command: Callable[..., Answer]) -> Callable[..., None]:
         from worldline.model.values import printable
 
         try:
-            with _stdout_to_stderr():
+            with _stdout_to_stderr() as stdout:
+                # For a command that talks as it goes.
+                click.get_current_context().meta["screen"] = 2 if as_json else stdout
                 code, data, lines = command(**arguments)
                 told = [] if as_json else list(lines)
         except (InputError, OSError) as error:

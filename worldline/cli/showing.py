@@ -3,28 +3,10 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
 from worldline.cli.common import BAD_INPUT, Answer, answers, examples, out_option
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-
-def _run_file(run: str | None, out: str, name: str) -> Path:
-    from pathlib import Path
-
-    from worldline.model.errors import InputError
-    from worldline.report.folder import latest
-
-    folder = Path(run) if run else latest(Path(out), "run")
-    if folder is None or not (folder / name).is_file():
-        raise InputError(
-            f"there is no {name} under {folder or out}. Run `worldline explore` first."
-        )
-    return folder / name
 
 
 @click.command(epilog=examples("report --no-open"))
@@ -38,7 +20,9 @@ def report(run: str | None, launch: bool, out: str) -> Answer:
     """Open the report of the latest run, or of the folder RUN."""
     import webbrowser
 
-    path = _run_file(run, out, "report.html")
+    from worldline.report.folder import run_file
+
+    path = run_file(run, out, "report.html")
     opened = launch and webbrowser.open(path.resolve().as_uri())
     return Answer(0, {"report": str(path), "opened": opened}, [(str(path), "")])
 
@@ -50,10 +34,10 @@ def report(run: str | None, launch: bool, out: str) -> Answer:
 def export(form: str, run: str | None, out: str) -> None:
     """Print the latest run, or the folder RUN, for another tool."""
     from worldline.model.errors import InputError
-    from worldline.report.folder import EXPORTS
+    from worldline.report.folder import EXPORTS, run_file
 
     try:
-        click.echo(_run_file(run, out, EXPORTS[form]).read_bytes(), nl=False)
+        click.echo(run_file(run, out, EXPORTS[form]).read_bytes(), nl=False)
     except InputError as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(BAD_INPUT)

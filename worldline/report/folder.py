@@ -26,6 +26,16 @@ def latest(out: Path, key: str) -> Path | None:
     return out / name if isinstance(name, str) else None
 
 
+def run_file(run: str | None, out: str, name: str, key: str = "run") -> Path:
+    """A file of the folder `run`, or else of the latest run."""
+    folder = Path(run) if run else latest(Path(out), key)
+    if folder is None or not (folder / name).is_file():
+        raise InputError(
+            f"there is no {name} under {folder or out}. Run `worldline explore` first."
+        )
+    return folder / name
+
+
 def _pointers(out: Path) -> Json:
     path = out / "latest.json"
     if not path.exists():
@@ -44,6 +54,7 @@ class RunFolder:
         """`spec` is how the user named the scenario, for the commands that are printed."""
         name = re.sub(r"[^\w.-]+", "-", scenario).strip(".")[:100] or "scenario"
         self.out, self.spec = out, spec
+        self.command: str | None = None  # In place of `worldline replay`; it holds {schedule}.
         self.path = out / (name + ("-run" if name == "saved" else "") + suffix)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -63,7 +74,8 @@ class RunFolder:
             ]
             if failure.case != failure._run.runner.scenario.case(None):
                 words += ["--case", failure.case]
-            commands.append(shlex.join(words))
+            own = self.command and self.command.replace("{schedule}", shlex.quote(words[3]))
+            commands.append(own or shlex.join(words))
         return commands
 
     def _failures(self, failures: Sequence[Failure], genomes: Sequence[Genome]) -> list[Json]:
@@ -84,7 +96,7 @@ class RunFolder:
     def _finish(
         self, name: str, record: Json, run: Run | None, html: str, junit: str, *keys: str
     ) -> None:
-        write_json(self.path / name, {"version": VERSION, **record})
+        write_json(self.path / name, {"version": VERSION, "spec": self.spec, **record})
         write_atomic(self.path / "report.html", html)
         write_atomic(self.path / EXPORTS["junit"], junit)
         if run is None:

@@ -46,6 +46,7 @@ class Options:
     journals: Path | None = None  # The folder for them; None keeps none.
     resume: bool = False
     audit: bool = True
+    fresh_process: bool = True  # Whether the audit may replay in other processes.
     opener: Opener | None = None
     progress: Callable[[int, int], None] | None = None  # branches, failing worlds
 
@@ -225,12 +226,12 @@ class Explorer:
                     ) > MAX_AUDITED_EVENTS // 10:
                         break
         worlds = [pair for pair in worlds if pair[1].kernel.ended in (None, "raised")]
-        where = self.elsewhere(worlds) if worlds else "this process"
+        where = self.elsewhere(worlds) if worlds and self.options.fresh_process else "this process"
         for failure in self.result.failures:
             failure.recheck = {"verdict": FAIL, "digest": failure.digest, "where": where}
         if where == "this process" and worlds:
             self.result.assumptions.append(
-                "Set order was not checked: the scenario cannot be sent to another process."
+                "Set order was not checked: the scenario was not run in another process."
             )
 
     def elsewhere(self, worlds: list[tuple[Runner, Run]]) -> str:

@@ -73,10 +73,12 @@ class Guided:
         who = pattern[turn % len(pattern)]
         if who == "sweep":
             return None
-        if who == "random" and self._roomy() and self._repeats * 20 < 40 + turn // len(pattern):
+        # In a space that is running out, a draw at random mostly repeats a world.
+        draws = self._roomy() and (self._repeats < 8 or self.sweep.pending > 100 * turn or self._repeats * 200 < turn)
+        if who == "random" and draws:
             sample = Task((), (), REDUCED, self.sweep.footprint, self._sampler.sample())
             return None, self.sweep.issue(sample)
-        if who in ("leap", "random") and self._roomy() and (found := self._leap()):
+        if who in ("leap", "random") and draws and (found := self._leap()):
             return found
         return (self._next_from(self._root) if who == "root" else None) or self._best()
 
@@ -178,7 +180,7 @@ class Guided:
         fresh, openings = self.sweep.take(task, outcome)
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
-        self._repeats += task.sample is not None and not fresh
+        self._repeats += not fresh
         if not fresh or outcome.leads is None:
             return fresh
         report = Leads(*outcome.leads)

@@ -1,0 +1,102 @@
+"""Claims, and the records that the signer makes of them. No scenario code is loaded here."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from worldline.attest import git, sandbox
+from worldline.evidence import canonical
+from worldline.model.errors import InputError
+from worldline.model.files import PathLike, check_version, read_json
+from worldline.model.verdicts import ATTESTED, EVIDENCE_KINDS, FAIL, FAILED, PASS, UNKNOWN
+
+VERSION = 1
+REPAIR = "the commit repairs the scenario's failure"
+DETERMINISM = "the roles are deterministic"
+SEARCH = "new_search"
+CHECKS = ("descends_from_base", "protected_paths", "baseline", "failing_schedule", "regression", SEARCH)
+KERNEL, AGENT = "kernel", "agent"
+
+Record = dict[str, Any]
+
+_FIELDS = {
+    "version": int, "claim": str, "verdict": str, "scenario": str, "subject": dict, "base": str,
+    "changed": list, "checks": list, "basis": str | None, "bounds": dict, "assumptions": list,
+    "search_digest": str | None, "isolation": str, "time": int,
+}  # fmt: skip
+
+
+def recompute(request: dict[str, Any]) -> Record:
+    """Run the checker, in a process of its own that is given no key."""
+    request = request | {"isolation": sandbox.choose(request["isolation"])}
+    with tempfile.TemporaryDirectory(prefix="worldline-") as folder:
+        answer = Path(folder, "claim.json")
+        command = [*sandbox.python("from worldline.attest.checker import main; main()"), str(answer)]
+        done = subprocess.run(command, input=json.dumps(request).encode(), check=False)
+        if done.returncode or not answer.exists():
+            raise InputError(f"the checker ended with status {done.returncode} and no answer. Nothing was sealed.")
+        claim: Record = read_json(answer, "claim")
+    if "error" in claim:
+        raise InputError(claim["error"])
+    return claim
+
+
+def read_claim(path: PathLike) -> Record:
+    claim: Record = read_json(path, "claim")
+    check_version(claim, "claim", VERSION, str(path))
+    try:
+        sound = claim.keys() == _FIELDS.keys() and all(isinstance(claim[k], t) for k, t in _FIELDS.items())  # type: ignore[arg-type]
+        texts = [claim["subject"]["commit"], claim["subject"]["tree"], *claim["changed"], *claim["assumptions"]]
+        texts += [check[key] for check in claim["checks"] for key in ("name", "verdict", "detail")]
+        budgets = [case["budget"] or 0 for case in claim["bounds"]["cases"].values()]
+        sound = sound and all(isinstance(text, str) for text in texts)
+        sound = sound and all(type(n) is int for n in (claim["bounds"]["branches"], *budgets))
+        canonical.encode(claim)
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
+        sound = False
+    if not sound:
+        raise InputError(f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use --report.")
+    return claim
+
+
+def kernel_record(claim: Record) -> Record:
+    """ATTESTED only if every check ran and passed. It keeps the time of the recomputation."""
+    verdicts = {check["name"]: check["verdict"] for check in claim["checks"]}
+    passed = verdicts == dict.fromkeys(CHECKS, PASS) and claim["basis"] in ("proof", "sample")
+    kind = ATTESTED if passed else FAILED if FAIL in verdicts.values() else UNKNOWN
+    return claim | {"type": "evidence", "kind": kind, "producer": KERNEL}
+
+
+def agent_record(path: PathLike, revision: str) -> Record:
+    """What an agent says of its own work. It is kept, and it authorizes nothing."""
+    report = read_json(path, "report")
+    said = report.get("evidence") if isinstance(report, dict) else None
+    repository = git.Repository()
+    commit = repository.commit(revision)
+    return {
+        "version": VERSION,
+        "type": "evidence",
+        "kind": said if said in EVIDENCE_KINDS and said != ATTESTED else UNKNOWN,
+        "producer": AGENT,
+        "claim": f"an agent reports {said!s:.40}",
+        "scenario": str(report.get("scenario", "") if isinstance(report, dict) else "")[:200],
+        "subject": {"commit": commit, "tree": repository.digest(repository.tree(commit))},
+        "bounds": {},
+        "assumptions": ["the agent tells the truth"],
+        "time": int(time.time()),
+    }
+
+
+def revocation(what: str, value: str, reason: str) -> Record:
+    """`what` is "commit", "evidence" or "assumption"."""
+    return {"version": VERSION, "type": "revocation", "of": what, "value": value, "reason": reason, "time": int(time.time())}
+
+
+def evidence_digest(record: Record) -> str:
+    """The same for the same commit anywhere: it leaves out when, and on what machine."""
+    return canonical.digest({key: value for key, value in record.items() if key not in ("time", "isolation")})

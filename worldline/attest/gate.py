@@ -1,0 +1,108 @@
+"""Authorizing one commit: every reason against it, or none."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from worldline.attest import claims, git
+from worldline.attest.claims import Record
+from worldline.attest.policy import Policy
+from worldline.attest.protection import matching
+from worldline.evidence.bundle import Bundle, locked
+from worldline.model.errors import InputError
+from worldline.model.files import check_version, read_json, write_json
+from worldline.model.verdicts import ATTESTED, FAIL, PASS, PROVED
+
+HEADS_VERSION = 1
+CLOCK_SLACK_SECONDS = 60
+
+
+def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
+    """An older copy of a bundle is still validly signed, and may lack a revocation."""
+    if not bundle.records:
+        return
+    chain = f"{bundle.checkpoint['key']}/{bundle.hashes[0].hex()}"
+    with locked(path):
+        state = read_json(path, "list of heads") if path.exists() else {"version": HEADS_VERSION, "chains": {}}
+        check_version(state, "list of heads", HEADS_VERSION, str(path))
+        try:
+            count, head = state["chains"].get(chain, (1, bundle.hashes[0].hex()))
+            continues = count <= len(bundle.hashes) and bundle.hashes[count - 1].hex() == head
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+            raise InputError(f"{path} is damaged. Restore it, or delete it to forget every head.") from None
+        if continues and (count < len(bundle.hashes) or chain not in state["chains"]):
+            state["chains"][chain] = (len(bundle.hashes), bundle.hashes[-1].hex())
+            write_json(path, state)
+    if not continues:
+        yield f"the bundle is rolled back: this gate has seen it with {count} records, which it no longer holds"
+
+
+def revocations(record: Record, records: Sequence[Record]) -> Iterator[str]:
+    struck = {"commit": [record["subject"]["commit"]], "evidence": [claims.evidence_digest(record)], "assumption": record["assumptions"]}
+    for other in records:
+        if other["type"] == "revocation" and other["value"] in struck[other["of"]]:
+            what = f"assumption {other['value']!r} is invalidated" if other["of"] == "assumption" else f"{other['of']} is revoked"
+            yield f"the {what}: {other['reason']}"
+
+
+def _age(what: str, made: int, limit: int, now: float) -> Iterator[str]:
+    if made > now + CLOCK_SLACK_SECONDS:
+        yield f"the {what} is dated {made - now:,.0f} s in the future"
+    elif now - made > limit:
+        yield f"the {what} is stale: it is {now - made:,.0f} s old, and the policy allows {limit:,} s"
+
+
+class Gate:
+    def __init__(self, policy: Policy, repository: git.Repository, revision: str, base: str | None, now: float):
+        self.policy, self.repository, self.now = policy, repository, now
+        self.commit = repository.commit(revision)
+        self.subject = {"commit": self.commit, "tree": repository.digest(repository.tree(self.commit))}
+        self.protected = repository.commit(base or policy.base)
+
+    def reasons(self, bundle: Bundle) -> Iterator[str]:
+        yield from _age("checkpoint", bundle.checkpoint["time"], self.policy.max_checkpoint_age_seconds, self.now)
+        evidence = [record for record in bundle.records if record["type"] == "evidence"]
+        own = [record for record in evidence if record["subject"] == self.subject]
+        recomputed = [record for record in own if record["producer"] == claims.KERNEL]
+        if not own:
+            others = ", ".join(dict.fromkeys(record["subject"]["commit"][:12] for record in evidence[-3:]))
+            yield f"no evidence is about commit {self.commit[:12]} and its tree: the subject is {others or 'missing'}"
+        elif not recomputed:
+            yield "the only evidence is an agent's own report, which the kernel has not recomputed"
+        for scenario in map(posixpath.normpath, self.policy.scenarios) if recomputed else ():
+            records = [record for record in recomputed if record["scenario"] == scenario]
+            if not records:
+                yield f"no evidence is about the scenario {scenario}"
+                continue
+            # A later, luckier sample does not undo a counterexample.
+            refuted = [r for r in records if any(c["name"] == claims.SEARCH and c["verdict"] == FAIL for c in r["checks"])]
+            record = refuted[0] if refuted else max(reversed(records), key=lambda record: record["time"])
+            yield from revocations(record, bundle.records)
+            yield from self._against(record)
+
+    def _against(self, record: Record) -> Iterator[str]:
+        policy = self.policy
+        if record["kind"] != ATTESTED:
+            details = (f"{c['name']}: {c['detail']}" for c in record["checks"] if c["verdict"] != PASS)
+            yield f"the evidence is {record['kind']}: {'; '.join(details) or 'a check did not run'}"
+            return
+        yield from _age("evidence", record["time"], policy.max_age_seconds, self.now)
+        bases = [basis for basis in policy.bases if basis == "proof" or PROVED not in policy.evidence]
+        if record["basis"] not in bases:
+            yield f"its basis is a {record['basis']}, which the policy does not accept"
+        if record["isolation"] not in policy.isolation:
+            yield f"its isolation was {record['isolation']}, which the policy does not accept"
+        if record["basis"] == "sample" and record["bounds"]["branches"] < policy.min_branches:
+            yield f"it sampled {record['bounds']['branches']:,} branches, and the policy asks for {policy.min_branches:,}"
+        budgets = [case["budget"] for case in record["bounds"]["cases"].values() if case["budget"] is not None]
+        if budgets and min(budgets) < policy.min_budget:
+            yield f"its budget was {min(budgets)}, and the policy asks for {policy.min_budget}"
+        for assumption in (a for a in record["assumptions"] if a in policy.invalid_assumptions):
+            yield f"the assumption {assumption!r} is invalidated by the policy"
+        if struck := matching(record["changed"], policy.protected):
+            yield f"it changes protected paths: {', '.join(struck[:20])}"
+        # Otherwise a first commit could weaken an invariant, and be named as the base of a second.
+        if record["base"] != self.protected and not self.repository.is_ancestor(self.commit, self.protected):
+            yield f"it was judged against {record['base'][:12]}, and the protected base is now {self.protected[:12]}"

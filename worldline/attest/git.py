@@ -1,0 +1,95 @@
+"""Commits and trees, read from git's objects. No checkout, attribute or filter has a say."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from worldline.model.errors import InputError
+
+MAX_TREE_BYTES = 2 << 30
+REGULAR = ("100644", "100755")
+_GIT = ("git", "--no-replace-objects")
+
+Tree = dict[str, tuple[str, str]]  # path: mode, object
+
+
+class Repository:
+    def __init__(self, folder: str | Path = ".") -> None:
+        self.root = Path(folder)
+        top = self._ask("rev-parse", "--show-toplevel")
+        if top is None:
+            raise InputError("this folder is not in a git repository. Run the command from one.")
+        self.root = Path(top)
+
+    def _ask(self, *arguments: str) -> str | None:
+        try:
+            done = subprocess.run([*_GIT, *arguments], cwd=self.root, capture_output=True, check=False)
+        except FileNotFoundError:
+            raise InputError("git is not on the PATH. Install it.") from None
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def commit(self, revision: str) -> str:
+        found = self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        if found is None:
+            raise InputError(f"this repository has no commit {revision!r}. Check the name, or fetch it.")
+        return found
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self._ask("merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
+
+    def private_file(self, name: str) -> Path:
+        """A place in .git, which no commit can write to."""
+        return self.root / str(self._ask("rev-parse", "--git-common-dir")) / name
+
+    def tree(self, commit: str) -> Tree:
+        listing = self._ask("ls-tree", "-r", "-z", "-l", "--full-tree", commit)
+        if listing is None:
+            raise InputError(f"the tree of {commit[:12]} cannot be read. Fetch it whole.")
+        tree, total = {}, 0
+        for line in filter(None, listing.split("\0")):
+            details, _, path = line.partition("\t")
+            mode, _, name, size = details.split()
+            if path in tree or {"", ".", "..", ".git"} & set(path.lower().split("/")):
+                raise InputError(f"{commit[:12]} holds the path {path!r}, which no checkout could.")
+            tree[path] = (mode, name)
+            total += int(size) if size.isdigit() else 0
+        if total > MAX_TREE_BYTES:
+            raise InputError(f"the tree of {commit[:12]} is over the limit of {MAX_TREE_BYTES >> 30} GiB.")
+        return tree
+
+    def _contents(self, tree: Tree) -> Iterator[tuple[str, str, bytes]]:
+        pipe = subprocess.PIPE
+        with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe) as git:
+            assert git.stdin is not None and git.stdout is not None
+            for path, (mode, name) in sorted(tree.items()):
+                if mode == "160000":  # A submodule is only the name of a commit.
+                    yield path, mode, name.encode()
+                    continue
+                git.stdin.write(f"{name}\n".encode())
+                git.stdin.flush()
+                size = git.stdout.readline().split()[-1]
+                if not size.isdigit():
+                    raise InputError(f"the content of {path} is missing from the repository. Fetch it.")
+                yield path, mode, git.stdout.read(int(size) + 1)[:-1]
+
+    def digest(self, tree: Tree, write_to: Path | None = None) -> str:
+        """SHA-256 over every path, mode and content. It can write the files out as it reads.
+
+        Links and bytecode are hashed and never written, so neither can stand in for source.
+        """
+        total = hashlib.sha256()
+        for path, mode, content in self._contents(tree):
+            total.update(f"{mode} {hashlib.sha256(content).hexdigest()} ".encode() + os.fsencode(path) + b"\0")
+            if write_to is not None and mode in REGULAR and not path.endswith(".pyc"):
+                (write_to / path).parent.mkdir(parents=True, exist_ok=True)
+                (write_to / path).write_bytes(content)
+        return total.hexdigest()
+
+
+def changed(base: Tree, candidate: Tree) -> list[str]:
+    """A rename is a removal and an addition, so both names are listed."""
+    return sorted(path for path in base.keys() | candidate.keys() if base.get(path) != candidate.get(path))

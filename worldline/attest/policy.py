@@ -1,0 +1,68 @@
+"""The policy: what evidence a commit needs."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import MISSING, dataclass, fields
+
+from worldline.attest.sandbox import LEVELS
+from worldline.model.errors import InputError, suggest
+from worldline.model.files import MIB, PathLike, check_version, read_text
+from worldline.model.verdicts import ATTESTED, PROVED, VALIDATED
+
+VERSION = 1
+_CHOICES = {"evidence": (ATTESTED, PROVED, VALIDATED), "bases": ("proof", "sample"), "isolation": LEVELS}
+
+
+@dataclass(frozen=True)
+class Policy:
+    scenarios: tuple[str, ...]
+    base: str
+    max_age_seconds: int
+    evidence: tuple[str, ...] = (ATTESTED,)
+    bases: tuple[str, ...] = ("proof",)
+    isolation: tuple[str, ...] = LEVELS
+    min_budget: int = 0
+    min_branches: int = 0
+    max_checkpoint_age_seconds: int = 3600
+    protected: tuple[str, ...] = ()
+    invalid_assumptions: tuple[str, ...] = ()
+    version: int = VERSION
+
+
+def read_policy(path: PathLike) -> Policy:
+    try:
+        data = tomllib.loads(read_text(path, "policy", MIB))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from None
+    known = {field.name: field for field in fields(Policy)}
+    needed = [name for name, field in known.items() if field.default is MISSING]
+    if not data:
+        raise InputError(f"{path} is empty, and would allow anything. Set at least {', '.join(needed)}.")
+    check_version({"version": VERSION} | data, "policy", VERSION, str(path))
+    for key, value in data.items():
+        if key not in known:
+            raise InputError(f"{path}: unknown key {key!r}. {suggest(key, known)}")
+        data[key] = _checked(key, str(known[key].type), value, path)
+    if missing := [name for name in needed if name not in data]:
+        raise InputError(f"{path} does not set {', '.join(missing)}. Add what is missing.")
+    return Policy(**data)
+
+
+def _checked(key: str, kind: str, value: object, path: PathLike) -> object:
+    if kind == "int":
+        if type(value) is not int or value < 0:
+            raise InputError(f"{path}: {key} must be a whole number, 0 or more, not {value!r}.")
+        return value
+    if kind == "str":
+        if not isinstance(value, str) or not value:
+            raise InputError(f'{path}: {key} must be a string, such as "main".')
+        return value
+    if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
+        raise InputError(f"{path}: {key} must be a list of strings. Put it in [ ].")
+    if not value and key not in ("protected", "invalid_assumptions"):
+        raise InputError(f"{path}: {key} is empty. Name at least one.")
+    for item in value:
+        if item not in _CHOICES.get(key, value):
+            raise InputError(f"{path}: {key} cannot hold {item!r}. {suggest(item, _CHOICES[key])}")
+    return tuple(value)

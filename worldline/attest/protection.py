@@ -1,0 +1,63 @@
+"""What a repair may not touch."""
+
+from __future__ import annotations
+
+import ast
+import fnmatch
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from worldline.attest.git import REGULAR, Tree
+
+PROTECTED_MODULES = ("scenario", "invariants", "events")
+ALWAYS = (
+    "policy.toml", "*/policy.toml", "*.pem",  # the policy and its key
+    ".github", ".gitlab", ".gitlab-ci.yml", ".ci", "*.gitattributes", ".gitmodules",  # the pipeline
+    "worldline", "worldline.py", "*/worldline", "*/worldline.py",  # the kernel
+    "*.pyc", "*.pth", "*.so", "*sitecustomize.py", "*usercustomize.py",  # code that hides
+)  # fmt: skip
+
+
+def matching(paths: Iterable[str], patterns: Collection[str]) -> list[str]:
+    """A pattern is a glob whose * also matches /. One that names a folder covers all inside it."""
+    globs = [p.casefold().removeprefix("./").strip("/") for p in patterns]
+    globs += [glob.removeprefix("**/") for glob in globs]
+    globs += [f"{glob}/*" for glob in globs]
+    return [path for path in paths if any(fnmatch.fnmatchcase(path.casefold(), glob) for glob in globs)]
+
+
+def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = getattr(node, "module", None) or ""
+            level = getattr(node, "level", 0)
+            for root in [file.parents[level - 1]] if level else roots:
+                for name in (prefix, *(f"{prefix}.{alias.name}" for alias in node.names)):
+                    stem = root.joinpath(*name.split("."))
+                    yield from (p for p in (Path(f"{stem}.py"), stem / "__init__.py") if p.is_file())
+
+
+def judging_files(root: Path, folder: str, role_files: Collection[Path]) -> set[str]:
+    """The scenario, its invariants and its events; and whatever they import, short of the roles."""
+    home = root / folder
+    found: set[Path] = set()
+    queue = [home / f"{name}.py" for name in PROTECTED_MODULES]
+    while queue:
+        file = queue.pop()
+        if file not in found and file.is_relative_to(root):
+            found.add(file)
+            imported = _imports(file, (home, root, root / "src")) if file.is_file() else ()
+            queue += [path for path in imported if path not in role_files]
+    return {file.relative_to(root).as_posix() for file in found}
+
+
+def violations(changed: list[str], base: Tree, candidate: Tree, judging: set[str], folder: str) -> list[str]:
+    # A package of the same name would be imported in a module's place.
+    shadows = [file.removesuffix(".py") for file in judging]
+    struck = {*matching(changed, ALWAYS), *matching(changed, [*judging, *shadows])}
+    regressions = PurePosixPath(folder, "regressions")
+    for path in changed:
+        is_link = path in candidate and candidate[path][0] not in REGULAR
+        if is_link or (path in base and PurePosixPath(path).is_relative_to(regressions)):
+            struck.add(path)
+    return sorted(struck)

@@ -1,0 +1,246 @@
+"""The checker's side of a worker: a role whose handlers run somewhere else."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from time import monotonic
+from typing import Any
+from unittest import mock
+from weakref import WeakKeyDictionary
+
+from worldline.api.scenario import Scenario
+from worldline.api.world import Plan, ProcessSpec
+from worldline.attest import sandbox, wire
+from worldline.model.errors import InputError
+from worldline.model.interventions import Schedule
+from worldline.model.values import check_body, check_value
+from worldline.runner import Runner
+from worldline.sim.context import Context
+from worldline.sim.fingerprint import Opaque, fingerprint
+from worldline.sim.kernel import Finding
+from worldline.sim.snapshot import dump
+
+MAX_WORKERS = 64
+START_SECONDS = 5
+
+
+class WorkerFailed(BaseException):
+    """Nothing can be concluded. It is no Exception, so that the kernel takes it for no finding."""
+
+
+class Crew:
+    """One worker for each role, so that roles share no memory."""
+
+    def __init__(self, tree: Path, spec: str, package: str, level: str, seconds: float, hash_seed: int = 0):
+        self.tree, self.spec, self.level, self.seconds, self.hash_seed = tree, spec, level, seconds, hash_seed
+        self.codec = wire.Codec(package)
+        self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self.worlds: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self.disks: WeakKeyDictionary[Any, dict[bytes, bytes]] = WeakKeyDictionary()
+        self.numbers = itertools.count()
+        self._warm: set[str] = set()
+
+    def start(self, role: str) -> None:
+        if role in self.workers:
+            return
+        if len(self.workers) >= MAX_WORKERS:
+            raise InputError(f"attestation runs at most {MAX_WORKERS} roles. Use a smaller scenario.")
+        ours, theirs = socket.socketpair()
+        code = "from worldline.attest.worker import main; main()"
+        with theirs:
+            process = subprocess.Popen(
+                [*sandbox.confine(self.level, self.tree), *sandbox.python(code), str(self.tree), self.spec, role],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=sandbox.environment(self.hash_seed),
+                cwd=self.tree,
+                start_new_session=True,
+            )
+        ours.settimeout(self.seconds + START_SECONDS)
+        self.workers[role] = (process, ours)
+
+    def exchange(self, role: str, message: Any) -> Any:
+        channel = self.workers[role][1]
+        wire.send(channel, message)
+        answer = wire.receive(channel, monotonic() + self.seconds)
+        if role not in self._warm:
+            self._warm.add(role)
+            channel.settimeout(self.seconds)
+        return answer
+
+    def close(self) -> None:
+        for process, channel in self.workers.values():
+            channel.close()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+class Remote:
+    def __init__(self, crew: Crew, name: str, recipe: list[Any], modules: list[str]) -> None:
+        self.crew, self.name, self.recipe, self.modules = crew, name, recipe, modules
+        self.host: Any = None
+        self.world = -1
+
+    def on_start(self, ctx: Context) -> None:
+        self._handle(ctx, "on_start")
+
+    def on_restart(self, ctx: Context) -> None:
+        self._handle(ctx, "on_restart")
+
+    def on_message(self, ctx: Context, body: Any) -> None:
+        self._handle(ctx, "on_message", body)
+
+    def on_timer(self, ctx: Context, name: str) -> None:
+        self._handle(ctx, "on_timer", name)
+
+    def _on_close(self) -> None:
+        pass
+
+    def __reduce__(self) -> Any:
+        raise TypeError("it lives in a worker")
+
+    def _state(self) -> Any:
+        with self._distrust():
+            return self.crew.codec.decode(self._ask(None, ["state"]))
+
+    def _handle(self, ctx: Context, handler: str, *arguments: Any) -> None:
+        host: Any = ctx._host
+        log = host.kernel.log
+        happened = log[log[host.kernel.cause][5]][1] if handler == "on_message" else 0
+        encoded = [self.crew.codec.encode(argument) for argument in arguments]
+        points = [kind for kind in ("cancel", "wake") if host.wants_points(kind)]
+        with self._distrust():
+            self._ask(host, [handler, ctx.now, ctx.sender, host.fault, points, happened, encoded])
+
+    @contextlib.contextmanager
+    def _distrust(self) -> Iterator[None]:
+        try:
+            yield
+        except Finding:
+            raise
+        except (EOFError, ConnectionError):
+            raise WorkerFailed(f"the worker for {self.name} exited before it had answered") from None
+        except TimeoutError:
+            raise WorkerFailed(f"the worker for {self.name} hung for {self.crew.seconds:g} s") from None
+        except InputError as error:
+            raise WorkerFailed(f"the worker for {self.name} misused ctx: {error!s:.300}") from None
+        except Exception as error:
+            raise WorkerFailed(f"the worker for {self.name} sent what is no answer ({error!s:.100})") from None
+
+    def _ask(self, host: Any, request: list[Any]) -> Any:
+        crew, birth = self.crew, None
+        if self.world < 0 or (host is not None and self.host is None):
+            # A role that is reborn keeps its number, and so its random stream.
+            self.host = host
+            self.world = next(crew.numbers) if host is None else crew.worlds.setdefault(host, next(crew.numbers))
+            stored = {} if host is None else {k: crew.disks[host][v] for k, v in host.durable.items()}
+            birth = [self.recipe, crew.codec.encode(stored), self.modules]
+        message: Any = [self.world, birth, *request]
+        while True:
+            status, outputs, *rest = crew.exchange(self.name, message)
+            for action, *arguments in outputs:
+                self._output(host, action, [crew.codec.decode(argument) for argument in arguments])
+            if status == "done":
+                return rest[0]
+            if status == "raised":
+                raise Finding(str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]])
+            if status != "point" or rest[0] not in ("cancel", "wake"):
+                raise WorkerFailed(f"the worker for {self.name} stopped: {rest[0]!s:.300}")
+            message = host.point(rest[0], str(rest[1]))
+
+    def _output(self, host: Any, action: str, arguments: list[Any]) -> None:
+        """Each output passes the same checks as a local role's."""
+        if action == "send":
+            host.send(*arguments)
+        elif action == "set":
+            host.ctx.set_timer(*arguments)
+        elif action == "cancel":
+            host.ctx.cancel_timer(str(arguments[0]))
+        elif action == "decide":
+            body, line, cited = arguments
+            for item in (body, *cited):
+                check_body(item)
+            host.act("decide", body, str(line)[:200], tuple(cited))
+        else:
+            # The worker's own pickle is only kept to be handed back. It is never opened here.
+            key, opaque, value = arguments
+            check_value(key, "a disk key")
+            data = None
+            if opaque is not None:
+                disks = self.crew.disks.setdefault(host, {})
+                data = (dump(value) or dump(None) or b"") + len(disks).to_bytes(8)
+                disks[data] = bytes(opaque)
+            host.act("disk", key, data)
+
+
+class RemoteProcess(Remote):
+    def _on_finish(self, ctx: Context, quiet: bool) -> None:
+        self._handle(ctx, "_on_finish", quiet)
+
+
+class RemoteRunner(Runner):
+    """The base's scenario, scheduler and invariants, around roles that run in workers."""
+
+    def __init__(self, scenario: Scenario, case: str, crew: Crew, editable: set[str]) -> None:
+        super().__init__(scenario, case)
+        self.crew, self.editable = crew, editable
+        self._recipes: dict[str, dict[str, list[Any]]] = {}
+        self._modules = sorted(editable)
+
+    def build(self, schedule: Schedule = ()) -> Plan:
+        plan = super().build(schedule)
+        key = repr(plan.chosen)
+        if key not in self._recipes:
+            self._recipes[key] = self._find_recipes(schedule, plan)
+        for name, role in plan.roles.items():
+            self.crew.start(name)
+            kind = RemoteProcess if isinstance(role, ProcessSpec) else Remote
+            plan.roles[name] = kind(self.crew, name, self._recipes[key][name], self._modules)
+        return plan
+
+    def _find_recipes(self, schedule: Schedule, first: Plan) -> dict[str, list[Any]]:
+        """Declare the world once more, noting the arguments that each role is made from."""
+        made: dict[int, tuple[Any, ...]] = {}
+
+        def noting(init: Any) -> Any:
+            def __init__(role: Any, *args: Any, **kwargs: Any) -> None:
+                made.setdefault(id(role), (args, kwargs, role))
+                init(role, *args, **kwargs)
+
+            return __init__
+
+        with contextlib.ExitStack() as patches:
+            for cls in {type(role) for role in first.roles.values()}:
+                if cls.__init__ is not object.__init__ and self.crew.codec.name(cls)[0] in self.editable:
+                    patches.enter_context(mock.patch.object(cls, "__init__", noting(cls.__init__)))
+            plan = super().build(schedule)
+        names = list(plan.roles)
+        declare = ["declare", names, self.case, plan.chosen]
+        return {
+            name: self._recipe(role, made.get(id(role), ((), {}))[:2], names) or declare
+            for name, role in plan.roles.items()
+        }
+
+    def _recipe(self, role: Any, made: tuple[Any, ...], names: list[str]) -> list[Any] | None:
+        codec = self.crew.codec
+        process = isinstance(role, ProcessSpec)
+        target = role.main if process else type(role)
+        if "<" in getattr(target, "__qualname__", "<") or codec.name(target)[0] not in self.editable:
+            return None
+        try:
+            if process:
+                return ["process", names, *codec.name(target), codec.encode((role.args, {"daemon": role.daemon}))]
+            if fingerprint(target(*made[0], **made[1])) != fingerprint(role):
+                return None  # The scenario changed it after making it.
+            return ["call", names, *codec.name(target), codec.encode(made)]
+        except (wire.NotPlain, Opaque, TypeError):
+            return None

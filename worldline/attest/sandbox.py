@@ -1,0 +1,50 @@
+"""Starting a worker, as far from the key and the checker as this machine allows."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from worldline.model.errors import InputError
+
+BUBBLEWRAP, PROCESS = "bubblewrap", "process"
+LEVELS = (BUBBLEWRAP, PROCESS)
+_PACKAGE = Path(__file__).parents[1]
+_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/ssl/certs")
+
+
+def python(code: str) -> list[str]:
+    """This interpreter and this Worldline, with nothing from the current folder."""
+    path = [p for p in sys.path if "-packages" in p] + [str(_PACKAGE.parent)]
+    return [sys.executable, "-P", "-B", "-c", f"import sys; sys.path += {path!r}; {code}"]
+
+
+def confine(level: str, tree: Path | None) -> list[str]:
+    """No network, no other process, and no file but Python's and the tree's, read-only."""
+    if level == PROCESS:
+        return []
+    libraries = (p for p in sys.path if "-packages" in p)
+    readable = dict.fromkeys([*_SYSTEM, sys.base_prefix, sys.prefix, *libraries, str(_PACKAGE), *([str(tree)] if tree else [])])
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    for path in readable:
+        command += ["--ro-bind-try", path, path]
+    return [*command, "--chdir", "/tmp"]
+
+
+def environment(hash_seed: int) -> dict[str, str]:
+    return {"PYTHONHASHSEED": str(hash_seed), "PYTHONUTF8": "1", "PATH": os.defpath}
+
+
+def choose(wanted: str) -> str:
+    """Bubblewrap is tried for real: it is often installed where it may not make namespaces."""
+    if wanted != PROCESS and shutil.which("bwrap"):
+        trial = [*confine(BUBBLEWRAP, None), *python("import worldline")]
+        if subprocess.run(trial, env=environment(0), capture_output=True, check=False).returncode == 0:
+            return BUBBLEWRAP
+    if wanted == BUBBLEWRAP:
+        raise InputError("bubblewrap does not work here. Install it, allow user namespaces, or use --isolation process.")
+    return PROCESS

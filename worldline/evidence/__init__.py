@@ -1,0 +1,1 @@
+"""Canonical bytes, keys, and the signed chain of records."""

@@ -1,0 +1,85 @@
+"""Running one marked test."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import os
+import re
+import shlex
+from typing import Any
+
+import pytest
+
+from worldline import workflow
+from worldline.api.faults import Wake
+from worldline.api.scenario import DEFAULT_CASE, Scenario
+from worldline.api.world import World
+from worldline.model.errors import InputError, suggest
+from worldline.model.schedules import read_schedule
+from worldline.model.verdicts import PASS
+from worldline.report.terminal import exploration_lines, plain, replay_lines
+from worldline.search.explore import Options
+
+_OPTIONS = ("strategy", "seed", "branches", "budget", "workers", "all", "fresh_process")
+_TEST_BRANCHES = 5_000
+
+
+def _scenario(name: str, function: Any, fixtures: dict[str, Any], faults: tuple[Any, ...]) -> Scenario:
+    is_async = inspect.iscoroutinefunction(function)
+    if is_async == ("world" in fixtures):
+        raise InputError("a marked test is either `def test(world)` or an `async def` without it.")
+
+    def declare(world: World) -> None:
+        if is_async:
+            world.process("test", functools.partial(function, **fixtures))
+            world.allow(*faults or [Wake()], budget=2)
+        else:
+            world.allow(*faults)
+            function(**fixtures | {"world": world})
+
+    declare.__module__ = function.__module__
+    return Scenario(declare, {DEFAULT_CASE: {}}, None, name)
+
+
+def run_marked(item: pytest.Function, function: Any, marker: pytest.Mark) -> str | None:
+    """What to fail the test with, or None. UNKNOWN is not a pass."""
+    try:
+        return _run(item, function, marker)
+    except InputError as error:
+        return f"error: {error}"
+
+
+def _run(item: pytest.Function, function: Any, marker: pytest.Mark) -> str | None:
+    for key in marker.kwargs:
+        if key not in _OPTIONS:
+            raise InputError(f"the worldline marker has no option {key!r}. {suggest(key, _OPTIONS)}")
+    config = item.config
+    fixtures = {name: item.funcargs[name] for name in inspect.signature(function).parameters if name in item.funcargs}
+    stem = re.sub(r"[^\w.-]+", "-", item.name).strip("-")
+    name = f"{stem[:80]}-{hashlib.sha256(item.nodeid.encode()).hexdigest()[:6]}"
+    scenario = _scenario(name, function, fixtures, marker.args)
+    if schedule := config.getoption("worldline_replay"):
+        replayed = workflow.replay(scenario, config.invocation_params.dir / schedule)
+        return None if replayed.verdict == PASS else plain(replay_lines(replayed))
+    # What a fixture did to this process cannot be carried to another.
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    portable = fixtures.keys() <= {"world", *parameters} and "monkeypatch" not in item.fixturenames
+    settings = {"branches": _TEST_BRANCHES, "fresh_process": portable, **marker.kwargs}
+    for key in ("branches", "seed"):
+        if (value := config.getoption(f"worldline_{key}")) is not None:
+            settings[key] = value
+    folder = item.path.parent / "regressions" / stem
+    first = [(f"the regression {path.name}", read_schedule(path)) for path in sorted(folder.glob("*.json"))]
+    out = os.path.relpath(config.rootpath / ".worldline")
+    test = f"{os.path.relpath(item.path)}::{item.nodeid.partition('::')[2]}"
+    command = f"pytest {shlex.quote(test)} --worldline-replay={{schedule}}"
+    result, replays = workflow.explore_with(scenario, Options(**settings), out, first=first, command=command)
+    if result.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    item.user_properties.append(("worldline_evidence", result.evidence))
+    if result.verdict == PASS:
+        return None
+    keep = f"\n  Keep     copy the schedule into {os.path.relpath(folder)}/" if result.failures else ""
+    return plain(exploration_lines(result, replays)) + keep
