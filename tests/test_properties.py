@@ -1,0 +1,100 @@
+"""What must hold of any scenario, checked on generated ones."""
+
+from random import Random
+
+import pytest
+from generated import NAMES, STOP, brute_force, draw, generate
+from helpers import search
+
+from worldline.runner import Runner
+from worldline.search import engine, family
+from worldline.search.sweep import Sweep
+
+SEEDS = range(40)
+
+
+def views(seed, strategy):
+    """All that the invariant saw during a complete search, and the search's result."""
+    seen = set()
+    result = search(generate(seed, Collector(seen)), strategy=strategy)
+    assert result.evidence == "PROVED_WITHIN_MODEL"
+    return seen, result
+
+
+class Collector:
+    __slots__ = ("add",)
+
+    def __init__(self, seen):
+        self.add = seen.add
+
+    def __call__(self, view):
+        return self.add(view) is None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_exhaustive_search_runs_exactly_the_worlds_of_brute_force(seed, monkeypatch):
+    monkeypatch.setattr(engine, "MAX_BRANCHES_SHOWN", 10**6)
+    expected = brute_force(generate(seed))
+    result = search(generate(seed), strategy="exhaustive")
+    ran = [schedule for schedule, _ in result._searches[0].shown]
+    assert set(map(frozenset, ran)) == set(expected)
+    assert result.branches == len(expected)
+    assert [len(schedule) for schedule in ran] == sorted(map(len, ran))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_reductions_hide_nothing_that_an_invariant_could_see(seed):
+    assert views(seed, "guided")[0] == views(seed, "exhaustive")[0]
+
+
+def test_reductions_do_something():
+    spent = [sum(views(s, name)[1].branches for s in range(12)) for name in ("guided", "exhaustive")]
+    assert spent[0] < 0.9 * spent[1]
+
+
+@pytest.mark.parametrize("planted", ["_inert", "short"])
+def test_an_unsound_reduction_is_caught(planted, monkeypatch):
+    monkeypatch.setattr(family, planted, lambda *_: b"all the same")
+    assert any(views(seed, "guided")[0] != views(seed, "exhaustive")[0] for seed in range(100))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_full_frontier_changes_only_the_order(seed, monkeypatch):
+    roomy = views(seed, "exhaustive")
+    monkeypatch.setitem(engine.STRATEGIES, "exhaustive", lambda _: Sweep(frontier_bytes=2000))
+    cramped = views(seed, "exhaustive")
+    assert (cramped[0], cramped[1].branches) == (roomy[0], roomy[1].branches)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fork_equals_replay_and_no_view_runs_ahead_of_its_receipts(seed):
+    worlds = list(brute_force(generate(seed)).values())
+    forking = Runner(generate(seed))
+    for replayed in Random(seed).sample(worlds, min(40, len(worlds))):
+        ticks = [site.tick for _, site in replayed.kernel.applied]
+        for _ in range(2):  # The second forks from the snapshot that the first left.
+            assert forking.run(replayed.applied, ticks).digest == replayed.digest
+        for name in NAMES:
+            arrivals = [r[1] for r in replayed.log if r[0] == "receive" and r[2] == name]
+            for tick in range(STOP + 1):
+                known = replayed.trace.as_known_at(name, tick)
+                assert [e.received_time for e in known] == [t for t in arrivals if t <= tick]
+                assert all(e.event_time <= e.received_time for e in known)
+
+
+@pytest.mark.parametrize("strategy", ["guided", "random"])
+def test_every_shrunk_schedule_is_one_minimal_with_the_smallest_amounts(strategy):
+    sizes = []
+    for seed in SEEDS:
+        scenario = generate(seed, lambda view: draw(view) % 5 != 0)
+        runner = Runner(scenario)
+        for failure in search(scenario, strategy=strategy, all=True, branches=40).failures:
+            schedule = failure._run.applied
+            sizes.append(len(schedule))
+            assert failure.one_minimal and runner.replay(schedule).verdict == "FAIL"
+            for position, hit in enumerate(schedule):
+                rest = schedule[:position] + schedule[position + 1 :]
+                assert runner.replay(rest).verdict == "PASS"
+                for less in range(1, hit.amount) if hit.kind in ("delay", "hold") else ():
+                    assert runner.replay((*rest, hit._replace(amount=less))).verdict == "PASS"
+    assert {1, 2} <= set(sizes)
