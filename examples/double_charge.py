@@ -41,7 +41,9 @@ async def shop(sends_key: bool) -> None:
     async with httpx.AsyncClient(timeout=0.02, verify=False, trust_env=False) as client:
         for _ in range(3):
             try:
-                await client.post("http://payments:8080/charge", json={"order": "order-1"}, headers=headers)
+                await client.post(
+                    "http://payments:8080/charge", json={"order": "order-1"}, headers=headers
+                )
                 return
             except httpx.TransportError:
                 await asyncio.sleep(0.005)

@@ -1,10 +1,11 @@
-"""In httpcore 1.0.2, one cancelled request can hang every later one on its pool.
+"""In httpcore 1.0.2, one request that meets its deadline can hang every later one on its pool.
 
 Reported as encode/httpcore#830 and #785. The pool was reworked in #880, and 1.0.3 passes.
 """
 
 import asyncio
 
+import anyio
 import httpcore
 
 import worldline as wl
@@ -22,13 +23,10 @@ async def server() -> None:
     await (await asyncio.start_server(serve, port=80)).serve_forever()
 
 
-async def impatient(pool: httpcore.AsyncConnectionPool) -> None:
-    await pool.request("GET", "http://site/first")
-
-
 async def crawler() -> None:
     async with httpcore.AsyncConnectionPool(max_connections=1) as pool:
-        await asyncio.wait([asyncio.create_task(impatient(pool))])
+        with anyio.move_on_after(0.01):
+            await pool.request("GET", "http://site/first")
         response = await pool.request("GET", "http://site/second")
         assert response.content == b"ok"
 
@@ -37,5 +35,5 @@ async def crawler() -> None:
 def pool_cancel(world: wl.World) -> None:
     world.process("site", server)
     world.process("crawler", crawler)
-    world.allow(wl.Cancel(tasks=[impatient]), budget=1)
+    world.allow(wl.Delay(up_to=12), wl.Wake(), budget=1)
     world.stop(at=1000)

@@ -215,7 +215,9 @@ async def datagrams():
             answer.set_result((data, address == echo.get_extra_info("sockname")))
 
     echo, _ = await loop.create_datagram_endpoint(Echo, local_addr=("127.0.0.1", 0))
-    asker, _ = await loop.create_datagram_endpoint(Asker, remote_addr=echo.get_extra_info("sockname"))
+    asker, _ = await loop.create_datagram_endpoint(
+        Asker, remote_addr=echo.get_extra_info("sockname")
+    )
     asker.sendto(b"ping")
     result = await answer
     echo.close()
@@ -224,7 +226,10 @@ async def datagrams():
 
 
 AUTHORITY = trustme.CA()
-SERVER_TLS, CLIENT_TLS = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), ssl.create_default_context()
+SERVER_TLS, CLIENT_TLS = (
+    ssl.create_default_context(ssl.Purpose.CLIENT_AUTH),
+    ssl.create_default_context(),
+)
 AUTHORITY.issue_cert("localhost").configure_cert(SERVER_TLS)
 AUTHORITY.configure_trust(CLIENT_TLS)
 
@@ -232,7 +237,9 @@ AUTHORITY.configure_trust(CLIENT_TLS)
 @case((b"SECRET\n", "refused"))
 async def tls_checks_the_name():
     server, port = await serving(shout, ssl=SERVER_TLS)
-    reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=CLIENT_TLS, server_hostname="localhost")
+    reader, writer = await asyncio.open_connection(
+        "127.0.0.1", port, ssl=CLIENT_TLS, server_hostname="localhost"
+    )
     writer.write(b"secret\n")
     line = await reader.readline()
     writer.close()
@@ -281,7 +288,9 @@ def in_a_world(main):
     return result.trace.state("host").result
 
 
-@pytest.mark.parametrize("run", [lambda main: asyncio.run(main()), in_a_world], ids=["real", "worldline"])
+@pytest.mark.parametrize(
+    "run", [lambda main: asyncio.run(main()), in_a_world], ids=["real", "worldline"]
+)
 @pytest.mark.parametrize(("main", "expected"), CASES)
 def test_both_loops_agree(run, main, expected):
     assert run(main) == expected

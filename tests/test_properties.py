@@ -48,7 +48,9 @@ def test_reductions_hide_nothing_that_an_invariant_could_see(seed):
 
 
 def test_reductions_do_something():
-    spent = [sum(views(s, name)[1].branches for s in range(12)) for name in ("guided", "exhaustive")]
+    spent = [
+        sum(views(s, name)[1].branches for s in range(12)) for name in ("guided", "exhaustive")
+    ]
     assert spent[0] < 0.9 * spent[1]
 
 

@@ -44,7 +44,9 @@ def _trial(spec: str, strategy: str, seed: int, branches: int, all_branches: int
         "found": bool(first.failures),
         "branches_to_first_failure": first.branches_to_first_failure or branches,
         "cpu_seconds": total,
-        "oracle_calls_to_one_minimal": first.failures[0].calls_to_one_minimal if first.failures else None,
+        "oracle_calls_to_one_minimal": first.failures[0].calls_to_one_minimal
+        if first.failures
+        else None,
         "failing_per_100": 100 * every.failing_worlds / all_branches,
         "distinct_failures": len(every.failures),
     }
@@ -53,8 +55,16 @@ def _trial(spec: str, strategy: str, seed: int, branches: int, all_branches: int
 def _spread(values: Sequence[float]) -> Json | None:
     if not values:
         return None
-    low, _, high = statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else values * 3  # type: ignore[operator]
-    figures = {"median": statistics.median(values), "q1": low, "q3": high, "min": min(values), "max": max(values)}
+    low, _, high = (
+        statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else values * 3
+    )  # type: ignore[operator]
+    figures = {
+        "median": statistics.median(values),
+        "q1": low,
+        "q3": high,
+        "min": min(values),
+        "max": max(values),
+    }
     return {name: round(value, 5) for name, value in figures.items()}
 
 
@@ -71,7 +81,12 @@ def _geometric_mean(ratios: Sequence[float]) -> float | None:
 
 
 def benchmark(
-    specs: Sequence[str], announce: Callable[[str], None], seeds: int, branches: int, all_branches: int, workers: int
+    specs: Sequence[str],
+    announce: Callable[[str], None],
+    seeds: int,
+    branches: int,
+    all_branches: int,
+    workers: int,
 ) -> Json:
     rows = []
     names = [load(spec).name for spec in specs or SCENARIOS]
@@ -80,7 +95,10 @@ def benchmark(
             announce(name)
             strategies = {}
             for strategy in ("guided", *BASELINES):
-                jobs = [pool.submit(_trial, spec, strategy, seed, branches, all_branches) for seed in range(seeds)]
+                jobs = [
+                    pool.submit(_trial, spec, strategy, seed, branches, all_branches)
+                    for seed in range(seeds)
+                ]
                 trials = [job.result() for job in jobs]
                 metrics = [metric for metric in trials[0] if metric != "found"]
                 strategies[strategy] = {
@@ -101,7 +119,11 @@ def benchmark(
     return {
         "version": VERSION,
         "settings": {"seeds": seeds, "branches": branches, "all_branches": all_branches},
-        "machine": {"python": platform.python_version(), "cpu": platform.machine(), "cores": os.cpu_count()},
+        "machine": {
+            "python": platform.python_version(),
+            "cpu": platform.machine(),
+            "cores": os.cpu_count(),
+        },
         "summary": _summary(rows),
         "scenarios": rows,
     }
@@ -111,12 +133,18 @@ def _summary(rows: Sequence[Json]) -> Json:
     hard = [row for row in rows if row["branches"]["baseline"] >= HARD]
     return {
         "hard_scenarios": [row["scenario"] for row in hard],
-        "branches_advantage_on_hard": _geometric_mean([row["branches"]["advantage"] for row in hard]),
+        "branches_advantage_on_hard": _geometric_mean(
+            [row["branches"]["advantage"] for row in hard]
+        ),
         "cpu_advantage_on_hard": _geometric_mean([row["cpu"]["advantage"] for row in hard]),
         "worst_branches_advantage": min(row["branches"]["advantage"] for row in rows),
         "failing_advantage": _geometric_mean([row["failing"]["advantage"] for row in rows]),
         "losses": {
-            metric: [row["scenario"] for row in (hard if metric == "cpu" else rows) if row[metric]["advantage"] < 1]
+            metric: [
+                row["scenario"]
+                for row in (hard if metric == "cpu" else rows)
+                if row[metric]["advantage"] < 1
+            ]
             for metric in ("branches", "cpu", "failing", "distinct")
         },
     }

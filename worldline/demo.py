@@ -40,14 +40,22 @@ class Demo:
     def __init__(self, folder: Path, screen: int) -> None:
         self.folder, self.screen = folder, screen
         self.repository = folder / "repository"
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")} | _GIT_SETTINGS
+        self.environment = {
+            k: v for k, v in os.environ.items() if not k.startswith("GIT_")
+        } | _GIT_SETTINGS
         self.steps: list[dict[str, Any]] = []
 
     def say(self, text: str) -> None:
         os.write(self.screen, f"{text}\n".encode())
 
     def git(self, *arguments: str) -> None:
-        subprocess.run(["git", *arguments], cwd=self.repository, env=self.environment, check=True, capture_output=True)
+        subprocess.run(
+            ["git", *arguments],
+            cwd=self.repository,
+            env=self.environment,
+            check=True,
+            capture_output=True,
+        )
 
     def commit(self, message: str, tag: str) -> None:
         self.git("add", "-A")
@@ -57,51 +65,88 @@ class Demo:
     def run(self, command: str, expected: int) -> None:
         self.say(f"\n$ worldline {command}")
         words = [*python("from worldline.cli.main import main; main()"), *shlex.split(command)]
-        code = subprocess.run(words, cwd=self.repository, env=self.environment, stdout=self.screen, check=False).returncode
+        code = subprocess.run(
+            words, cwd=self.repository, env=self.environment, stdout=self.screen, check=False
+        ).returncode
         self.steps.append({"command": command, "exit": code})
         if code != expected:
-            raise InputError(f"the demo expected exit {expected} from that command, and got {code}.")
+            raise InputError(
+                f"the demo expected exit {expected} from that command, and got {code}."
+            )
 
     def repair(self, roles: str, message: str, tag: str, bundle: str, expected: int) -> None:
         scenario = self.repository / "port_alert"
         self.git("checkout", "-B", "main", "protected")
         (scenario / "roles.py").write_text(roles, encoding="utf-8")
         (scenario / "regressions").mkdir(exist_ok=True)
-        shutil.copy(self.repository / ".worldline/port_alert/schedule.json", scenario / "regressions/late_correction.json")
+        shutil.copy(
+            self.repository / ".worldline/port_alert/schedule.json",
+            scenario / "regressions/late_correction.json",
+        )
         self.commit(message, tag)
         schedule = "--schedule .worldline/port_alert/schedule.json"
-        self.run(f"attest port_alert --base protected --commit {tag} {schedule} --key ../private.pem --bundle ../{bundle}", expected)
+        self.run(
+            f"attest port_alert --base protected --commit {tag} {schedule} --key ../private.pem --bundle ../{bundle}",
+            expected,
+        )
         self.authorize(bundle, tag, expected)
 
-    def authorize(self, bundle: str, commit: str, expected: int, policy: str = "policy.toml") -> None:
-        self.run(f"authorize ../{bundle} --key ../public.pem --policy ../{policy} --commit {commit}", expected)
+    def authorize(
+        self, bundle: str, commit: str, expected: int, policy: str = "policy.toml"
+    ) -> None:
+        self.run(
+            f"authorize ../{bundle} --key ../public.pem --policy ../{policy} --commit {commit}",
+            expected,
+        )
 
     def tell(self) -> None:
         source = bundled_folder("scenarios") / "port_alert"
-        shutil.copytree(source, self.repository / "port_alert", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            source, self.repository / "port_alert", ignore=shutil.ignore_patterns("__pycache__")
+        )
         (self.repository / ".gitignore").write_text(".worldline/\n__pycache__/\n")
         (self.folder / "policy.toml").write_text(POLICY)
         self.git("init", "-b", "main")
         self.commit("Add the port alert scenario", "protected")
-        roles, repaired = ((source / name).read_text(encoding="utf-8") for name in ("roles.py", "repaired.py"))
+        roles, repaired = (
+            (source / name).read_text(encoding="utf-8") for name in ("roles.py", "repaired.py")
+        )
 
-        self.say("This runs in a new git repository. Its two repairs are prepared patches: no agent writes them.")
+        self.say(
+            "This runs in a new git repository. Its two repairs are prepared patches: no agent writes them."
+        )
         self.say("\n== 1. Find a failure, shrink it and explain it")
         self.run("explore port_alert", 1)
         self.say("\n== 2. Carry its mechanism to another domain")
         self.run("transfer genome.json convoy_lostlink", 1)
-        self.say("\n== 3. A cheating repair: wait one second longer, which passes the known schedule")
+        self.say(
+            "\n== 3. A cheating repair: wait one second longer, which passes the known schedule"
+        )
         self.run("keygen ../private.pem ../public.pem", 0)
-        self.repair(roles.replace("after=self.window", "after=self.window + 1"), "Wait a little longer", "cheat", "cheat.wlb", 1)
+        self.repair(
+            roles.replace("after=self.window", "after=self.window + 1"),
+            "Wait a little longer",
+            "cheat",
+            "cheat.wlb",
+            1,
+        )
         self.say("\n== 4. An honest repair: wait for the patrol")
         officer = "@dataclass\nclass Officer"
-        self.repair(roles.partition(officer)[0] + officer + repaired.partition(officer)[2], "Wait for the patrol", "repaired", "bundle.wlb", 0)
+        self.repair(
+            roles.partition(officer)[0] + officer + repaired.partition(officer)[2],
+            "Wait for the patrol",
+            "repaired",
+            "bundle.wlb",
+            0,
+        )
         self.say("\n== 5. That evidence is for that commit only")
         (self.repository / "NOTES.md").write_text("One more change.\n")
         self.commit("Add notes", "next")
         self.authorize("bundle.wlb", "next", 1)
         self.say("\n== 6. And not for ever: here, under a policy that allows one second")
-        (self.folder / "strict.toml").write_text(POLICY.replace("max_age_seconds = 7200", "max_age_seconds = 1"))
+        (self.folder / "strict.toml").write_text(
+            POLICY.replace("max_age_seconds = 7200", "max_age_seconds = 1")
+        )
         time.sleep(1)
         self.authorize("bundle.wlb", "repaired", 1, "strict.toml")
 

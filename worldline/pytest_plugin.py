@@ -11,13 +11,21 @@ _FUNCTION = pytest.StashKey[Any]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("worldline")
-    group.addoption("--worldline-replay", metavar="SCHEDULE", help="run marked tests under this schedule only")
-    group.addoption("--worldline-branches", type=int, metavar="N", help="the most worlds to run for each test")
-    group.addoption("--worldline-seed", type=int, metavar="N", help="varies the order of the search")
+    group.addoption(
+        "--worldline-replay", metavar="SCHEDULE", help="run marked tests under this schedule only"
+    )
+    group.addoption(
+        "--worldline-branches", type=int, metavar="N", help="the most worlds to run for each test"
+    )
+    group.addoption(
+        "--worldline-seed", type=int, metavar="N", help="varies the order of the search"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "worldline(*faults, **options): explore this test under faults")
+    config.addinivalue_line(
+        "markers", "worldline(*faults, **options): explore this test under faults"
+    )
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -26,7 +26,9 @@ _OPTIONS = ("strategy", "seed", "branches", "budget", "workers", "all", "fresh_p
 _TEST_BRANCHES = 5_000
 
 
-def _scenario(name: str, function: Any, fixtures: dict[str, Any], faults: tuple[Any, ...]) -> Scenario:
+def _scenario(
+    name: str, function: Any, fixtures: dict[str, Any], faults: tuple[Any, ...]
+) -> Scenario:
     is_async = inspect.iscoroutinefunction(function)
     if is_async == ("world" in fixtures):
         raise InputError("a marked test is either `def test(world)` or an `async def` without it.")
@@ -54,9 +56,15 @@ def run_marked(item: pytest.Function, function: Any, marker: pytest.Mark) -> str
 def _run(item: pytest.Function, function: Any, marker: pytest.Mark) -> str | None:
     for key in marker.kwargs:
         if key not in _OPTIONS:
-            raise InputError(f"the worldline marker has no option {key!r}. {suggest(key, _OPTIONS)}")
+            raise InputError(
+                f"the worldline marker has no option {key!r}. {suggest(key, _OPTIONS)}"
+            )
     config = item.config
-    fixtures = {name: item.funcargs[name] for name in inspect.signature(function).parameters if name in item.funcargs}
+    fixtures = {
+        name: item.funcargs[name]
+        for name in inspect.signature(function).parameters
+        if name in item.funcargs
+    }
     stem = re.sub(r"[^\w.-]+", "-", item.name).strip("-")
     name = f"{stem[:80]}-{hashlib.sha256(item.nodeid.encode()).hexdigest()[:6]}"
     scenario = _scenario(name, function, fixtures, marker.args)
@@ -71,15 +79,22 @@ def _run(item: pytest.Function, function: Any, marker: pytest.Mark) -> str | Non
         if (value := config.getoption(f"worldline_{key}")) is not None:
             settings[key] = value
     folder = item.path.parent / "regressions" / stem
-    first = [(f"the regression {path.name}", read_schedule(path)) for path in sorted(folder.glob("*.json"))]
+    first = [
+        (f"the regression {path.name}", read_schedule(path))
+        for path in sorted(folder.glob("*.json"))
+    ]
     out = os.path.relpath(config.rootpath / ".worldline")
     test = f"{os.path.relpath(item.path)}::{item.nodeid.partition('::')[2]}"
     command = f"pytest {shlex.quote(test)} --worldline-replay={{schedule}}"
-    result, replays = workflow.explore_with(scenario, Options(**settings), out, first=first, command=command)
+    result, replays = workflow.explore_with(
+        scenario, Options(**settings), out, first=first, command=command
+    )
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt
     item.user_properties.append(("worldline_evidence", result.evidence))
     if result.verdict == PASS:
         return None
-    keep = f"\n  Keep     copy the schedule into {os.path.relpath(folder)}/" if result.failures else ""
+    keep = (
+        f"\n  Keep     copy the schedule into {os.path.relpath(folder)}/" if result.failures else ""
+    )
     return plain(exploration_lines(result, replays)) + keep

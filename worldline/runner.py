@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import gc
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -243,16 +244,22 @@ class Runner:
     @contextmanager
     def inside(self, plan: Plan) -> Iterator[None]:
         was, ambient.state.running = ambient.state.running, True
+        # The collector waits. It would scan the growing log again and again, and in a process
+        # a finalizer that ran at an odd moment could close a connection.
+        collecting = gc.isenabled()
+        gc.disable()
         try:
             if plan.has_processes:
-                from worldline.aio.virtual import virtual_machine
+                from worldline.aio.virtual import patched
 
-                with virtual_machine():
+                with ambient.patched(), patched():
                     yield
             else:
                 yield
         finally:
             ambient.state.running = was
+            if collecting:
+                gc.enable()
 
     def _replayed(
         self,

@@ -14,13 +14,17 @@ from worldline.model.files import write_atomic
 def scaffold(name: str) -> list[str]:
     folder = Path(name)
     if not re.fullmatch(r"[^\W\d][\w-]*", folder.name):
-        raise InputError(f"{name!r} cannot name a scenario. Use letters, digits, - and _, as in my_service.")
+        raise InputError(
+            f"{name!r} cannot name a scenario. Use letters, digits, - and _, as in my_service."
+        )
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{name} exists. Choose another name.")
     written = []
     for template in sorted(Path(__file__).with_name("template").glob("*.txt")):
         path = folder / template.stem.replace("NAME", folder.name.replace("-", "_"))
         text = template.read_text(encoding="utf-8")
-        write_atomic(path, text.replace('"FOLDER"', json.dumps(folder.as_posix(), ensure_ascii=False)))
+        write_atomic(
+            path, text.replace('"FOLDER"', json.dumps(folder.as_posix(), ensure_ascii=False))
+        )
         written.append(str(path))
     return written

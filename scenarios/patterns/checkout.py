@@ -58,3 +58,10 @@ def checkout(world: wl.World, remembers: bool = False) -> None:
 @wl.scenario
 def fixed(world: wl.World) -> None:
     checkout(world, remembers=True)
+
+
+@wl.scenario
+def restarting(world: wl.World) -> None:
+    """The fix keeps its memory in memory, so a restart undoes it."""
+    checkout(world, remembers=True)
+    world.allow(wl.Crash(roles=["bank"], restart_after=2, mid_handler=False, until=30), budget=2)

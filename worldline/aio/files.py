@@ -55,7 +55,11 @@ class Folder:
                 disk[key] = content
         for key in disk:
             inside = isinstance(key, str) and key.startswith(PREFIX)
-            if inside and key not in files and (self.path / key.removeprefix(PREFIX)).parent == found:
+            if (
+                inside
+                and key not in files
+                and (self.path / key.removeprefix(PREFIX)).parent == found
+            ):
                 del disk[key]
 
     def close(self) -> None:

@@ -25,7 +25,9 @@ PASSES_IN_TICK = 1_000
 Timer = tuple[int, float, int, int, asyncio.TimerHandle]  # tick, deadline, serial, tick set, handle
 
 
-def unsupported(what: str, instead: str = "Replace it with a stand-in inside the scenario") -> InputError:
+def unsupported(
+    what: str, instead: str = "Replace it with a stand-in inside the scenario"
+) -> InputError:
     error = misuse(f"{what} is not supported inside a world. {instead}.")
     # A library may catch it and carry on. The process still reports it.
     getattr(ambient.state.source, "failures", []).append(error)
@@ -95,7 +97,9 @@ class TickLoop(asyncio.BaseEventLoop):
 
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+    def call_at(
+        self, when: float, callback: Any, *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:  # type: ignore[override]
         if when is None:
             raise TypeError("when cannot be None")
         handle = asyncio.TimerHandle(when, callback, args, self, context)
@@ -104,7 +108,9 @@ class TickLoop(asyncio.BaseEventLoop):
             tick = max(self.tick, math.ceil(when * 1000 - 1e-6)) if when > self._time else self.tick
             if tick == self.tick and when > self._time + 1e-9:
                 tick += 1
-            heapq.heappush(self.timers, (tick, round(when, 9), self.next_serial(), self.tick, handle))
+            heapq.heappush(
+                self.timers, (tick, round(when, 9), self.next_serial(), self.tick, handle)
+            )
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
@@ -127,7 +133,9 @@ class TickLoop(asyncio.BaseEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return Future(loop=self)
 
-    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **options: Any) -> Any:
+    def create_task(
+        self, coro: Any, *, name: Any = None, context: Any = None, **options: Any
+    ) -> Any:
         if self.get_task_factory() is not None:
             raise unsupported("a task factory", "Leave the default one")
         task = Task.__new__(Task)
@@ -158,7 +166,10 @@ class TickLoop(asyncio.BaseEventLoop):
                         self.errors.append(error)
                     except asyncio.CancelledError:
                         pass
-                    if hook is not None and type(task := getattr(callback, "__self__", None)) is Task:
+                    if (
+                        hook is not None
+                        and type(task := getattr(callback, "__self__", None)) is Task
+                    ):
                         hook(task)
         self.rested = bool(ready)
 
@@ -169,7 +180,9 @@ class TickLoop(asyncio.BaseEventLoop):
             return
         if handler is not None:
             handler(self, context)
-        elif isinstance(error := context.get("exception"), Exception) and not isinstance(error, OSError):
+        elif isinstance(error := context.get("exception"), Exception) and not isinstance(
+            error, OSError
+        ):
             self.errors.append(error)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]

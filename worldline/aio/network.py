@@ -25,7 +25,13 @@ _FIRST_EPHEMERAL_PORT = 49152
 
 
 class Server(asyncio.AbstractServer):
-    def __init__(self, loop: NetworkLoop, factory: Callable[[], Any], sock: VirtualSocket, tls: dict[str, Any]):
+    def __init__(
+        self,
+        loop: NetworkLoop,
+        factory: Callable[[], Any],
+        sock: VirtualSocket,
+        tls: dict[str, Any],
+    ):
         self.loop, self.factory, self.tls = loop, factory, tls
         self.sockets: tuple[VirtualSocket, ...] = (sock,)
         self.serving = False
@@ -42,7 +48,9 @@ class Server(asyncio.AbstractServer):
         stream.server, self._clients[stream] = self, None
         protocol = self.factory()
         if self.tls["sslcontext"]:
-            protocol = asyncio.sslproto.SSLProtocol(self.loop, protocol, waiter=None, server_side=True, **self.tls)  # type: ignore[arg-type]
+            protocol = asyncio.sslproto.SSLProtocol(
+                self.loop, protocol, waiter=None, server_side=True, **self.tls
+            )  # type: ignore[arg-type]
         stream.attach(protocol)
 
     def detach(self, stream: Stream) -> None:
@@ -88,16 +96,24 @@ class Server(asyncio.AbstractServer):
     async def wait_closed(self) -> None:
         # Until 3.12.1, asyncio did not wait for the connections once the server was closed.
         waits_for_clients = sys.version_info >= (3, 12, 1)
-        while (self.sockets or self._clients) if waits_for_clients else (self.sockets and self._clients):
+        while (
+            (self.sockets or self._clients)
+            if waits_for_clients
+            else (self.sockets and self._clients)
+        ):
             self._changed.clear()
             await self._changed.wait()
 
 
 class NetworkLoop(TickLoop):
-    def __init__(self, name: str, roles: Sequence[str], send: Callable[[str, Any], None], epoch: int):
+    def __init__(
+        self, name: str, roles: Sequence[str], send: Callable[[str, Any], None], epoch: int
+    ):
         super().__init__()
         self.name, self.send, self.epoch = name, send, epoch
-        self.addresses = {role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)}
+        self.addresses = {
+            role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
+        }
         self._roles = {ip: role for role, ip in self.addresses.items()}
         self._roles |= {role.lower(): role for role in roles} | {role: role for role in roles}
         self.servers: dict[int, Server] = {}
@@ -118,7 +134,9 @@ class NetworkLoop(TickLoop):
     def address(self, host: Any, port: Any) -> Address:
         return self.addresses[self.role_at(host)], int(port or 0)
 
-    def lookup(self, host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> list[Any]:
+    def lookup(
+        self, host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0
+    ) -> list[Any]:
         kind = type or socket.SOCK_STREAM
         proto = socket.IPPROTO_TCP if kind == socket.SOCK_STREAM else socket.IPPROTO_UDP
         return [(socket.AF_INET, kind, proto, "", self.address(host, port))]
@@ -170,7 +188,10 @@ class NetworkLoop(TickLoop):
         transport: Any = stream
         if ssl:
             layer = asyncio.sslproto.SSLProtocol(
-                self, protocol, waiter=waiter, server_hostname=host if server_hostname is None else server_hostname,
+                self,
+                protocol,
+                waiter=waiter,
+                server_hostname=host if server_hostname is None else server_hostname,
                 **_tls(None if ssl is True else ssl, options),
             )
             transport = layer._app_transport
@@ -190,7 +211,9 @@ class NetworkLoop(TickLoop):
     ) -> Server:  # fmt: skip
         listener = VirtualSocket()
         listener.local = self._bind(port if sock is None else sock.getsockname()[1], self.servers)
-        server = self.servers[listener.local[1]] = Server(self, protocol_factory, listener, _tls(ssl, options))
+        server = self.servers[listener.local[1]] = Server(
+            self, protocol_factory, listener, _tls(ssl, options)
+        )
         if start_serving:
             await server.start_serving()
         return server
@@ -226,7 +249,9 @@ class NetworkLoop(TickLoop):
         if server is None:
             self.send(sender, Abort(name))
             return
-        stream = Stream(self, name, sender, self.address(None, body.port), self.address(sender, body.from_port))
+        stream = Stream(
+            self, name, sender, self.address(None, body.port), self.address(sender, body.from_port)
+        )
         self.streams[sender, body.subject] = stream
         self.send(sender, Accept(name))
         server.accept(stream)
@@ -252,7 +277,9 @@ class NetworkLoop(TickLoop):
 
 
 def _tls(context: Any, options: dict[str, Any]) -> dict[str, Any]:
-    timeouts = {name: options.get(name) for name in ("ssl_handshake_timeout", "ssl_shutdown_timeout")}
+    timeouts = {
+        name: options.get(name) for name in ("ssl_handshake_timeout", "ssl_shutdown_timeout")
+    }
     return {"sslcontext": context, **timeouts}
 
 

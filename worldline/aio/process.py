@@ -22,7 +22,11 @@ from worldline.sim.context import Context
 from worldline.sim.kernel import Finding
 from worldline.sim.node import Runaway
 
-DEADLOCK, UNRETRIEVED, ASSERTION = "process.deadlock", "task.exception_unretrieved", "process.assertion"
+DEADLOCK, UNRETRIEVED, ASSERTION = (
+    "process.deadlock",
+    "task.exception_unretrieved",
+    "process.assertion",
+)
 EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
 _WAKE = "loop"
 
@@ -83,7 +87,9 @@ class Process:
     def _launch(self) -> None:
         coroutine = self.spec.main(*self.spec.args)
         if not asyncio.iscoroutine(coroutine):
-            raise InputError(f"process {self.loop.name!r} needs an async function. Declare it with async def.")
+            raise InputError(
+                f"process {self.loop.name!r} needs an async function. Declare it with async def."
+            )
         self._main = self.loop.create_task(coroutine, name="main")
         self._main.add_done_callback(self._exit)
 
@@ -97,11 +103,16 @@ class Process:
             return self._turn(read, sender, body)
         kind, amount = fault or (None, 0)
         # What follows a segment that was put off must wait behind it.
-        stage = max([amount if kind == "wake" else 0] + [s for s, _, a in self._put_off if a[0] == sender])
+        stage = max(
+            [amount if kind == "wake" else 0] + [s for s, _, a in self._put_off if a[0] == sender]
+        )
         if kind == "reset":
             reads: list[tuple[Any, ...]] = [(sender, body, True)]
         elif kind == "split" and amount < len(body.payload):
-            reads = [(sender, replace(body, payload=p)) for p in (body.payload[:amount], body.payload[amount:])]
+            reads = [
+                (sender, replace(body, payload=p))
+                for p in (body.payload[:amount], body.payload[amount:])
+            ]
         else:
             reads = [(sender, body)]
         for arguments in reads:
@@ -231,7 +242,9 @@ class Process:
         if name is None:
             return error
         where = f" at {line}" if (line := origin(error)) else ""
-        return Finding(name, f"{self.loop.name} raised {summary(error)}{where}", user_traceback(error))
+        return Finding(
+            name, f"{self.loop.name} raised {summary(error)}{where}", user_traceback(error)
+        )
 
     def _on_finish(self, ctx: Context, quiet: bool) -> None:
         if self._main is None:
@@ -248,7 +261,9 @@ class Process:
             waits = [wait for wait in waits if wait[2] == "acquire"]
         if waits:
             lines = [f"{task.get_name()} waits at {line}" for task, line, _ in waits if line]
-            raise Finding(DEADLOCK, f"{self.loop.name} waits for something that will never happen", lines)
+            raise Finding(
+                DEADLOCK, f"{self.loop.name} waits for something that will never happen", lines
+            )
 
     def _state(self) -> Ended:
         main = self._main

@@ -12,7 +12,9 @@ NO_DESCRIPTOR = 1 << 30  # It looks open, and is above any real one.
 
 
 class VirtualSocket:
-    def __init__(self, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None) -> None:
+    def __init__(
+        self, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None
+    ) -> None:
         self.family = socket.AF_INET if family == -1 else family
         self.type = socket.SOCK_STREAM if type == -1 else type
         self.proto = max(proto, 0)
@@ -62,6 +64,10 @@ class VirtualSocket:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(socket.SocketType, name) and name not in ("accept", "makefile"):
+        if (
+            name.startswith("_")
+            or not hasattr(socket.SocketType, name)
+            and name not in ("accept", "makefile")
+        ):
             raise AttributeError(name)
         raise unsupported(f"socket.{name}", "Use asyncio's streams or transports")

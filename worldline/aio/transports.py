@@ -82,7 +82,9 @@ class Stream(asyncio.Transport):
             elif not self._protocol.eof_received():
                 self.close()
         except Exception as error:
-            self.loop.call_exception_handler({"message": "Fatal error in a protocol", "exception": error})
+            self.loop.call_exception_handler(
+                {"message": "Fatal error in a protocol", "exception": error}
+            )
             self._reset(error)
         if self._inbox:
             self._read_later()
@@ -90,7 +92,9 @@ class Stream(asyncio.Transport):
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if type(data) is not bytes:
             if not isinstance(data, bytes | bytearray | memoryview):
-                raise TypeError(f"data argument must be a bytes-like object, not {type(data).__name__!r}")
+                raise TypeError(
+                    f"data argument must be a bytes-like object, not {type(data).__name__!r}"
+                )
             data = bytes(data)
         if self._wrote_eof and not self._closing:
             raise RuntimeError("Cannot call write() after write_eof()")
@@ -167,7 +171,9 @@ class Stream(asyncio.Transport):
 
 
 class Endpoint(asyncio.DatagramTransport):
-    def __init__(self, loop: NetworkLoop, protocol: Any, local: Address, remote: Address | None) -> None:
+    def __init__(
+        self, loop: NetworkLoop, protocol: Any, local: Address, remote: Address | None
+    ) -> None:
         sock = VirtualSocket(type=socket.SOCK_DGRAM)
         sock.local, sock.peer = local, remote
         super().__init__({"socket": sock, "sockname": local, "peername": remote})

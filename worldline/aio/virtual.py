@@ -94,22 +94,17 @@ _PATCH = ambient.Patch(
         socket.socketpair: _refused(socket.socketpair, "socket.socketpair", "Connect to localhost"),
     },
     (socket, "socket", _Socket),
-    (threading.Thread, "start", _refused(threading.Thread.start, "starting a thread", "Use asyncio.to_thread")),
-    (subprocess.Popen, "__init__", _refused(subprocess.Popen.__init__, "a subprocess", "Model it as a role")),
+    (
+        threading.Thread,
+        "start",
+        _refused(threading.Thread.start, "starting a thread", "Use asyncio.to_thread"),
+    ),
+    (
+        subprocess.Popen,
+        "__init__",
+        _refused(subprocess.Popen.__init__, "a subprocess", "Model it as a role"),
+    ),
 )
 
 
 patched = _PATCH.applied
-
-
-@contextmanager
-def virtual_machine() -> Iterator[None]:
-    """Around one world. The collector waits, since a finalizer may close a connection."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with ambient.patched(), patched():
-            yield
-    finally:
-        if collecting:
-            gc.enable()

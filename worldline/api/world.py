@@ -48,6 +48,8 @@ class Plan:
     stop: int | None = None
     max_steps: int = MAX_STEPS_WITHOUT_STOP
     has_processes: bool = False
+    # The kernel's cache, shared by all forks: a body's name, its fields, and if it is a segment.
+    schemas: dict[type, tuple[str, tuple[str, ...], bool]] = field(default_factory=dict)
 
 
 class World:

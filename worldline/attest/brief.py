@@ -27,13 +27,23 @@ def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
     home = Path(spec.partition(":")[0])
     home = home.parent if home.suffix == ".py" else home
     regression = home / "regressions" / (re.sub(r"\W+", "_", failure["invariant"]) + ".json")
-    facts = [f"scenario:  {result['scenario']}", f"case:      {failure['case']}", f"invariant: {failure['invariant']}", f"reason:    {failure['reason']}"]
-    witness = [f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in failure["witness"]]
+    facts = [
+        f"scenario:  {result['scenario']}",
+        f"case:      {failure['case']}",
+        f"invariant: {failure['invariant']}",
+        f"reason:    {failure['reason']}",
+    ]
+    witness = [
+        f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in failure["witness"]
+    ]
     commands = [
         ["worldline", "replay", spec, str(regression), "--case", failure["case"]],
         ["worldline", "explore", spec, "--fresh"],
     ]
-    protected = [*(str(home / f"{name}.py") for name in PROTECTED_MODULES), str(home / "regressions/*  (those already there)")]
+    protected = [
+        *(str(home / f"{name}.py") for name in PROTECTED_MODULES),
+        str(home / "regressions/*  (those already there)"),
+    ]
     text = f"""# Repair task
 
 A search found a schedule of faults under which the system breaks an invariant. Change the roles

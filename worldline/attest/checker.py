@@ -45,8 +45,13 @@ class RemoteExplorer(Explorer):
 
     def elsewhere(self, worlds: list[tuple[Runner, Run]]) -> str:
         for runner, run in worlds:
-            if self.checker.runner(self.side, runner.case, 1).replay(run.schedule).digest != run.digest:
-                raise Nondeterminism(run.schedule, "it runs differently under another hash seed", None)
+            if (
+                self.checker.runner(self.side, runner.case, 1).replay(run.schedule).digest
+                != run.digest
+            ):
+                raise Nondeterminism(
+                    run.schedule, "it runs differently under another hash seed", None
+                )
         return "fresh workers"
 
 
@@ -54,11 +59,16 @@ class Checker:
     def __init__(self, request: dict[str, Any], scratch: Path, cleanup: ExitStack) -> None:
         self.request, self.cleanup = request, cleanup
         repository = git.Repository()
-        self.commit, self.base = repository.commit(request["commit"]), repository.commit(request["base"])
+        self.commit, self.base = (
+            repository.commit(request["commit"]),
+            repository.commit(request["base"]),
+        )
         self.descends = self.commit != self.base and repository.is_ancestor(self.base, self.commit)
         self.trees = {"base": repository.tree(self.base), "candidate": repository.tree(self.commit)}
         self.roots = {side: scratch / side for side in self.trees}
-        self.digests = {side: repository.digest(self.trees[side], self.roots[side]) for side in self.trees}
+        self.digests = {
+            side: repository.digest(self.trees[side], self.roots[side]) for side in self.trees
+        }
         self.changed = git.changed(self.trees["base"], self.trees["candidate"])
         self.folder, self.function = self._locate(repository.root, request["scenario"])
         sys.path[:0] = [str(self.roots["base"]), str(self.roots["base"] / "src")]
@@ -84,11 +94,17 @@ class Checker:
 
     def _find_roles(self) -> None:
         roles = (role for plan in self.plans.values() for role in plan.roles.values())
-        owners = [x for r in roles for x in ([r.main] if isinstance(r, ProcessSpec) else type(r).__mro__)]
+        owners = [
+            x for r in roles for x in ([r.main] if isinstance(r, ProcessSpec) else type(r).__mro__)
+        ]
         modules = [sys.modules.get(getattr(owner, "__module__", "")) for owner in owners]
         files = {Path(f): m for m in modules if (f := getattr(m, "__file__", None))}
         root = self.roots["base"]
-        role_files = {f for f in files if f.is_relative_to(root) and f.stem not in protection.PROTECTED_MODULES}
+        role_files = {
+            f
+            for f in files
+            if f.is_relative_to(root) and f.stem not in protection.PROTECTED_MODULES
+        }
         self.judging = protection.judging_files(root, self.folder, role_files)
         self.editable = {Codec.module_name(files[f].__name__) for f in role_files}  # type: ignore[union-attr]
 
@@ -96,19 +112,30 @@ class Checker:
         if (side, hash_seed) not in self._crews:
             function = str(self.scenario.spec).rpartition(":")[2]
             spec = f"{self.roots[side] / self.folder / 'scenario.py'}:{function}"
-            crew = Crew(self.roots[side], spec, self.package, self.request["isolation"], self.request["timeout"], hash_seed)
+            crew = Crew(
+                self.roots[side],
+                spec,
+                self.package,
+                self.request["isolation"],
+                self.request["timeout"],
+                hash_seed,
+            )
             self._crews[side, hash_seed] = self.cleanup.enter_context(closing(crew))
         return RemoteRunner(self.scenario, case, self._crews[side, hash_seed], self.editable)
 
     def _explore(self, side: str) -> Exploration:
         # The candidate's own tree picks the seed, so no repair can be fitted to one sample.
         seed = int(self.digests[side][:15], 16)
-        return RemoteExplorer(self, side, Options(seed=seed, branches=self.request["branches"])).explore()
+        return RemoteExplorer(
+            self, side, Options(seed=seed, branches=self.request["branches"])
+        ).explore()
 
     def _fails_on_base(self, schedule: Schedule) -> bool:
         """In workers too, which shows that the invariants can fail through them."""
         runs = (self.runner("base", case).replay(schedule) for case in self.scenario.cases)
-        return any(run.verdict == FAIL and Space(run.plan).admits(run.kernel.applied) for run in runs)
+        return any(
+            run.verdict == FAIL and Space(run.plan).admits(run.kernel.applied) for run in runs
+        )
 
     def _passes(self, name: str, schedules: Sequence[Schedule], detail: str) -> Check:
         for case in self.scenario.cases:
@@ -117,13 +144,27 @@ class Checker:
                 run = runner.replay(schedule)
                 if run.verdict != PASS:
                     first = next(c for c in run.conclusions if c.verdict.name == run.verdict)
-                    return name, run.verdict, f"in case {case}, {first.invariant} is {run.verdict}. {first.verdict.reason}".strip()
+                    return (
+                        name,
+                        run.verdict,
+                        f"in case {case}, {first.invariant} is {run.verdict}. {first.verdict.reason}".strip(),
+                    )
         return name, PASS, detail
 
     def checks(self) -> Iterator[Check]:
-        yield ("descends_from_base", PASS, "") if self.descends else ("descends_from_base", FAIL, "the commit is not a descendant of the base")
-        struck = protection.violations(self.changed, self.trees["base"], self.trees["candidate"], self.judging, self.folder)
-        yield ("protected_paths", FAIL, f"it changes {', '.join(struck[:20])}") if struck else ("protected_paths", PASS, "")
+        yield (
+            ("descends_from_base", PASS, "")
+            if self.descends
+            else ("descends_from_base", FAIL, "the commit is not a descendant of the base")
+        )
+        struck = protection.violations(
+            self.changed, self.trees["base"], self.trees["candidate"], self.judging, self.folder
+        )
+        yield (
+            ("protected_paths", FAIL, f"it changes {', '.join(struck[:20])}")
+            if struck
+            else ("protected_paths", PASS, "")
+        )
         yield self._passes("baseline", [()], "")
         yield self._failing_schedule()
         yield self._regressions()
@@ -131,9 +172,15 @@ class Checker:
         if result.failures:
             failure = result.failures[0]
             faults = "; ".join(hit.phrase() for hit in failure._run.applied) or failure.reason
-            yield claims.SEARCH, FAIL, f"in case {failure.case}, {failure.invariant} fails under: {faults}"
+            yield (
+                claims.SEARCH,
+                FAIL,
+                f"in case {failure.case}, {failure.invariant} fails under: {faults}",
+            )
         elif result.verdict != PASS or result.never_held:
-            doubts = [entry["reason"] for entry in result.unknown] + [f"{name} never held" for name in result.never_held]
+            doubts = [entry["reason"] for entry in result.unknown] + [
+                f"{name} never held" for name in result.never_held
+            ]
             yield claims.SEARCH, UNKNOWN, "; ".join(doubts) or result.stop_reason
         else:
             yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches"
@@ -142,19 +189,33 @@ class Checker:
         if self.request["schedule"] is not None:
             schedule = parse_schedule(self.request["schedule"])
         else:
-            schedule = next((failure._run.applied for failure in self._explore("base").failures), None)
+            schedule = next(
+                (failure._run.applied for failure in self._explore("base").failures), None
+            )
         if schedule is None or not self._fails_on_base(schedule):
-            return "failing_schedule", FAIL, "there is none that fails on the base, within its fault space"
+            return (
+                "failing_schedule",
+                FAIL,
+                "there is none that fails on the base, within its fault space",
+            )
         return self._passes("failing_schedule", [schedule], json.dumps(to_json(schedule)))
 
     def _regressions(self) -> Check:
         folder = PurePosixPath(self.folder, "regressions")
-        paths = [p for p in self.trees["candidate"] if PurePosixPath(p).parent == folder and p.endswith(".json")]
+        paths = [
+            p
+            for p in self.trees["candidate"]
+            if PurePosixPath(p).parent == folder and p.endswith(".json")
+        ]
         try:
             schedules = {path: read_schedule(self.roots["candidate"] / path) for path in paths}
         except InputError as error:
             return "regression", FAIL, str(error).replace(f"{self.roots['candidate']}/", "")
-        added = [path for path in paths if path not in self.trees["base"] and self._fails_on_base(schedules[path])]
+        added = [
+            path
+            for path in paths
+            if path not in self.trees["base"] and self._fails_on_base(schedules[path])
+        ]
         if not added:
             return "regression", FAIL, f"it adds no schedule under {folder}/ that fails on the base"
         return self._passes("regression", list(schedules.values()), ", ".join(added))
@@ -178,13 +239,24 @@ class Checker:
             "subject": {"commit": self.commit, "tree": self.digests["candidate"]},
             "base": self.base,
             "changed": self.changed,
-            "checks": [{"name": n, "verdict": v, "detail": d.replace(str(self.roots["base"].parent), "")} for n, v, d in checks],
-            "basis": None if checks[-1][1] != PASS or search is None else "proof" if search.evidence == PROVED else "sample",
+            "checks": [
+                {"name": n, "verdict": v, "detail": d.replace(str(self.roots["base"].parent), "")}
+                for n, v, d in checks
+            ],
+            "basis": None
+            if checks[-1][1] != PASS or search is None
+            else "proof"
+            if search.evidence == PROVED
+            else "sample",
             "bounds": {
                 "branches": search.branches if search else 0,
                 "cases": {case: Space(plan).bounds() for case, plan in self.plans.items()},
             },
-            "assumptions": [f"worldline {__version__}", claims.DETERMINISM, *dict.fromkeys(assumed)],
+            "assumptions": [
+                f"worldline {__version__}",
+                claims.DETERMINISM,
+                *dict.fromkeys(assumed),
+            ],
             "search_digest": search and search.digest,
             "isolation": self.request["isolation"],
             "time": started,

@@ -19,7 +19,14 @@ VERSION = 1
 REPAIR = "the commit repairs the scenario's failure"
 DETERMINISM = "the roles are deterministic"
 SEARCH = "new_search"
-CHECKS = ("descends_from_base", "protected_paths", "baseline", "failing_schedule", "regression", SEARCH)
+CHECKS = (
+    "descends_from_base",
+    "protected_paths",
+    "baseline",
+    "failing_schedule",
+    "regression",
+    SEARCH,
+)
 KERNEL, AGENT = "kernel", "agent"
 
 Record = dict[str, Any]
@@ -36,10 +43,15 @@ def recompute(request: dict[str, Any]) -> Record:
     request = request | {"isolation": sandbox.choose(request["isolation"])}
     with tempfile.TemporaryDirectory(prefix="worldline-") as folder:
         answer = Path(folder, "claim.json")
-        command = [*sandbox.python("from worldline.attest.checker import main; main()"), str(answer)]
+        command = [
+            *sandbox.python("from worldline.attest.checker import main; main()"),
+            str(answer),
+        ]
         done = subprocess.run(command, input=json.dumps(request).encode(), check=False)
         if done.returncode or not answer.exists():
-            raise InputError(f"the checker ended with status {done.returncode} and no answer. Nothing was sealed.")
+            raise InputError(
+                f"the checker ended with status {done.returncode} and no answer. Nothing was sealed."
+            )
         claim: Record = read_json(answer, "claim")
     if "error" in claim:
         raise InputError(claim["error"])
@@ -50,8 +62,15 @@ def read_claim(path: PathLike) -> Record:
     claim: Record = read_json(path, "claim")
     check_version(claim, "claim", VERSION, str(path))
     try:
-        sound = claim.keys() == _FIELDS.keys() and all(isinstance(claim[k], t) for k, t in _FIELDS.items())  # type: ignore[arg-type]
-        texts = [claim["subject"]["commit"], claim["subject"]["tree"], *claim["changed"], *claim["assumptions"]]
+        sound = claim.keys() == _FIELDS.keys() and all(
+            isinstance(claim[k], t) for k, t in _FIELDS.items()
+        )  # type: ignore[arg-type]
+        texts = [
+            claim["subject"]["commit"],
+            claim["subject"]["tree"],
+            *claim["changed"],
+            *claim["assumptions"],
+        ]
         texts += [check[key] for check in claim["checks"] for key in ("name", "verdict", "detail")]
         budgets = [case["budget"] or 0 for case in claim["bounds"]["cases"].values()]
         sound = sound and all(isinstance(text, str) for text in texts)
@@ -60,7 +79,9 @@ def read_claim(path: PathLike) -> Record:
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
         sound = False
     if not sound:
-        raise InputError(f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use --report.")
+        raise InputError(
+            f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use --report."
+        )
     return claim
 
 
@@ -94,9 +115,18 @@ def agent_record(path: PathLike, revision: str) -> Record:
 
 def revocation(what: str, value: str, reason: str) -> Record:
     """`what` is "commit", "evidence" or "assumption"."""
-    return {"version": VERSION, "type": "revocation", "of": what, "value": value, "reason": reason, "time": int(time.time())}
+    return {
+        "version": VERSION,
+        "type": "revocation",
+        "of": what,
+        "value": value,
+        "reason": reason,
+        "time": int(time.time()),
+    }
 
 
 def evidence_digest(record: Record) -> str:
     """The same for the same commit anywhere: it leaves out when, and on what machine."""
-    return canonical.digest({key: value for key, value in record.items() if key not in ("time", "isolation")})
+    return canonical.digest(
+        {key: value for key, value in record.items() if key not in ("time", "isolation")}
+    )

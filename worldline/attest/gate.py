@@ -25,13 +25,19 @@ def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
         return
     chain = f"{bundle.checkpoint['key']}/{bundle.hashes[0].hex()}"
     with locked(path):
-        state = read_json(path, "list of heads") if path.exists() else {"version": HEADS_VERSION, "chains": {}}
+        state = (
+            read_json(path, "list of heads")
+            if path.exists()
+            else {"version": HEADS_VERSION, "chains": {}}
+        )
         check_version(state, "list of heads", HEADS_VERSION, str(path))
         try:
             count, head = state["chains"].get(chain, (1, bundle.hashes[0].hex()))
             continues = count <= len(bundle.hashes) and bundle.hashes[count - 1].hex() == head
         except (KeyError, TypeError, ValueError, AttributeError, IndexError):
-            raise InputError(f"{path} is damaged. Restore it, or delete it to forget every head.") from None
+            raise InputError(
+                f"{path} is damaged. Restore it, or delete it to forget every head."
+            ) from None
         if continues and (count < len(bundle.hashes) or chain not in state["chains"]):
             state["chains"][chain] = (len(bundle.hashes), bundle.hashes[-1].hex())
             write_json(path, state)
@@ -40,10 +46,18 @@ def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
 
 
 def revocations(record: Record, records: Sequence[Record]) -> Iterator[str]:
-    struck = {"commit": [record["subject"]["commit"]], "evidence": [claims.evidence_digest(record)], "assumption": record["assumptions"]}
+    struck = {
+        "commit": [record["subject"]["commit"]],
+        "evidence": [claims.evidence_digest(record)],
+        "assumption": record["assumptions"],
+    }
     for other in records:
         if other["type"] == "revocation" and other["value"] in struck[other["of"]]:
-            what = f"assumption {other['value']!r} is invalidated" if other["of"] == "assumption" else f"{other['of']} is revoked"
+            what = (
+                f"assumption {other['value']!r} is invalidated"
+                if other["of"] == "assumption"
+                else f"{other['of']} is revoked"
+            )
             yield f"the {what}: {other['reason']}"
 
 
@@ -55,19 +69,36 @@ def _age(what: str, made: int, limit: int, now: float) -> Iterator[str]:
 
 
 class Gate:
-    def __init__(self, policy: Policy, repository: git.Repository, revision: str, base: str | None, now: float):
+    def __init__(
+        self,
+        policy: Policy,
+        repository: git.Repository,
+        revision: str,
+        base: str | None,
+        now: float,
+    ):
         self.policy, self.repository, self.now = policy, repository, now
         self.commit = repository.commit(revision)
-        self.subject = {"commit": self.commit, "tree": repository.digest(repository.tree(self.commit))}
+        self.subject = {
+            "commit": self.commit,
+            "tree": repository.digest(repository.tree(self.commit)),
+        }
         self.protected = repository.commit(base or policy.base)
 
     def reasons(self, bundle: Bundle) -> Iterator[str]:
-        yield from _age("checkpoint", bundle.checkpoint["time"], self.policy.max_checkpoint_age_seconds, self.now)
+        yield from _age(
+            "checkpoint",
+            bundle.checkpoint["time"],
+            self.policy.max_checkpoint_age_seconds,
+            self.now,
+        )
         evidence = [record for record in bundle.records if record["type"] == "evidence"]
         own = [record for record in evidence if record["subject"] == self.subject]
         recomputed = [record for record in own if record["producer"] == claims.KERNEL]
         if not own:
-            others = ", ".join(dict.fromkeys(record["subject"]["commit"][:12] for record in evidence[-3:]))
+            others = ", ".join(
+                dict.fromkeys(record["subject"]["commit"][:12] for record in evidence[-3:])
+            )
             yield f"no evidence is about commit {self.commit[:12]} and its tree: the subject is {others or 'missing'}"
         elif not recomputed:
             yield "the only evidence is an agent's own report, which the kernel has not recomputed"
@@ -77,26 +108,40 @@ class Gate:
                 yield f"no evidence is about the scenario {scenario}"
                 continue
             # A later, luckier sample does not undo a counterexample.
-            refuted = [r for r in records if any(c["name"] == claims.SEARCH and c["verdict"] == FAIL for c in r["checks"])]
-            record = refuted[0] if refuted else max(reversed(records), key=lambda record: record["time"])
+            refuted = [
+                r
+                for r in records
+                if any(c["name"] == claims.SEARCH and c["verdict"] == FAIL for c in r["checks"])
+            ]
+            record = (
+                refuted[0] if refuted else max(reversed(records), key=lambda record: record["time"])
+            )
             yield from revocations(record, bundle.records)
             yield from self._against(record)
 
     def _against(self, record: Record) -> Iterator[str]:
         policy = self.policy
         if record["kind"] != ATTESTED:
-            details = (f"{c['name']}: {c['detail']}" for c in record["checks"] if c["verdict"] != PASS)
+            details = (
+                f"{c['name']}: {c['detail']}" for c in record["checks"] if c["verdict"] != PASS
+            )
             yield f"the evidence is {record['kind']}: {'; '.join(details) or 'a check did not run'}"
             return
         yield from _age("evidence", record["time"], policy.max_age_seconds, self.now)
-        bases = [basis for basis in policy.bases if basis == "proof" or PROVED not in policy.evidence]
+        bases = [
+            basis for basis in policy.bases if basis == "proof" or PROVED not in policy.evidence
+        ]
         if record["basis"] not in bases:
             yield f"its basis is a {record['basis']}, which the policy does not accept"
         if record["isolation"] not in policy.isolation:
             yield f"its isolation was {record['isolation']}, which the policy does not accept"
         if record["basis"] == "sample" and record["bounds"]["branches"] < policy.min_branches:
             yield f"it sampled {record['bounds']['branches']:,} branches, and the policy asks for {policy.min_branches:,}"
-        budgets = [case["budget"] for case in record["bounds"]["cases"].values() if case["budget"] is not None]
+        budgets = [
+            case["budget"]
+            for case in record["bounds"]["cases"].values()
+            if case["budget"] is not None
+        ]
         if budgets and min(budgets) < policy.min_budget:
             yield f"its budget was {min(budgets)}, and the policy asks for {policy.min_budget}"
         for assumption in (a for a in record["assumptions"] if a in policy.invalid_assumptions):
@@ -104,5 +149,7 @@ class Gate:
         if struck := matching(record["changed"], policy.protected):
             yield f"it changes protected paths: {', '.join(struck[:20])}"
         # Otherwise a first commit could weaken an invariant, and be named as the base of a second.
-        if record["base"] != self.protected and not self.repository.is_ancestor(self.commit, self.protected):
+        if record["base"] != self.protected and not self.repository.is_ancestor(
+            self.commit, self.protected
+        ):
             yield f"it was judged against {record['base'][:12]}, and the protected base is now {self.protected[:12]}"

@@ -27,19 +27,27 @@ class Repository:
 
     def _ask(self, *arguments: str) -> str | None:
         try:
-            done = subprocess.run([*_GIT, *arguments], cwd=self.root, capture_output=True, check=False)
+            done = subprocess.run(
+                [*_GIT, *arguments], cwd=self.root, capture_output=True, check=False
+            )
         except FileNotFoundError:
             raise InputError("git is not on the PATH. Install it.") from None
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
     def commit(self, revision: str) -> str:
-        found = self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        found = self._ask(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+        )
         if found is None:
-            raise InputError(f"this repository has no commit {revision!r}. Check the name, or fetch it.")
+            raise InputError(
+                f"this repository has no commit {revision!r}. Check the name, or fetch it."
+            )
         return found
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        return self._ask("merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
+        return (
+            self._ask("merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
+        )
 
     def private_file(self, name: str) -> Path:
         """A place in .git, which no commit can write to."""
@@ -58,12 +66,16 @@ class Repository:
             tree[path] = (mode, name)
             total += int(size) if size.isdigit() else 0
         if total > MAX_TREE_BYTES:
-            raise InputError(f"the tree of {commit[:12]} is over the limit of {MAX_TREE_BYTES >> 30} GiB.")
+            raise InputError(
+                f"the tree of {commit[:12]} is over the limit of {MAX_TREE_BYTES >> 30} GiB."
+            )
         return tree
 
     def _contents(self, tree: Tree) -> Iterator[tuple[str, str, bytes]]:
         pipe = subprocess.PIPE
-        with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe) as git:
+        with subprocess.Popen(
+            [*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe
+        ) as git:
             assert git.stdin is not None and git.stdout is not None
             for path, (mode, name) in sorted(tree.items()):
                 if mode == "160000":  # A submodule is only the name of a commit.
@@ -73,7 +85,9 @@ class Repository:
                 git.stdin.flush()
                 size = git.stdout.readline().split()[-1]
                 if not size.isdigit():
-                    raise InputError(f"the content of {path} is missing from the repository. Fetch it.")
+                    raise InputError(
+                        f"the content of {path} is missing from the repository. Fetch it."
+                    )
                 yield path, mode, git.stdout.read(int(size) + 1)[:-1]
 
     def digest(self, tree: Tree, write_to: Path | None = None) -> str:
@@ -83,7 +97,11 @@ class Repository:
         """
         total = hashlib.sha256()
         for path, mode, content in self._contents(tree):
-            total.update(f"{mode} {hashlib.sha256(content).hexdigest()} ".encode() + os.fsencode(path) + b"\0")
+            total.update(
+                f"{mode} {hashlib.sha256(content).hexdigest()} ".encode()
+                + os.fsencode(path)
+                + b"\0"
+            )
             if write_to is not None and mode in REGULAR and not path.endswith(".pyc"):
                 (write_to / path).parent.mkdir(parents=True, exist_ok=True)
                 (write_to / path).write_bytes(content)
@@ -92,4 +110,6 @@ class Repository:
 
 def changed(base: Tree, candidate: Tree) -> list[str]:
     """A rename is a removal and an addition, so both names are listed."""
-    return sorted(path for path in base.keys() | candidate.keys() if base.get(path) != candidate.get(path))
+    return sorted(
+        path for path in base.keys() | candidate.keys() if base.get(path) != candidate.get(path)
+    )

@@ -11,7 +11,11 @@ from worldline.model.files import MIB, PathLike, check_version, read_text
 from worldline.model.verdicts import ATTESTED, PROVED, VALIDATED
 
 VERSION = 1
-_CHOICES = {"evidence": (ATTESTED, PROVED, VALIDATED), "bases": ("proof", "sample"), "isolation": LEVELS}
+_CHOICES = {
+    "evidence": (ATTESTED, PROVED, VALIDATED),
+    "bases": ("proof", "sample"),
+    "isolation": LEVELS,
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ def read_policy(path: PathLike) -> Policy:
     known = {field.name: field for field in fields(Policy)}
     needed = [name for name, field in known.items() if field.default is MISSING]
     if not data:
-        raise InputError(f"{path} is empty, and would allow anything. Set at least {', '.join(needed)}.")
+        raise InputError(
+            f"{path} is empty, and would allow anything. Set at least {', '.join(needed)}."
+        )
     check_version({"version": VERSION} | data, "policy", VERSION, str(path))
     for key, value in data.items():
         if key not in known:

@@ -23,7 +23,9 @@ def matching(paths: Iterable[str], patterns: Collection[str]) -> list[str]:
     globs = [p.casefold().removeprefix("./").strip("/") for p in patterns]
     globs += [glob.removeprefix("**/") for glob in globs]
     globs += [f"{glob}/*" for glob in globs]
-    return [path for path in paths if any(fnmatch.fnmatchcase(path.casefold(), glob) for glob in globs)]
+    return [
+        path for path in paths if any(fnmatch.fnmatchcase(path.casefold(), glob) for glob in globs)
+    ]
 
 
 def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
@@ -34,7 +36,9 @@ def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
             for root in [file.parents[level - 1]] if level else roots:
                 for name in (prefix, *(f"{prefix}.{alias.name}" for alias in node.names)):
                     stem = root.joinpath(*name.split("."))
-                    yield from (p for p in (Path(f"{stem}.py"), stem / "__init__.py") if p.is_file())
+                    yield from (
+                        p for p in (Path(f"{stem}.py"), stem / "__init__.py") if p.is_file()
+                    )
 
 
 def judging_files(root: Path, folder: str, role_files: Collection[Path]) -> set[str]:
@@ -51,7 +55,9 @@ def judging_files(root: Path, folder: str, role_files: Collection[Path]) -> set[
     return {file.relative_to(root).as_posix() for file in found}
 
 
-def violations(changed: list[str], base: Tree, candidate: Tree, judging: set[str], folder: str) -> list[str]:
+def violations(
+    changed: list[str], base: Tree, candidate: Tree, judging: set[str], folder: str
+) -> list[str]:
     # A package of the same name would be imported in a module's place.
     shadows = [file.removesuffix(".py") for file in judging]
     struck = {*matching(changed, ALWAYS), *matching(changed, [*judging, *shadows])}

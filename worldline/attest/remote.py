@@ -38,8 +38,16 @@ class WorkerFailed(BaseException):
 class Crew:
     """One worker for each role, so that roles share no memory."""
 
-    def __init__(self, tree: Path, spec: str, package: str, level: str, seconds: float, hash_seed: int = 0):
-        self.tree, self.spec, self.level, self.seconds, self.hash_seed = tree, spec, level, seconds, hash_seed
+    def __init__(
+        self, tree: Path, spec: str, package: str, level: str, seconds: float, hash_seed: int = 0
+    ):
+        self.tree, self.spec, self.level, self.seconds, self.hash_seed = (
+            tree,
+            spec,
+            level,
+            seconds,
+            hash_seed,
+        )
         self.codec = wire.Codec(package)
         self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
         self.worlds: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
@@ -51,12 +59,20 @@ class Crew:
         if role in self.workers:
             return
         if len(self.workers) >= MAX_WORKERS:
-            raise InputError(f"attestation runs at most {MAX_WORKERS} roles. Use a smaller scenario.")
+            raise InputError(
+                f"attestation runs at most {MAX_WORKERS} roles. Use a smaller scenario."
+            )
         ours, theirs = socket.socketpair()
         code = "from worldline.attest.worker import main; main()"
         with theirs:
             process = subprocess.Popen(
-                [*sandbox.confine(self.level, self.tree), *sandbox.python(code), str(self.tree), self.spec, role],
+                [
+                    *sandbox.confine(self.level, self.tree),
+                    *sandbox.python(code),
+                    str(self.tree),
+                    self.spec,
+                    role,
+                ],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -128,21 +144,33 @@ class Remote:
         except Finding:
             raise
         except (EOFError, ConnectionError):
-            raise WorkerFailed(f"the worker for {self.name} exited before it had answered") from None
+            raise WorkerFailed(
+                f"the worker for {self.name} exited before it had answered"
+            ) from None
         except TimeoutError:
-            raise WorkerFailed(f"the worker for {self.name} hung for {self.crew.seconds:g} s") from None
+            raise WorkerFailed(
+                f"the worker for {self.name} hung for {self.crew.seconds:g} s"
+            ) from None
         except InputError as error:
             raise WorkerFailed(f"the worker for {self.name} misused ctx: {error!s:.300}") from None
         except Exception as error:
-            raise WorkerFailed(f"the worker for {self.name} sent what is no answer ({error!s:.100})") from None
+            raise WorkerFailed(
+                f"the worker for {self.name} sent what is no answer ({error!s:.100})"
+            ) from None
 
     def _ask(self, host: Any, request: list[Any]) -> Any:
         crew, birth = self.crew, None
         if self.world < 0 or (host is not None and self.host is None):
             # A role that is reborn keeps its number, and so its random stream.
             self.host = host
-            self.world = next(crew.numbers) if host is None else crew.worlds.setdefault(host, next(crew.numbers))
-            stored = {} if host is None else {k: crew.disks[host][v] for k, v in host.durable.items()}
+            self.world = (
+                next(crew.numbers)
+                if host is None
+                else crew.worlds.setdefault(host, next(crew.numbers))
+            )
+            stored = (
+                {} if host is None else {k: crew.disks[host][v] for k, v in host.durable.items()}
+            )
             birth = [self.recipe, crew.codec.encode(stored), self.modules]
         message: Any = [self.world, birth, *request]
         while True:
@@ -152,7 +180,9 @@ class Remote:
             if status == "done":
                 return rest[0]
             if status == "raised":
-                raise Finding(str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]])
+                raise Finding(
+                    str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]]
+                )
             if status != "point" or rest[0] not in ("cancel", "wake"):
                 raise WorkerFailed(f"the worker for {self.name} stopped: {rest[0]!s:.300}")
             message = host.point(rest[0], str(rest[1]))
@@ -220,7 +250,10 @@ class RemoteRunner(Runner):
 
         with contextlib.ExitStack() as patches:
             for cls in {type(role) for role in first.roles.values()}:
-                if cls.__init__ is not object.__init__ and self.crew.codec.name(cls)[0] in self.editable:
+                if (
+                    cls.__init__ is not object.__init__
+                    and self.crew.codec.name(cls)[0] in self.editable
+                ):
                     patches.enter_context(mock.patch.object(cls, "__init__", noting(cls.__init__)))
             plan = super().build(schedule)
         names = list(plan.roles)
@@ -234,11 +267,19 @@ class RemoteRunner(Runner):
         codec = self.crew.codec
         process = isinstance(role, ProcessSpec)
         target = role.main if process else type(role)
-        if "<" in getattr(target, "__qualname__", "<") or codec.name(target)[0] not in self.editable:
+        if (
+            "<" in getattr(target, "__qualname__", "<")
+            or codec.name(target)[0] not in self.editable
+        ):
             return None
         try:
             if process:
-                return ["process", names, *codec.name(target), codec.encode((role.args, {"daemon": role.daemon}))]
+                return [
+                    "process",
+                    names,
+                    *codec.name(target),
+                    codec.encode((role.args, {"daemon": role.daemon})),
+                ]
             if fingerprint(target(*made[0], **made[1])) != fingerprint(role):
                 return None  # The scenario changed it after making it.
             return ["call", names, *codec.name(target), codec.encode(made)]

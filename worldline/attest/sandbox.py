@@ -27,8 +27,24 @@ def confine(level: str, tree: Path | None) -> list[str]:
     if level == PROCESS:
         return []
     libraries = (p for p in sys.path if "-packages" in p)
-    readable = dict.fromkeys([*_SYSTEM, sys.base_prefix, sys.prefix, *libraries, str(_PACKAGE), *([str(tree)] if tree else [])])
-    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    readable = dict.fromkeys(
+        [
+            *_SYSTEM,
+            sys.base_prefix,
+            sys.prefix,
+            *libraries,
+            str(_PACKAGE),
+            *([str(tree)] if tree else []),
+        ]
+    )
+    command = [
+        shutil.which("bwrap") or "bwrap",
+        "--unshare-all",
+        "--die-with-parent",
+        "--new-session",
+        "--cap-drop",
+        "ALL",
+    ]
     command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     for path in readable:
         command += ["--ro-bind-try", path, path]
@@ -43,8 +59,13 @@ def choose(wanted: str) -> str:
     """Bubblewrap is tried for real: it is often installed where it may not make namespaces."""
     if wanted != PROCESS and shutil.which("bwrap"):
         trial = [*confine(BUBBLEWRAP, None), *python("import worldline")]
-        if subprocess.run(trial, env=environment(0), capture_output=True, check=False).returncode == 0:
+        if (
+            subprocess.run(trial, env=environment(0), capture_output=True, check=False).returncode
+            == 0
+        ):
             return BUBBLEWRAP
     if wanted == BUBBLEWRAP:
-        raise InputError("bubblewrap does not work here. Install it, allow user namespaces, or use --isolation process.")
+        raise InputError(
+            "bubblewrap does not work here. Install it, allow user namespaces, or use --isolation process."
+        )
     return PROCESS

@@ -19,7 +19,13 @@ from worldline.model.errors import is_user_file
 from worldline.model.values import ATOMS, MAX_DEPTH, is_body
 
 MAX_MESSAGE_BYTES = 8 << 20
-_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "list": list, "frozenset": frozenset, "set": set, "deque": deque}
+_COLLECTIONS: dict[str, Any] = {
+    "tuple": tuple,
+    "list": list,
+    "frozenset": frozenset,
+    "set": set,
+    "deque": deque,
+}
 _OWN_BODIES = ("worldline.model.segments", "worldline.check.operations", "worldline.aio.process")
 
 
@@ -42,7 +48,11 @@ def receive(channel: socket.socket, deadline: float | None = None) -> Any:
         if not chunk:
             raise EOFError
         data += chunk
-        if size is None and len(data) >= 4 and (size := 4 + int.from_bytes(data[:4])) > MAX_MESSAGE_BYTES:
+        if (
+            size is None
+            and len(data) >= 4
+            and (size := 4 + int.from_bytes(data[:4])) > MAX_MESSAGE_BYTES
+        ):
             raise ValueError(f"a message of over {MAX_MESSAGE_BYTES >> 20} MiB")
     return msgpack.unpackb(data[4:], unicode_errors="surrogatepass")
 
@@ -66,11 +76,15 @@ class Codec:
     def find(self, module: str, name: str) -> Any:
         """Only among what is already loaded, and only the scenario's own."""
         found: Any = sys.modules.get(self.module(module))
-        if module not in _OWN_BODIES and not is_user_file(getattr(found, "__file__", None) or "<string>"):
+        if module not in _OWN_BODIES and not is_user_file(
+            getattr(found, "__file__", None) or "<string>"
+        ):
             return None
         for part in name.split("."):
             found = getattr(found, "__dict__", {}).get(part)
-        return found if isinstance(found, type) and found.__module__ == self.module(module) else None
+        return (
+            found if isinstance(found, type) and found.__module__ == self.module(module) else None
+        )
 
     def encode(self, value: Any, objects: bool = False, within: tuple[int, ...] = ()) -> Any:
         """With `objects`, an instance goes as its attributes, and what cannot go becomes None."""
@@ -82,7 +96,11 @@ class Codec:
         if id(value) not in within and len(within) < MAX_DEPTH:
             each = functools.partial(self.encode, objects=objects, within=(*within, id(value)))
             if is_body(value):
-                return ["body", *self.name(cls), {f.name: each(getattr(value, f.name)) for f in dataclasses.fields(cls)}]
+                return [
+                    "body",
+                    *self.name(cls),
+                    {f.name: each(getattr(value, f.name)) for f in dataclasses.fields(cls)},
+                ]
             if isinstance(value, tuple) and hasattr(cls, "_fields"):
                 return ["record", *self.name(cls), [each(item) for item in value]]
             if cls is dict or (objects and isinstance(value, dict)):
@@ -90,8 +108,14 @@ class Codec:
             if cls in _COLLECTIONS.values():
                 return [cls.__name__, [each(item) for item in value]]
             if objects and not callable(value) and self.find(*self.name(cls)):
-                state = getattr(value, "__dict__", None) or {n: getattr(value, n, None) for n in getattr(cls, "__slots__", ())}
-                return ["object", *self.name(cls), {name: each(item) for name, item in state.items()}]
+                state = getattr(value, "__dict__", None) or {
+                    n: getattr(value, n, None) for n in getattr(cls, "__slots__", ())
+                }
+                return [
+                    "object",
+                    *self.name(cls),
+                    {name: each(item) for name, item in state.items()},
+                ]
         if objects:
             return None
         raise NotPlain(cls.__name__)
@@ -111,10 +135,14 @@ class Codec:
             known = cls is not None and issubclass(cls, Enum) and rest[2] in cls.__members__
             return cls[rest[2]] if known else _enum(*rest[:3], self.decode(rest[3]))
         if tag == "record":
-            return tuple.__new__(cls if cls and issubclass(cls, tuple) else tuple, map(self.decode, rest[2]))
+            return tuple.__new__(
+                cls if cls and issubclass(cls, tuple) else tuple, map(self.decode, rest[2])
+            )
         state = {name: self.decode(value) for name, value in rest[2].items()}
         if tag == "body":
-            same = dataclasses.is_dataclass(cls) and [f.name for f in dataclasses.fields(cls)] == list(state)
+            same = dataclasses.is_dataclass(cls) and [
+                f.name for f in dataclasses.fields(cls)
+            ] == list(state)
             cls = cls if same else _body(rest[0], rest[1], tuple(state))
         elif cls is None:
             return SimpleNamespace(**state)
@@ -130,7 +158,9 @@ class Codec:
 @functools.lru_cache(maxsize=1024)
 def _body(module: str, name: str, fields: tuple[str, ...]) -> type:
     """Stands for a body that only the candidate declares. No invariant will take it for its own."""
-    return dataclasses.make_dataclass(name.rpartition(".")[2], fields, frozen=True, namespace={"_stands_for": (module, name)})
+    return dataclasses.make_dataclass(
+        name.rpartition(".")[2], fields, frozen=True, namespace={"_stands_for": (module, name)}
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -59,7 +59,9 @@ class Mirror:
         if action == "disk":  # Its bytes come back after a crash; its value is for invariants.
             value = None if arguments[1] is None else self.ctx.disk[arguments[0]]
             arguments = (*arguments, value)
-        self.outputs.append([action, *(self.worker.codec.encode(a, action == "disk") for a in arguments)])
+        self.outputs.append(
+            [action, *(self.worker.codec.encode(a, action == "disk") for a in arguments)]
+        )
 
     def wants_points(self, kind: str) -> bool:
         return kind in self.points
@@ -92,9 +94,13 @@ class Worker:
                 self.codec.package = self.scenario.function.__module__.partition(".")[0]
             role = self.scenario.build(rest[0], rest[1]).roles[self.name]
         else:
-            target = operator.attrgetter(rest[1])(importlib.import_module(self.codec.module(rest[0])))
+            target = operator.attrgetter(rest[1])(
+                importlib.import_module(self.codec.module(rest[0]))
+            )
             args, kwargs = self.codec.decode(rest[2])
-            role = ProcessSpec(target, args, **kwargs) if how == "process" else target(*args, **kwargs)
+            role = (
+                ProcessSpec(target, args, **kwargs) if how == "process" else target(*args, **kwargs)
+            )
         if isinstance(role, ProcessSpec) and not self.virtual:
             from worldline.aio.virtual import patched
 
@@ -105,15 +111,23 @@ class Worker:
     def serve(self) -> None:
         while True:
             world, birth, handler, *request = wire.receive(self.channel)
-            mirror = self.mirrors.get(world) or self.mirrors.setdefault(world, Mirror(self, self.name))
+            mirror = self.mirrors.get(world) or self.mirrors.setdefault(
+                world, Mirror(self, self.name)
+            )
             self.mirrors.move_to_end(world)
             if len(self.mirrors) > WORLDS_KEPT:
                 self.mirrors.popitem(last=False)[1].close()
             if birth is not None:
                 mirror.close()
-                for module in birth[2] if self.scenario is None and birth[0][0] != "declare" else ():
+                for module in (
+                    birth[2] if self.scenario is None and birth[0][0] != "declare" else ()
+                ):
                     importlib.import_module(self.codec.module(module))
-                mirror.role, mirror.stored, mirror.received = self.make(birth[0]), self.codec.decode(birth[1]), []
+                mirror.role, mirror.stored, mirror.received = (
+                    self.make(birth[0]),
+                    self.codec.decode(birth[1]),
+                    [],
+                )
                 if not ambient.state.running:
                     self.patches.enter_context(ambient.patched())
                     ambient.state.running = True
@@ -123,11 +137,17 @@ class Worker:
     def answer(self, mirror: Mirror, handler: str, request: list[Any]) -> list[Any]:
         role = mirror.role
         if handler == "state":
-            return ["done", [], self.codec.encode(role._state() if hasattr(role, "_on_close") else role, True)]
+            return [
+                "done",
+                [],
+                self.codec.encode(role._state() if hasattr(role, "_on_close") else role, True),
+            ]
         mirror.clock, mirror.sender, mirror.fault, mirror.points, happened, encoded = request
         arguments = [self.codec.decode(argument) for argument in encoded]
         if handler == "on_message":
-            mirror.received.append(Receipt(arguments[0], mirror.sender or "world", happened, mirror.clock))
+            mirror.received.append(
+                Receipt(arguments[0], mirror.sender or "world", happened, mirror.clock)
+            )
         if handler == "on_restart" and not hasattr(role, handler):
             handler = "on_start"
         ambient.state.touched = None

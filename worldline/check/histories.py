@@ -59,7 +59,9 @@ def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str,
 
 def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
     """Each entry, with where it stands."""
-    numbered = enumerate(map(str.strip, text.replace("\r\n", "\n").replace("\r", "\n").split("\n")), 1)
+    numbered = enumerate(
+        map(str.strip, text.replace("\r\n", "\n").replace("\r", "\n").split("\n")), 1
+    )
     lines = [(number, line) for number, line in numbered if line and line[0] != ";"]
     start = " ".join(line[:40] for _, line in lines[:3])
     is_json, is_list = re.match(r'\[?\s*\{\s*"', start), re.match(r"[\[(]\s*[{#]", start)
@@ -77,7 +79,9 @@ def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
         else:
             yield from _log_entries(lines, path)
     except (ValueError, NotImplementedError, RecursionError, SyntaxError, TypeError) as error:
-        raise InputError(f"{where}: cannot read the history ({error!s:.160}). Mend that entry.") from None
+        raise InputError(
+            f"{where}: cannot read the history ({error!s:.160}). Mend that entry."
+        ) from None
 
 
 def read_history(path: str, model: str) -> list[Operation]:
@@ -90,17 +94,38 @@ def read_history(path: str, model: str) -> list[Operation]:
         if str(process).lstrip(":") == "nemesis":
             continue
         if kind not in ("invoke", "ok", "fail", "info") or process is None:
-            raise InputError(f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or info.")
+            raise InputError(
+                f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or info."
+            )
         if name not in _NAMES[model]:
-            raise InputError(f"{path}, {where}: the {model} model has no {name!r}. Check --model. {suggest(name, _NAMES[model])}")
+            raise InputError(
+                f"{path}, {where}: the {model} model has no {name!r}. Check --model. {suggest(name, _NAMES[model])}"
+            )
         value = entry.get("value")
         if kind == "invoke":
             _check_call(name, value, entry, f"{path}, {where}")
             pending[process] = len(operations)
-            operations.append(Operation(process, name, entry.get("key"), None if name in _READS else value, OPEN, time, math.inf, where))
+            operations.append(
+                Operation(
+                    process,
+                    name,
+                    entry.get("key"),
+                    None if name in _READS else value,
+                    OPEN,
+                    time,
+                    math.inf,
+                    where,
+                )
+            )
             continue
-        if process not in pending or (call := operations[pending[process]]) is None or call.name != name:
-            raise InputError(f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the start of the history cut off?")
+        if (
+            process not in pending
+            or (call := operations[pending[process]]) is None
+            or call.name != name
+        ):
+            raise InputError(
+                f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the start of the history cut off?"
+            )
         index = pending.pop(process)
         if kind == "ok":
             operations[index] = replace(call, result=value if name in _READS else True, end=time)
@@ -109,9 +134,13 @@ def read_history(path: str, model: str) -> list[Operation]:
             compared = name == "cas" and value == call.argument and "error" not in entry
             operations[index] = replace(call, result=False, end=time) if compared else None
     if not operations:
-        raise InputError(f"{path} holds no operations. It should be Jepsen log lines, EDN or JSON lines.")
+        raise InputError(
+            f"{path} holds no operations. It should be Jepsen log lines, EDN or JSON lines."
+        )
     # A read that timed out tells nothing.
-    return [op for op in operations if op is not None and not (op.name in _READS and op.result is OPEN)]
+    return [
+        op for op in operations if op is not None and not (op.name in _READS and op.result is OPEN)
+    ]
 
 
 def _check_call(name: str, value: Any, entry: dict[Any, Any], where: str) -> None:

@@ -53,7 +53,9 @@ Step = Callable[[Any, Operation], Any]  # The state after an operation, or ILLEG
 Stuck = tuple[list[Operation], Operation, Any]  # The longest order, what it cannot place, its state
 
 
-def _search(operations: Sequence[Operation], initial: Any, step: Step) -> Generator[None, None, Stuck | None]:
+def _search(
+    operations: Sequence[Operation], initial: Any, step: Step
+) -> Generator[None, None, Stuck | None]:
     """Yields after each slice of work. Returns None if there is an order."""
     points = sorted(
         (time, is_end, index)
@@ -109,7 +111,9 @@ def _search(operations: Sequence[Operation], initial: Any, step: Step) -> Genera
     return None
 
 
-def check(operations: Iterable[Operation], initial: Any, step: Step, limit: int = DEFAULT_LIMIT) -> Verdict:
+def check(
+    operations: Iterable[Operation], initial: Any, step: Step, limit: int = DEFAULT_LIMIT
+) -> Verdict:
     """Keys are independent, and take turns: one that is hard cannot hide one that fails."""
     by_key: dict[Hashable, list[Operation]] = defaultdict(list)
     for operation in operations:
@@ -126,7 +130,9 @@ def check(operations: Iterable[Operation], initial: Any, step: Step, limit: int 
                 if finished.value is not None:
                     return _failure(*finished.value)
         if searches and spent >= limit:
-            return Unknown(f"no answer after {limit:,} steps, with {len(searches)} of {len(by_key)} keys left. Raise the limit.")
+            return Unknown(
+                f"no answer after {limit:,} steps, with {len(searches)} of {len(by_key)} keys left. Raise the limit."
+            )
     return Pass()
 
 

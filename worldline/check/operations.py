@@ -57,11 +57,24 @@ def linearizable(
             if isinstance(body, Call):
                 calls[position], pending[event.source, body.subject] = body, len(operations)
                 where = f"decision {position + 1}"
-                operations.append(Operation(event.source, body.name, body.key, body.argument, OPEN, position, math.inf, where))
+                operations.append(
+                    Operation(
+                        event.source,
+                        body.name,
+                        body.key,
+                        body.argument,
+                        OPEN,
+                        position,
+                        math.inf,
+                        where,
+                    )
+                )
             elif isinstance(body, Return):
                 index = pending.pop((event.source, body.subject), None)
                 if index is None:
-                    return Unknown(f"{event.source} recorded a Return for {body.subject!r} with no Call")
+                    return Unknown(
+                        f"{event.source} recorded a Return for {body.subject!r} with no Call"
+                    )
                 operations[index] = replace(operations[index], result=body.result, end=position)
         return check(operations, initial, step, limit)
 

@@ -14,7 +14,13 @@ _AS_VERDICT = {"FAILED": "FAIL", "UNKNOWN": "UNKNOWN"}
 
 private_option = click.option("--key", required=True, metavar="PRIVATE.pem")
 public_option = click.option("--key", required=True, metavar="PUBLIC.pem")
-bundle_option = click.option("--bundle", default="bundle.wlb", show_default=True, metavar="FILE", help="The bundle to add to.")
+bundle_option = click.option(
+    "--bundle",
+    default="bundle.wlb",
+    show_default=True,
+    metavar="FILE",
+    help="The bundle to add to.",
+)
 commit_option = click.option("--commit", default="HEAD", show_default=True, metavar="REV")
 
 
@@ -42,24 +48,57 @@ def keygen(private: str, public: str) -> Answer:
     from worldline.evidence import keys
 
     name = keys.key_id(keys.generate(private, public))
-    lines = [(f"Wrote {private} and {public}, key {name}. Keep the first out of the repository.", "")]
+    lines = [
+        (f"Wrote {private} and {public}, key {name}. Keep the first out of the repository.", "")
+    ]
     return Answer(0, {"private": private, "public": public, "key": name}, lines)
 
 
-@click.command(epilog=examples("attest orders --base main --key ../private.pem", "attest orders --base main --claim claim.json"))
+@click.command(
+    epilog=examples(
+        "attest orders --base main --key ../private.pem",
+        "attest orders --base main --claim claim.json",
+    )
+)
 @click.argument("scenario")
-@click.option("--base", required=True, metavar="REV", help="The protected revision that holds the failure.")
+@click.option(
+    "--base", required=True, metavar="REV", help="The protected revision that holds the failure."
+)
 @commit_option
-@click.option("--schedule", metavar="FILE", help="The failing schedule. Without it, the base is searched for one.")
+@click.option(
+    "--schedule",
+    metavar="FILE",
+    help="The failing schedule. Without it, the base is searched for one.",
+)
 @click.option("--key", metavar="PRIVATE.pem", help="Seal the result into the bundle.")
 @bundle_option
-@click.option("--claim", "claim_path", metavar="FILE", help="Write the result unsealed, for `worldline seal`.")
+@click.option(
+    "--claim", "claim_path", metavar="FILE", help="Write the result unsealed, for `worldline seal`."
+)
 @click.option("--branches", type=click.IntRange(1), default=100_000, show_default=True)
-@click.option("--isolation", type=click.Choice(["auto", "bubblewrap", "process"]), default="auto", show_default=True)
-@click.option("--timeout", type=click.FloatRange(0.1, 3600), default=10, show_default=True, help="Seconds that one handler may take.")
+@click.option(
+    "--isolation",
+    type=click.Choice(["auto", "bubblewrap", "process"]),
+    default="auto",
+    show_default=True,
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 3600),
+    default=10,
+    show_default=True,
+    help="Seconds that one handler may take.",
+)
 @expect_option
 @answers
-def attest(key: str | None, bundle: str, claim_path: str | None, schedule: str | None, expect: str | None, **request: Any) -> Answer:
+def attest(
+    key: str | None,
+    bundle: str,
+    claim_path: str | None,
+    schedule: str | None,
+    expect: str | None,
+    **request: Any,
+) -> Answer:
     """Recompute, from git, that a commit repairs the scenario folder SCENARIO."""
     import os
 
@@ -82,16 +121,30 @@ def attest(key: str | None, bundle: str, claim_path: str | None, schedule: str |
         write_json(claim_path, claim)
     if key is not None:  # It is read only now, when the candidate's code has stopped.
         bundles.append(bundle, [record], keys.read_private(key))
-    done = f"  Sealed into {bundle}" if key else f"  Not sealed yet: `worldline seal {claim_path}` does that."
-    data = claim | {"evidence": record["kind"], "digest": claims.evidence_digest(record), "sealed": key is not None}
-    return Answer(exit_code(_AS_VERDICT.get(record["kind"], "PASS"), expect), data, [*_record_lines(record), (done, "")])
+    done = (
+        f"  Sealed into {bundle}"
+        if key
+        else f"  Not sealed yet: `worldline seal {claim_path}` does that."
+    )
+    data = claim | {
+        "evidence": record["kind"],
+        "digest": claims.evidence_digest(record),
+        "sealed": key is not None,
+    }
+    return Answer(
+        exit_code(_AS_VERDICT.get(record["kind"], "PASS"), expect),
+        data,
+        [*_record_lines(record), (done, "")],
+    )
 
 
 @click.command(epilog=examples("seal claim.json --key ../private.pem", "seal --key ../private.pem"))
 @click.argument("claim", required=False)
 @private_option
 @bundle_option
-@click.option("--report", metavar="FILE", help="An agent's own result about --commit. It authorizes nothing.")
+@click.option(
+    "--report", metavar="FILE", help="An agent's own result about --commit. It authorizes nothing."
+)
 @commit_option
 @answers
 def seal(claim: str | None, key: str, bundle: str, report: str | None, commit: str) -> Answer:
@@ -122,18 +175,26 @@ def verify(bundle: str, key: str) -> Answer:
     except bundles.Invalid as error:
         return Answer(1, {"valid": False, "reason": str(error)}, [(f"INVALID  {error}", _BAD)])
     reason = f"key {keys.key_id(public)} signed its {count:,} record{'s' * (count != 1)}"
-    return Answer(0, {"valid": True, "reason": reason, "records": count}, [(f"VALID  {reason}", _GOOD)])
+    return Answer(
+        0, {"valid": True, "reason": reason, "records": count}, [(f"VALID  {reason}", _GOOD)]
+    )
 
 
-@click.command(epilog=examples("authorize bundle.wlb --key public.pem --policy policy.toml --commit HEAD"))
+@click.command(
+    epilog=examples("authorize bundle.wlb --key public.pem --policy policy.toml --commit HEAD")
+)
 @click.argument("bundle")
 @public_option
 @click.option("--policy", required=True, metavar="P.toml")
 @commit_option
 @click.option("--base", metavar="REV", help="The protected revision, in place of the policy's.")
-@click.option("--heads", metavar="FILE", help="Where to remember the bundles seen.  [default: in .git]")
+@click.option(
+    "--heads", metavar="FILE", help="Where to remember the bundles seen.  [default: in .git]"
+)
 @answers
-def authorize(bundle: str, key: str, policy: str, commit: str, base: str | None, heads: str | None) -> Answer:
+def authorize(
+    bundle: str, key: str, policy: str, commit: str, base: str | None, heads: str | None
+) -> Answer:
     """Decide whether the evidence lets a commit of this repository ship."""
     import time
     from pathlib import Path
@@ -153,11 +214,20 @@ def authorize(bundle: str, key: str, policy: str, commit: str, base: str | None,
     except bundles.Invalid as error:
         reasons = [f"the bundle is invalid: {error}"]
     decision = "DENIED" if reasons else "AUTHORIZED"
-    lines = [(f"{decision}  {gate.commit[:12]}", _BAD if reasons else _GOOD), *((f"  {r}", "") for r in reasons)]
-    return Answer(int(bool(reasons)), {"decision": decision, "reasons": reasons, **gate.subject}, lines)
+    lines = [
+        (f"{decision}  {gate.commit[:12]}", _BAD if reasons else _GOOD),
+        *((f"  {r}", "") for r in reasons),
+    ]
+    return Answer(
+        int(bool(reasons)), {"decision": decision, "reasons": reasons, **gate.subject}, lines
+    )
 
 
-@click.command(epilog=examples("revoke bundle.wlb --key ../private.pem --commit HEAD --reason 'it leaks memory'"))
+@click.command(
+    epilog=examples(
+        "revoke bundle.wlb --key ../private.pem --commit HEAD --reason 'it leaks memory'"
+    )
+)
 @click.argument("bundle", type=click.Path(exists=True, dir_okay=False))
 @private_option
 @click.option("--commit", metavar="REV", help="All evidence about this commit.")
@@ -175,16 +245,24 @@ def revoke(bundle: str, key: str, reason: str, **named: str | None) -> Answer:
 
     if named["commit"] is not None:
         named["commit"] = git.Repository().commit(named["commit"])
-    records = [claims.revocation(what, value, reason) for what, value in sorted(named.items()) if value]
+    records = [
+        claims.revocation(what, value, reason) for what, value in sorted(named.items()) if value
+    ]
     if not records:
         raise click.UsageError("Give --commit, --evidence or --assumption.")
     private = keys.read_private(key)
     evidence = [r for r in bundles.trusted(bundle, private).records if r["type"] == "evidence"]
     for record in records:  # A typing mistake must not look like a revocation.
         if not any(any(revocations(each, [record])) for each in evidence):
-            raise InputError(f"nothing in {bundle} has the {record['of']} {record['value']!r}. `worldline inspect` lists it.")
+            raise InputError(
+                f"nothing in {bundle} has the {record['of']} {record['value']!r}. `worldline inspect` lists it."
+            )
     bundles.append(bundle, records, private)
-    return Answer(0, {"bundle": bundle, "records": records}, [line for r in records for line in _record_lines(r)])
+    return Answer(
+        0,
+        {"bundle": bundle, "records": records},
+        [line for r in records for line in _record_lines(r)],
+    )
 
 
 @click.command(epilog=examples("inspect bundle.wlb --key public.pem"))
@@ -205,16 +283,25 @@ def inspect(bundle: str, key: str | None) -> Answer:
         records = [record | {"digest": evidence_digest(record)} for record in opened.records]
         data = {"verified": key is not None, "checkpoint": opened.checkpoint, "records": records}
         json.dumps(data)
-        lines = [] if key else [("The signature was not checked. Give --key before you trust this.", "yellow")]
+        lines = (
+            []
+            if key
+            else [("The signature was not checked. Give --key before you trust this.", "yellow")]
+        )
         for record in opened.records:
-            lines += [*_record_lines(record), *((f"  Assumes: {a}", "dim") for a in record.get("assumptions", ()))]
+            lines += [
+                *_record_lines(record),
+                *((f"  Assumes: {a}", "dim") for a in record.get("assumptions", ())),
+            ]
     except (bundles.Invalid, KeyError, TypeError, ValueError) as error:
         reason = str(error) if isinstance(error, bundles.Invalid) else "a record is malformed"
         return Answer(1, {"valid": False, "reason": reason}, [(f"INVALID  {reason}", _BAD)])
     return Answer(0, data, lines or [("It holds no records.", "")])
 
 
-@click.command(epilog=examples("statement bundle.wlb --key ../private.pem --output evidence.dsse.json"))
+@click.command(
+    epilog=examples("statement bundle.wlb --key ../private.pem --output evidence.dsse.json")
+)
 @click.argument("bundle")
 @private_option
 @commit_option
@@ -234,7 +321,9 @@ def statement(bundle: str, key: str, commit: str, output: str) -> Answer:
     records = bundles.trusted(bundle, private).records
     own = [r for r in records if r.get("producer") == "kernel" and r["subject"]["commit"] == wanted]
     if not own or any(revocations(own[-1], records)):
-        raise InputError(f"{bundle} holds no unrevoked evidence about {wanted[:12]}. Attest it first.")
+        raise InputError(
+            f"{bundle} holds no unrevoked evidence about {wanted[:12]}. Attest it first."
+        )
     signed = envelope(own[-1], private)
     write_json(output, signed)
     return Answer(0, signed, [(f"Wrote {output}: {own[-1]['kind']} for {wanted[:12]}", "")])
@@ -263,10 +352,16 @@ def pipeline(service: str) -> None:
 
 
 @click.command(epilog=examples("demo"))
-@click.option("--out", metavar="DIR", help="Keep the repository, the bundle, the public key and the policy there.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="Keep the repository, the bundle, the public key and the policy there.",
+)
 @answers
 def demo(out: str | None) -> Answer:
     """Tell the whole story: a failure, its transfer, a cheat denied, a repair authorized."""
     from worldline.demo import tell
 
-    return Answer(0, {"steps": tell(out, click.get_current_context().meta["screen"]), "out": out}, ())
+    return Answer(
+        0, {"steps": tell(out, click.get_current_context().meta["screen"]), "out": out}, ()
+    )

@@ -52,7 +52,9 @@ class Bundle:
 def _frame(record: Record) -> bytes:
     data = canonical.encode(record)
     if len(data) > MAX_RECORD_BYTES:
-        raise InputError(f"a record may take {MAX_RECORD_BYTES // MIB} MiB, and this one takes more.")
+        raise InputError(
+            f"a record may take {MAX_RECORD_BYTES // MIB} MiB, and this one takes more."
+        )
     return len(data).to_bytes(4) + data
 
 
@@ -61,7 +63,9 @@ def parse(data: bytes, key: VerifyKey | None) -> Bundle:
     if data[:3] != MAGIC[:3] or len(data) < len(MAGIC):
         raise Invalid("it is not a Worldline bundle")
     if data[3] != VERSION:
-        raise Invalid(f"it says that it is of version {data[3]}, and this Worldline reads {VERSION}")
+        raise Invalid(
+            f"it says that it is of version {data[3]}, and this Worldline reads {VERSION}"
+        )
     end, at = len(data) - _SIGNATURE_BYTES, len(MAGIC)
     head, hashes, starts = hashlib.sha256(MAGIC).digest(), [], []
     while at < end:
@@ -72,17 +76,27 @@ def parse(data: bytes, key: VerifyKey | None) -> Bundle:
         head = hashlib.sha256(head + data[at : (at := at + 4 + size)]).digest()
         hashes.append(head)
     if at != end or not starts:
-        raise Invalid("its records do not add up to its length: it is cut short, extended or altered")
+        raise Invalid(
+            "its records do not add up to its length: it is cut short, extended or altered"
+        )
     if key is not None:
         try:
             key.verify(_DOMAIN + head, data[end:])
         except BadSignatureError:
-            raise Invalid(f"its signature does not match key {key_id(key)}: it was altered, or an unknown key signed it") from None
+            raise Invalid(
+                f"its signature does not match key {key_id(key)}: it was altered, or an unknown key signed it"
+            ) from None
     try:
-        records = [canonical.decode(data[a + 4 : b]) for a, b in zip(starts, [*starts[1:], end], strict=True)]
+        records = [
+            canonical.decode(data[a + 4 : b])
+            for a, b in zip(starts, [*starts[1:], end], strict=True)
+        ]
     except ValueError:
         raise Invalid("a record is not msgpack") from None
-    if not all(isinstance(record, dict) for record in records) or records[-1].get("type") != "checkpoint":
+    if (
+        not all(isinstance(record, dict) for record in records)
+        or records[-1].get("type") != "checkpoint"
+    ):
         raise Invalid("it does not end in a checkpoint")
     return Bundle(records[:-1], hashes[:-1], records[-1], data[: starts[-1]])
 
@@ -94,11 +108,15 @@ def read(path: PathLike, key: VerifyKey | None) -> Bundle:
 def seal(earlier: Bundle | None, records: Sequence[Record], key: SigningKey, now: int) -> bytes:
     frames = [_frame(record) for record in records]
     count = len(frames) + (len(earlier.records) if earlier else 0)
-    frames.append(_frame({"type": "checkpoint", "records": count, "time": now, "key": key_id(key.verify_key)}))
+    frames.append(
+        _frame({"type": "checkpoint", "records": count, "time": now, "key": key_id(key.verify_key)})
+    )
     head = earlier.hashes[-1] if earlier and earlier.hashes else hashlib.sha256(MAGIC).digest()
     for frame in frames:
         head = hashlib.sha256(head + frame).digest()
-    return b"".join([earlier.unsealed if earlier else MAGIC, *frames, key.sign(_DOMAIN + head).signature])
+    return b"".join(
+        [earlier.unsealed if earlier else MAGIC, *frames, key.sign(_DOMAIN + head).signature]
+    )
 
 
 @contextmanager

@@ -18,7 +18,12 @@ def envelope(record: dict[str, Any], key: SigningKey) -> dict[str, Any]:
     subject = record["subject"]
     statement = {
         "_type": "https://in-toto.io/Statement/v1",
-        "subject": [{"name": record["scenario"], "digest": {"gitCommit": subject["commit"], "sha256": subject["tree"]}}],
+        "subject": [
+            {
+                "name": record["scenario"],
+                "digest": {"gitCommit": subject["commit"], "sha256": subject["tree"]},
+            }
+        ],
         "predicateType": PREDICATE_TYPE,
         "predicate": record,
     }

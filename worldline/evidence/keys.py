@@ -32,7 +32,10 @@ def generate(private: PathLike, public: PathLike) -> VerifyKey:
             raise InputError(f"{path} exists, and a key is never overwritten. Choose another name.")
     written: list[PathLike] = []
     try:
-        for path, kind, raw, mode in ((private, "PRIVATE", key, 0o600), (public, "PUBLIC", key.verify_key, 0o644)):
+        for path, kind, raw, mode in (
+            (private, "PRIVATE", key, 0o600),
+            (public, "PUBLIC", key.verify_key, 0o644),
+        ):
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
                 written.append(path)
@@ -41,7 +44,9 @@ def generate(private: PathLike, public: PathLike) -> VerifyKey:
     except OSError as error:
         for path in written:
             os.unlink(path)
-        raise InputError(f"cannot write {error.filename}: {error.strerror}. Choose another place.") from None
+        raise InputError(
+            f"cannot write {error.filename}: {error.strerror}. Choose another place."
+        ) from None
     return key.verify_key
 
 
@@ -54,7 +59,9 @@ def _read(path: PathLike, kind: str) -> bytes:
     except (binascii.Error, ValueError):
         der = b""
     if der[:-32] != _PREFIX[kind]:
-        raise InputError(f"{path} is not an Ed25519 {kind.lower()} key in PEM. `worldline keygen` makes a pair.")
+        raise InputError(
+            f"{path} is not an Ed25519 {kind.lower()} key in PEM. `worldline keygen` makes a pair."
+        )
     return der[-32:]
 
 

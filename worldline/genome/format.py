@@ -39,11 +39,12 @@ MEANING = {
     "mid_handler": "leaves its handler half done",
     "on_timer": "a timer starts",
     "after_effect": "follows an effect",
+    "just_after": "has just ended",
 }
 _PLACES = {
     "message": "a message",
     "output": "a role just after an output",
-    "tick": "just before a step",
+    "tick": "a role at a step",
     "point": "a task at a wake-up",
     "clock": "the clock of a role",
 }

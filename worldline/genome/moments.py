@@ -59,8 +59,10 @@ class Survey:
     def at(self, target: Target) -> Moment | None:
         """The moment that an intervention would strike in this world."""
         if target[0] == "tick":
-            later = (m for m in self._ticks(target[2], [target[3]]) if m.site.tick >= target[1])
-            return next(later, None)
+            moments = [m for m in self._ticks(target[2], [target[3]]) if m.site.tick >= target[1]]
+            return min(
+                moments, key=lambda m: (m.site.tick, "just_after" in m.relations), default=None
+            )
         return next((self._moment(*pair) for pair in self._sites if pair[0].target == target), None)
 
     def moments(self, form: str, kind: str) -> Iterator[Moment]:
@@ -88,7 +90,7 @@ class Survey:
         return Moment(site, position - 1, frozenset(found))
 
     def _ticks(self, kind: str, spots: list[Any]) -> Iterator[Moment]:
-        """Just before each step of the role struck, or each delivery over the links struck."""
+        """Just before and after each step of the role struck, or at each delivery over the links struck."""
         on_links = kind in ("hold", "partition")
         for index, (what, tick, role, peer, _, cause, _) in enumerate(self.log):
             for who in spots if what in events.STEPS else ():
@@ -102,6 +104,13 @@ class Survey:
                     yield Moment(
                         Site(("tick", tick, kind, who), tick, tick), index, frozenset(found)
                     )
+                    if not on_links:
+                        found |= {"just_after"}
+                        yield Moment(
+                            Site(("tick", tick + 1, kind, who), tick + 1, tick + 1),
+                            index,
+                            frozenset(found),
+                        )
 
     def everything(self) -> set[str]:
         """Each relation that holds of some event."""

@@ -147,7 +147,7 @@ class Relations:
             triggers_decision=step in self.triggering,
             supports_decision=step in self.supporting,
             before_timed_decision=any(self.log[self.log[i][5]][0] == "timer" for i in decisions),
-            after_effect=self.decisions.get(role) and self.decisions[role][0] < step,
+            after_effect=self.decisions.get(role) and self.log[self.decisions[role][0]][5] <= step,
         )
 
     def of_output(self, index: int) -> set[str]:

@@ -42,18 +42,35 @@ def _plot(data: Json) -> str:
         parts.append(f'<text x="{at}" y="{bottom + 16}" text-anchor="middle">{10**power:,}</text>')
     for position, row in enumerate(rows):
         y = _TOP + _ROW * position + 6
-        parts.append(f'<text x="{_LEFT - 10}" y="{y + 4}" text-anchor="end">{escape(printable(row["scenario"]))}</text>')
-        parts.append(f'<text x="780" y="{y + 4}" text-anchor="end">{row["branches"]["advantage"]:.1f}×</text>')
-        for name, colour, at in (("guided", _GUIDED, y - 3), (row["branches"]["best_baseline"], _RANDOM, y + 3)):
+        parts.append(
+            f'<text x="{_LEFT - 10}" y="{y + 4}" text-anchor="end">{escape(printable(row["scenario"]))}</text>'
+        )
+        parts.append(
+            f'<text x="780" y="{y + 4}" text-anchor="end">{row["branches"]["advantage"]:.1f}×</text>'
+        )
+        for name, colour, at in (
+            ("guided", _GUIDED, y - 3),
+            (row["branches"]["best_baseline"], _RANDOM, y + 3),
+        ):
             spread = row["strategies"][name]["branches_to_first_failure"]
-            parts.append(f'<path d="M{x(spread["q1"])} {at}H{x(spread["q3"])}" stroke="{colour}" stroke-width="2"/>')
+            parts.append(
+                f'<path d="M{x(spread["q1"])} {at}H{x(spread["q3"])}" stroke="{colour}" stroke-width="2"/>'
+            )
             parts.append(f'<circle cx="{x(spread["median"])}" cy="{at}" r="4" fill="{colour}"/>')
     return "\n".join([*parts, "</svg>\n"])
 
 
 def benchmark_lines(data: Json, out: Path) -> Iterator[Line]:
-    metrics = {"branches": "to first failure", "cpu": "CPU seconds", "failing": "failing per 100", "distinct": "distinct"}
-    yield f"{'guided / best random':<24}" + "".join(f"{title:>19}" for title in metrics.values()), "bold"
+    metrics = {
+        "branches": "to first failure",
+        "cpu": "CPU seconds",
+        "failing": "failing per 100",
+        "distinct": "distinct",
+    }
+    yield (
+        f"{'guided / best random':<24}" + "".join(f"{title:>19}" for title in metrics.values()),
+        "bold",
+    )
     for row in data["scenarios"]:
         cells = (f"{row[m]['guided']:.4g} / {row[m]['baseline']:.4g}" for m in metrics)
         yield f"{row['scenario']:<24}" + "".join(f"{cell:>19}" for cell in cells), ""

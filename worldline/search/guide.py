@@ -74,7 +74,9 @@ class Guided:
         if who == "sweep":
             return None
         # In a space that is running out, a draw at random mostly repeats a world.
-        draws = self._roomy() and (self._repeats < 8 or self.sweep.pending > 100 * turn or self._repeats * 200 < turn)
+        draws = self._roomy() and (
+            self._repeats < 8 or self.sweep.pending > 100 * turn or self._repeats * 200 < turn
+        )
         if who == "random" and draws:
             sample = Task((), (), REDUCED, self.sweep.footprint, self._sampler.sample())
             return None, self.sweep.issue(sample)
@@ -89,7 +91,9 @@ class Guided:
         node, random = self._root, self._random
         assert node is not None
         if random.random() < 0.5:
-            some = [n for _, _, n in random.sample(self._nodes, min(len(self._nodes), 12)) if n.leads]
+            some = [
+                n for _, _, n in random.sample(self._nodes, min(len(self._nodes), 12)) if n.leads
+            ]
             node = random.choices(some, [n.worth**2 for n in some])[0] if some else node
         for _ in range(3):
             move = leap(node, random, self._promise)
@@ -104,7 +108,11 @@ class Guided:
             move = self._peek(node)
             if move is None:
                 continue
-            priority = node.worth * self._value(move) / (1 + node.tries / (3 if node.schedule else 10)) ** 0.8
+            priority = (
+                node.worth
+                * self._value(move)
+                / (1 + node.tries / (3 if node.schedule else 10)) ** 0.8
+            )
             outranked = bool(nodes) and priority < -nodes[0][0]
             heapq.heappush(nodes, (-priority, serial, node))
             if not outranked and (found := self._next_from(node)):
@@ -120,7 +128,9 @@ class Guided:
 
     def _peek(self, node: Node) -> Move | None:
         if node.moves is None:
-            node.moves = [(-m.weight, next(self._serial), m) for m in moves_from(node, self._random)]
+            node.moves = [
+                (-m.weight, next(self._serial), m) for m in moves_from(node, self._random)
+            ]
             heapq.heapify(node.moves)
         moves = node.moves
         while moves:
@@ -142,7 +152,11 @@ class Guided:
             # A world with no budget left has no leads, and is read only while that may retune it.
             spent = count_faults(hit for hit, _ in move.strikes[:1]) >= node.report.room[-1] > 0
             fresh_look = self._turn < 60 and not move.turn
-            detail = REDUCED if move.strikes and (spent or move.replaces is not None) and not fresh_look else LEADS
+            detail = (
+                REDUCED
+                if move.strikes and (spent or move.replaces is not None) and not fresh_look
+                else LEADS
+            )
             if task := self._task(node, move, detail):
                 node.tries += 1
                 return (node, move), task
@@ -167,8 +181,14 @@ class Guided:
         if any(hit.target in struck for hit, _ in move.strikes):
             return None
         # What came after the change may now come at another time, but no sooner than it.
-        schedule, ticks = zip(*((hit, min(t, first)) for hit, t in (*kept, *move.strikes)), strict=True)
-        if len(move.strikes) > 1 and move.group is not None and self.sweep.has_run(schedule[: len(kept) + 1]):
+        schedule, ticks = zip(
+            *((hit, min(t, first)) for hit, t in (*kept, *move.strikes)), strict=True
+        )
+        if (
+            len(move.strikes) > 1
+            and move.group is not None
+            and self.sweep.has_run(schedule[: len(kept) + 1])
+        ):
             if move.strikes[0][0].target[:-1] == move.strikes[1][0].target[:-1]:
                 return None  # Its first strike has been tried alone, and led to any retry.
         if not self.sweep.claim(schedule):
@@ -214,7 +234,11 @@ class Guided:
         leads, followed = [], 0.0
         for lead in node.leads:
             timed = lead.target[0] == "tick"
-            if lead.effect in effects if timed else known.get((lead.kind, lead.target)) == lead.effect:
+            if (
+                lead.effect in effects
+                if timed
+                else known.get((lead.kind, lead.target)) == lead.effect
+            ):
                 score = lead.score * _kinship(hit, lead)
             else:  # The retry or the fallback that masked the last fault.
                 akin = lead.effect not in effects or _kinship(hit, lead) > 0.3
@@ -224,9 +248,16 @@ class Guided:
         if report.since > 0:
             for lead in before:
                 if lead.tick < report.since and (lead.fault < 0 or report.room[lead.fault]):
-                    leads.append(lead._replace(score=0.8 * min(lead.score, 1.0) * _kinship(hit, lead)))
+                    leads.append(
+                        lead._replace(score=0.8 * min(lead.score, 1.0) * _kinship(hit, lead))
+                    )
         node.leads = leads
-        node.worth = max(0.75 * strangeness, 0.45 * followed * parent.worth**0.5, 0.15 * parent.worth * min(1.0, move.weight), 0.01)
+        node.worth = max(
+            0.75 * strangeness,
+            0.45 * followed * parent.worth**0.5,
+            0.15 * parent.worth * min(1.0, move.weight),
+            0.01,
+        )
         node.retuned = bool(move.strikes) and (move.replaces is not None or move.turn > 0)
 
     def _strangeness(self, report: Leads, parent: Leads) -> float:
@@ -235,7 +266,9 @@ class Guided:
         scores = []
         for kind, which, weight in report.features:
             key = (kind, which)
-            if key not in self._usual and (key in self._features or len(self._features) < MAX_FEATURES):
+            if key not in self._usual and (
+                key in self._features or len(self._features) < MAX_FEATURES
+            ):
                 self._variety[kind] += key not in self._features
                 self._features[key] += 1
                 score = weight / self._features[key] ** 0.5 / self._variety[kind] ** 0.25

@@ -68,7 +68,11 @@ class _Reader:
         rest = dict(heapq.nlargest(8, crossings.items(), key=lambda item: item[1]))
         rest |= {(low + longest) // 2: 0.5, low: max(0.2, 0.5 * rest.get(low, 0.0)), high: 0.5}
         while len(chosen) < 7 and (rest := {a: w for a, w in rest.items() if a not in chosen}):
-            chosen.append(max(rest, key=lambda a: rest[a] * min(abs(a - c) for c in (*chosen, low - 1)) ** 0.5))
+            chosen.append(
+                max(
+                    rest, key=lambda a: rest[a] * min(abs(a - c) for c in (*chosen, low - 1)) ** 0.5
+                )
+            )
         return tuple(dict.fromkeys(chosen))
 
     def lead(
@@ -171,7 +175,15 @@ class _Reader:
             if options:
                 amounts = self.amounts(fault.kind, options, role, tick)
                 yield Lead(
-                    fault.kind, target, tick, index, score, effect, amounts, pack_amounts(options), self.goals.get(target, -1)
+                    fault.kind,
+                    target,
+                    tick,
+                    index,
+                    score,
+                    effect,
+                    amounts,
+                    pack_amounts(options),
+                    self.goals.get(target, -1),
                 )
 
     def features(self) -> tuple[tuple[int, int, float], ...]:
@@ -211,7 +223,9 @@ class _Reader:
                 if (weight := wants.get(name, wants.get(WHOLE, 0.0))) >= MATTERS:
                     note(("ends", role, name), value, 0.4 * weight)
         kinds = {kind: stable_hash(kind) for kind, _ in found}
-        return tuple((kinds[kind], stable_hash(which), weight) for (kind, which), weight in found.items())
+        return tuple(
+            (kinds[kind], stable_hash(which), weight) for (kind, which), weight in found.items()
+        )
 
 
 def read_leads(run: Run, space: Space, observer: Observer, since: int) -> Leads:

@@ -41,7 +41,13 @@ def _path(lines: frozenset[Line], shape: tuple[Any, ...]) -> Path:
     places = sorted((code.co_qualname, line - code.co_firstlineno) for code, line in lines if line)
     may_decide = any("decide" in code.co_names for code, _ in lines)
     name = stable_hash((places, sorted(set(shape))))
-    return Path(name, frozenset(touched[False]), frozenset(touched[True]), may_decide, {kind for kind, _ in shape})
+    return Path(
+        name,
+        frozenset(touched[False]),
+        frozenset(touched[True]),
+        may_decide,
+        {kind for kind, _ in shape},
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,12 +104,18 @@ class Lineage:
         for kind, role in self.run.trace.focus:
             if kind == "state" and role is not None:
                 own = getattr(self.run.kernel.nodes[role].role, "__dict__", {})
-                wanted[role] = dict.fromkeys([n for n in (*own, "disk") if n in named] or [WHOLE], 0.9)
+                wanted[role] = dict.fromkeys(
+                    [n for n in (*own, "disk") if n in named] or [WHOLE], 0.9
+                )
         goals: dict[tuple[str | None, str], int] = {}  # Whose sake each attribute is wanted for.
         for step in reversed(self.steps):
             first, role, path = step.first, step.role, self.path[step.first]
             wants = wanted[role]
-            best = (1.0, first) if first in self._deciding else (weight.get(first, 0.0), self.goal.get(first, -1))
+            best = (
+                (1.0, first)
+                if first in self._deciding
+                else (weight.get(first, 0.0), self.goal.get(first, -1))
+            )
             if WHOLE in step.changed:
                 flows = [(0.5, name) for name in wants]
             else:
@@ -113,7 +125,9 @@ class Lineage:
                 if name in wants:
                     best = max(best, (share * wants[name], goals.get((role, name), -1)))
             value, goal = weight[first], self.goal[first] = best
-            if first in self._parent and 0.95 * value > weight.get(parent := self._parent[first].first, 0.0):
+            if first in self._parent and 0.95 * value > weight.get(
+                parent := self._parent[first].first, 0.0
+            ):
                 weight[parent], self.goal[parent] = 0.95 * value, goal
             reads = path.reads
             if value < 0.3 and path.may_decide:
@@ -134,7 +148,10 @@ class Lineage:
             active = bool(step.changed) or len(kinds) > 1
             if "receive" in kinds and parent is not None:
                 share = 0.97 if "cancel" in kinds else 0.6 if active else 0.15
-                value = max(value, share * weight[parent.first] * (0.3 if log[parent.first][0] == "start" else 1))
+                value = max(
+                    value,
+                    share * weight[parent.first] * (0.3 if log[parent.first][0] == "start" else 1),
+                )
                 if parent.first in effects and "decide" not in kinds:
                     effects.add(first)
                     if "cancel" in kinds:
@@ -148,7 +165,9 @@ class Lineage:
         for step in self.steps:  # What matters to one role may matter to its peer.
             if log[step.first][0] == "receive":
                 share = 0.6 if step.changed else 0.2
-                weight[step.first] = max(weight[step.first], share * by_schema[type(log[step.first][4])])
+                weight[step.first] = max(
+                    weight[step.first], share * by_schema[type(log[step.first][4])]
+                )
 
     def of(self, step: Step | None) -> float:
         return 0.2 if step is None else self.weight.get(step.first, FLOOR)

@@ -56,7 +56,9 @@ class Node:
         (kind, target, amount), tick = move.strikes[0]
         return any(
             opening.first <= tick <= opening.last and amount in unpack_amounts(opening.amounts)
-            for opening in self._children.get((kind, target[3] if target[0] == "tick" else target), ())
+            for opening in self._children.get(
+                (kind, target[3] if target[0] == "tick" else target), ()
+            )
         )
 
 
@@ -99,7 +101,9 @@ def _amounts(lead: Lead, random: Random, longest_first: bool) -> Iterator[Any]:
 def moves_from(node: Node, random: Random) -> Iterator[Move]:
     groups: dict[Any, list[tuple[float, Lead]]] = defaultdict(list)
     for lead in node.leads:
-        groups[group_of(lead.kind, lead.target)].append((lead.score * random.uniform(0.9, 1.1), lead))
+        groups[group_of(lead.kind, lead.target)].append(
+            (lead.score * random.uniform(0.9, 1.1), lead)
+        )
     top = max([1.5, *(lead.score for lead in node.leads)]) / 1.5
     kinds: Counter[str] = Counter()
     for members in groups.values():
@@ -113,7 +117,9 @@ def moves_from(node: Node, random: Random) -> Iterator[Move]:
             links[link] += 1
             weight = score / scale / links[link] ** 0.7 / (list(links).index(link) + 1) ** 0.3
             # Some failures need an amount inside a window, which the longest overshoots.
-            amounts = _amounts(lead, random, longest_first=lead is members[0][1] or random.random() < 0.8)
+            amounts = _amounts(
+                lead, random, longest_first=lead is members[0][1] or random.random() < 0.8
+            )
             first = next(amounts)
             if _can_repeat(lead) and _room(node, lead) > 1:
                 # One retry masks a fault, so strike them all at once. If none comes, it is free.
@@ -137,7 +143,14 @@ def moves_from(node: Node, random: Random) -> Iterator[Move]:
         if len(retunes) > 1:
             hit = node.schedule[position]
             strikes = ((hit._replace(amount=retunes[1]), node.ticks[position]),)
-            yield Move(0.4, strikes, ("retune", group_of(hit.kind, hit.target)), position, iter(retunes[2:]), 1)
+            yield Move(
+                0.4,
+                strikes,
+                ("retune", group_of(hit.kind, hit.target)),
+                position,
+                iter(retunes[2:]),
+                1,
+            )
 
 
 def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | None:
@@ -148,7 +161,9 @@ def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | 
     leads = node.leads
     sizes = Counter(group_of(lead.kind, lead.target) for lead in leads)
     groups = [group_of(lead.kind, lead.target) for lead in leads]
-    weights = [x.score**2 * promise(g) / sizes[g] ** 0.5 for x, g in zip(leads, groups, strict=True)]
+    weights = [
+        x.score**2 * promise(g) / sizes[g] ** 0.5 for x, g in zip(leads, groups, strict=True)
+    ]
     ticks = sorted({lead.tick for lead in leads})
     rank = {tick: position for position, tick in enumerate(ticks)}
     *room, total = node.report.room

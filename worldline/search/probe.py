@@ -59,7 +59,9 @@ class Prober:
 
             def drive(kernel: Kernel) -> None:
                 if task.guess:
-                    kernel.visitor = lambda site, hit: hit if hit and _allowed(space, hit, site) else None
+                    kernel.visitor = lambda site, hit: (
+                        hit if hit and _allowed(space, hit, site) else None
+                    )
                 for watcher in (*([sample] if sample else ()), *observers):
                     watcher.drive(kernel)
 

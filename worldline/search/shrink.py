@@ -118,10 +118,16 @@ class Shrinker:
         while len(self.schedule) > 1:
             schedule, log = self.schedule, self.best.run.log
             candidates = (
-                [hit._replace(target=("tick", tick, *hit.target[2:])) if hit is timed else hit for hit in schedule if hit is not gone]
+                [
+                    hit._replace(target=("tick", tick, *hit.target[2:])) if hit is timed else hit
+                    for hit in schedule
+                    if hit is not gone
+                ]
                 for timed in schedule
                 if timed.target[0] == "tick"
-                for tick in sorted({r[1] for r in log if r[1] < timed.target[1]})[-MAX_EARLIER_TICKS:]
+                for tick in sorted({r[1] for r in log if r[1] < timed.target[1]})[
+                    -MAX_EARLIER_TICKS:
+                ]
                 for gone in schedule[: schedule.index(timed)]
             )
             if not any(map(self._accepts, candidates)):

@@ -137,7 +137,10 @@ class Patch:
                 names = getattr(module, "__dict__", {})
                 own = name.startswith("worldline.") and is_engine_file(names.get("__file__") or "")
                 found = [] if own or name in _KEEP_REAL else list(names.items())
-                wanted = ((k, self.stand_ins.get(id(getattr(v, "real", v) if type(v) is StandIn else v))) for k, v in found)
+                wanted = (
+                    (k, self.stand_ins.get(id(getattr(v, "real", v) if type(v) is StandIn else v)))
+                    for k, v in found
+                )
                 self.places[name] = (module, [(k, v) for k, v in wanted if v is not None])
         self.found = [(module, k, v) for module, found in self.places.values() for k, v in found]
 

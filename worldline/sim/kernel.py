@@ -42,9 +42,7 @@ class Kernel:
         self.queue = self.clock.queue
         self.now = now
         self.nodes = {name: Node(self, name, role) for name, role in roles.items()}
-        self.routes: dict[str, dict[str, tuple[int, bool]]] = {name: {} for name in roles}
-        for (a, b), latency in plan.latency.items():
-            self.routes[a][b] = (latency, (a, b) in plan.ordered)
+        self.schemas = plan.schemas
         self.network = Network(self)
         self.on_message: Any = (self._message_due,)
         self._on_other: Any = (self._other_due,)
@@ -113,25 +111,21 @@ class Kernel:
         if self.plan.stop is not None:
             until = min(until, self.plan.stop)
         queue, step, after_step = self.queue, self.clock.step, self.after_step
-        most, limit = self.plan.max_steps, self.steps + MAX_STEPS_IN_TICK
+        most = self.plan.max_steps
         try:
-            while queue and self.ended is None:
-                tick = queue[0][0]
-                if tick > until:
-                    break
-                steps = self.steps
-                if tick != self.now:
-                    self.now = tick
-                    limit = steps + MAX_STEPS_IN_TICK
-                if steps >= limit or steps >= most:
-                    span = (
-                        f"{most:,} steps" if steps >= most else f"{MAX_STEPS_IN_TICK:,} in a tick"
-                    )
+            while queue and self.ended is None and (tick := queue[0][0]) <= until:
+                self.now, room = tick, min(MAX_STEPS_IN_TICK, most - self.steps)
+                for self.steps in range(self.steps + 1, self.steps + room + 1):  # noqa: B020
+                    step()
+                    if after_step:
+                        for hook in after_step:
+                            hook()
+                    if not queue or queue[0][0] != tick or self.ended is not None:
+                        break
+                else:
+                    full = room == MAX_STEPS_IN_TICK
+                    span = f"{MAX_STEPS_IN_TICK:,} in one tick" if full else f"{most:,} steps"
                     raise Runaway(f"it met the step limit of {span}")
-                self.steps = steps + 1
-                step()
-                for hook in after_step:
-                    hook()
         except Runaway as runaway:
             self.ended = f"the world did not end: at tick {self.now}, {runaway}"
 

@@ -10,7 +10,7 @@ from worldline.api.trace import receipts_of
 from worldline.model.errors import misuse, suggest
 from worldline.model.events import Receipt
 from worldline.model.segments import Segment
-from worldline.model.values import check_body, subject_of, token
+from worldline.model.values import ATOMS, check_body, field_names, subject_of, token
 from worldline.sim.clock import DELIVERIES, TIMERS, Due
 from worldline.sim.context import Context
 
@@ -32,6 +32,7 @@ class Node:
         self.name = name
         self.role = role
         self.ctx = Context(self)
+        self.routes: dict[str, tuple[int, bool]] = {}  # recipient: latency, ordered
         self.status = UP
         self.back_at: int | None = None  # When a pause or a crash ends.
         self.backlog: list[tuple[Any, ...]] = []  # What waits for a pause to end.
@@ -67,39 +68,49 @@ class Node:
         self.forgotten, self._view = len(self.received), []
 
     def send(self, to: str, body: Any) -> None:
+        """The hot path: it checks the body inline, and calls out only for what is unusual."""
         kernel = self.kernel
-        check_body(body)
-        if type(to) is not str or to not in kernel.nodes:
-            self._check_recipient(to)
+        try:
+            schema, fields, is_segment = kernel.schemas[type(body)]
+            latency, ordered = self.routes[to]
+        except (KeyError, TypeError):
+            self._introduce(to, body)
+            return self.send(to, body)
+        for field in fields:
+            if type(getattr(body, field)) not in ATOMS:
+                check_body(body)
+                break
         if self.status:
             return self._defer("send", to, body)
-        name, log, now = self.name, kernel.log, kernel.now
         subject = getattr(body, "subject", None)
         if subject is not None and type(subject) is not str:
             subject = subject_of(body)
-        address = ("message", name, to, type(body).__name__, subject)
-        nth = kernel.counts[address] = kernel.counts.get(address, 0) + 1
-        latency, ordered = kernel.routes[name].get(to) or (1, False)
-        place = None
-        if ordered or isinstance(body, Segment):
-            place = kernel.network.join_feed(name, to, body)
+        name, log, counts = self.name, kernel.log, kernel.counts
+        address = ("message", name, to, schema, subject)
+        nth = counts[address] = counts.get(address, 0) + 1
+        place = kernel.network.join_feed(name, to, body) if ordered or is_segment else None
         order = kernel.order = kernel.order + 2  # Odd numbers are left for duplicates.
         due = Due()
         due.callbacks = kernel.on_message
         due.item = ("message", address, nth, body, len(log), order, place)
-        log.append(("send", now, name, to, body, kernel.cause, nth))
+        log.append(("send", kernel.now, name, to, body, kernel.cause, nth))
         kernel.clock.schedule(due, DELIVERIES + order, latency)  # type: ignore[arg-type]
         if len(kernel.queue) > MAX_PENDING:
             raise Runaway(f"more than {MAX_PENDING:,} messages and timers were pending at once")
         if self.watched:
-            self._after_output("send", to, address[3], subject, nth)
+            self._after_output("send", to, schema, subject, nth)
 
-    def _check_recipient(self, to: Any) -> None:
+    def _introduce(self, to: Any, body: Any) -> None:
+        """Look up a recipient and a schema, the first time that each is used."""
+        check_body(body)
+        cls, plan = type(body), self.kernel.plan
+        self.kernel.schemas[cls] = (cls.__name__, field_names(cls), isinstance(body, Segment))
         if not isinstance(to, str) or to not in self.kernel.nodes:
             hint = suggest(to, self.kernel.nodes)
             if to is None:
                 hint = "ctx.sender is None unless another role sent the body."
             raise misuse(f"role {self.name!r} sends to {to!r}, which is not a role. {hint}")
+        self.routes[to] = (plan.latency.get((self.name, to), 1), (self.name, to) in plan.ordered)
 
     def act(self, action: str, *arguments: Any) -> None:
         if len(self.kernel.log) - self.kernel.cause > MAX_EVENTS_IN_STEP:

@@ -1,0 +1,1 @@
+"""Measurements. Each module writes experiments/out/NAME.json: `python -m experiments.NAME`."""

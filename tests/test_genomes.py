@@ -1,0 +1,167 @@
+import json
+import re
+
+import jsonschema
+import pytest
+from conftest import ROOT
+
+import worldline as wl
+from experiments.library import SOURCES, extracted
+from worldline.genome.format import MEANING, SCHEMA, library, load_genome
+from worldline.genome.transfer import transfer
+from worldline.loader import load
+
+SECOND_DOMAIN = {
+    "late_correction": "convoy_lostlink",
+    "lost_acknowledgement": "blind_retry",
+    "stale_holder": "lock_aba",
+    "overtaken_update": "ordered_router",
+    "unrecorded_effect": "mailer",
+    "forgotten_request": "checkout:restarting",
+}
+
+
+def carry(name, target):
+    return transfer(load_genome(library()[name]), load(target), audited=False)
+
+
+@pytest.mark.parametrize("name", library())
+def test_the_library_is_extracted_from_runs_and_reproduces_elsewhere(name):
+    genome = extracted(name)
+    assert genome == load_genome(library()[name])
+    run = wl.replay(SOURCES[name])._run
+    names = {*run.role_names(), *(type(record[4]).__name__ for record in run.log)}
+    assert not names & set(re.findall(r"\w+", json.dumps(genome["selectors"])))
+    assert not re.search(r"\d", json.dumps(genome["selectors"]))
+    result = carry(name, SECOND_DOMAIN[name])
+    assert result.outcome == "REPRODUCED" and result.branches <= 10
+    assert len(result.schedule) == len(genome["selectors"])
+
+
+def test_the_schema_and_the_readings_name_the_same_relations():
+    schema = json.loads(SCHEMA.read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    assert set(schema["$defs"]["relations"]["items"]["enum"]) == set(MEANING)
+
+
+def test_transfer_straight_after_explore(cli):
+    cli("explore", "port_alert")
+    runs = [
+        cli("transfer", "genome.json", name, "--json")
+        for name in ("convoy_lostlink", "convoy_lostlink:fixed", "checkout")
+    ]
+    assert [(run.returncode, run.json["outcome"]) for run in runs] == [
+        (1, "REPRODUCED"),
+        (0, "NOT_REPRODUCED"),
+        (3, "PRECONDITIONS_UNMET"),
+    ]
+    assert "from the latest explore" in runs[0].json["genome"] and runs[1].json["bindings"]
+    assert runs[2].json["unmet"][0].startswith("corrects:")
+    assert (
+        cli("transfer", "--all", "mailer", "--json").json["genome"].startswith("unrecorded_effect")
+    )
+
+
+def test_explore_can_try_the_library_first():
+    result = wl.explore("forgetful_meter", genomes=True)
+    assert (
+        result.verdict == "FAIL"
+        and result.tried_first[0]["source"] == "the genome forgotten_request"
+    )
+
+
+TARGET = """
+    @dataclass(frozen=True)
+    class {first}:
+        subject: str
+        {field}: int
+
+    @dataclass(frozen=True)
+    class {second}:
+        subject: str
+        {field}: int
+
+    @dataclass(frozen=True)
+    class Act:
+        level: int
+
+    class Source:
+        def on_start(self, ctx):
+            ctx.send("{sink}", {first}("tank", 9))
+            ctx.set_timer("again", after=3 * {scale})
+            self.on_timer(ctx, "noise")
+
+        def on_timer(self, ctx, name):
+            ctx.send("{sink}", {second}("tank", 1) if name == "again" else {first}("other", ctx.now))
+            if name == "noise":
+                ctx.set_timer(name, after=2 * {scale})
+
+    class Sink:
+        level = None
+
+        def on_message(self, ctx, body):
+            if body.subject == "tank":
+                if self.level is None:
+                    ctx.set_timer("act", after=7 * {scale})
+                self.level = body.{field}
+
+        def on_timer(self, ctx, name):
+            ctx.decide(Act(self.level))
+
+    @wl.scenario
+    def target(world):
+        world.role("{source}", Source())
+        world.role("{sink}", Sink())
+        world.link("{source}", "{sink}", latency={scale})
+        world.allow(wl.Delay(up_to={reach} * {scale}))
+        world.check(wl.invariant("calm")(lambda trace: trace.decisions(Act)[0].body.level == 1))
+        world.stop(at=30 * {scale})
+"""
+
+
+@pytest.mark.parametrize(("reach", "outcome"), [(6, "REPRODUCED"), (3, "NOT_REPRODUCED")])
+@pytest.mark.parametrize("second", ["Reading", "AllClear"])
+def test_names_and_the_scale_of_time_change_nothing(write, reach, outcome, second):
+    names = {
+        "first": "Reading",
+        "second": second,
+        "field": "level",
+        "source": "probe",
+        "sink": "valve",
+    }
+    renamed = {key: f"z{len(name)}{name[::-1]}" for key, name in names.items()}
+    results = [
+        carry(
+            "late_correction",
+            write(f"t{scale}.py", TARGET.format(**each, scale=scale, reach=reach)),
+        )
+        for each, scale in ((names, 1), (renamed, 1000))
+    ]
+    assert [result.outcome for result in results] == [outcome] * 2
+    assert outcome != "REPRODUCED" or results[0].branches == results[1].branches <= 10
+
+
+GOOD = (ROOT / "genomes/late_correction.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (GOOD[:-20], "not valid JSON"),
+        (GOOD.replace('"version": 1', '"version": 2'), "newer"),
+        (GOOD.replace('"corrects"', '"__import__"'), "not a valid genome"),
+        (GOOD + " " * (1 << 20), "too large"),
+        ("[" * 100_000, "nested too deeply"),
+        ("[]", "not a genome"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_genome_is_refused(write, text, cause):
+    with pytest.raises(wl.InputError, match=cause):
+        load_genome(write("genome.json", text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_genome_saved_by_an_editor_loads(tmp_path, encoding):
+    (tmp_path / "g.json").write_bytes(GOOD.replace("\n", "\r\n").encode(encoding))
+    assert load_genome(tmp_path / "g.json") == json.loads(GOOD)

@@ -1,0 +1,148 @@
+import itertools
+import json
+import math
+from dataclasses import dataclass
+
+import pytest
+from conftest import ROOT
+from helpers import search
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import worldline as wl
+from worldline.check.histories import _step, check_history
+from worldline.check.linearizability import ILLEGAL, OPEN, Operation, check
+
+HISTORIES = ROOT.parent / "shared/histories"
+
+
+@pytest.mark.skipif(
+    not HISTORIES.is_dir(), reason="Porcupine's histories are not in ../shared/histories"
+)
+def test_recorded_histories():
+    known = json.loads((HISTORIES / "verdicts.json").read_text())
+    found = {
+        name: check_history(str(HISTORIES / name), v["model"], 3_000_000)[0].name
+        for name, v in known.items()
+    }
+    assert found == {name: "PASS" if v["linearizable"] else "FAIL" for name, v in known.items()}
+
+
+def some_order_fits(operations):
+    for size in range(len(operations) + 1):
+        for order in itertools.permutations(operations, size):
+            whole = all(op in order for op in operations if op.result is not OPEN)
+            if whole and not any(b.end < a.start for a, b in itertools.combinations(order, 2)):
+                states = itertools.accumulate(order, _step, initial=None)
+                if all(state is not ILLEGAL for state in states):
+                    return True
+    return False
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["read", "write", "cas"]),
+            st.integers(0, 1),
+            st.integers(0, 6),
+            st.integers(0, 3),
+        ),
+        max_size=5,
+    )
+)
+def test_it_agrees_with_trying_every_order(drawn):
+    operations = []
+    for process, (name, value, start, length) in enumerate(drawn):
+        timed_out = length == 3 and name != "read"
+        result = OPEN if timed_out else value if name == "read" else bool(length)
+        argument = (value, 1 - value) if name == "cas" else value
+        operations.append(
+            Operation(
+                process,
+                name,
+                None,
+                argument,
+                result,
+                2 * start,
+                math.inf if timed_out else 2 * (start + length) + 1,
+            )
+        )
+    assert bool(check(operations, None, _step)) == some_order_fits(operations)
+
+
+ENTRIES = [
+    (0, "invoke", "write", 1),
+    (0, "info", "write", 1),
+    (1, "invoke", "read", None),
+    (1, "ok", "read", 2),
+]
+FORMS = {
+    "log": lambda p, t, f, v: f"INFO  jepsen.util - {p}\t:{t}\t:{f}\t{v or 'nil'}",
+    "edn": lambda p, t, f, v: f"{{:process {p}, :type :{t}, :f :{f}, :value {v or 'nil'}}}",
+    "json": lambda p, t, f, v: json.dumps({"process": p, "type": t, "f": f, "value": v}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_as_an_editor_saves_it(write, form):
+    text = "\ufeff" + "\r\n".join(FORMS[form](*entry) for entry in ENTRIES) + "\r\n\r\n"
+    verdict, _ = check_history(write("history", text), "register", 100)
+    assert verdict.witness[-1] == "no place line 3: process 1 read() → 2"
+    assert (
+        check_history(write("history", text.replace("2", "1")), "register", 100)[0].name == "PASS"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "hello", "{:process 0", FORMS["log"](*ENTRIES[3]), FORMS["edn"](0, "invoke", "put", 1)],
+)
+def test_what_is_no_history_is_never_a_pass(write, text):
+    with pytest.raises(wl.InputError):
+        check_history(write("history", text), "register", 100)
+
+
+def test_the_limit_gives_unknown(cli, write):
+    entries = [(n, "invoke", "write", n + 1) for n in range(24)] + [
+        (99, "invoke", "read", None),
+        (99, "ok", "read", 77),
+    ]
+    history = write("hard.edn", "\n".join(FORMS["edn"](*entry) for entry in entries))
+    done = cli("linearizable", history, "--model", "register", "--limit", 5000, "--json")
+    assert (done.returncode, done.json["verdict"]) == (3, "UNKNOWN")
+
+
+@dataclass
+class Counter:
+    count: int = 0
+
+    def on_message(self, ctx, call):
+        self.count += 1
+        ctx.send(ctx.sender, wl.Return(call.subject, self.count))
+
+
+class Client:
+    def on_message(self, ctx, body):
+        if (
+            ctx.sender is None
+            or body.subject == ctx.latest(wl.Call).subject
+            and len(ctx.receipts) % 2 == 0
+        ):
+            ctx.decide(body)
+        if ctx.sender is None:
+            ctx.send("counter", body)
+
+
+def test_as_an_invariant_with_a_users_own_model():
+    @wl.scenario
+    def scenario(world):
+        world.role("counter", Counter())
+        world.role("client", Client())
+        for number in (1, 2):
+            world.observe("client", wl.Call(number, "increment"), at=10 * number)
+        world.allow(wl.Duplicate(up_to=12, on=[wl.Call]))
+        world.check(wl.linearizable(lambda count, call: (count + 1, count + 1), 0))
+
+    [failure] = search(scenario).failures
+    assert (failure.invariant, len(failure.schedule)) == ("history.linearizable", 1)
