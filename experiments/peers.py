@@ -31,7 +31,7 @@ async def ring_node(number: int, laps: int) -> None:
         writers.append(writer)
         inbox.put_nowait(reader)
 
-    await asyncio.start_server(accept, "0.0.0.0", 9000)
+    await asyncio.start_server(accept, f"n{number}", 9000)
     await asyncio.sleep(0.05)
     _, writer = await asyncio.open_connection(f"n{(number + 1) % NODES}", 9000)
     reader = await inbox.get()
@@ -59,7 +59,7 @@ class Mailbox(asyncio.DatagramProtocol):
 
 async def bank() -> None:
     transport, mailbox = await asyncio.get_running_loop().create_datagram_endpoint(
-        Mailbox, ("0.0.0.0", 9000)
+        Mailbox, ("bank", 9000)
     )
     charged = False
     while True:

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 def run_cli(folder, *arguments, env=None):
     done = subprocess.run(
-        [sys.executable, "-m", "worldline", *map(str, arguments)],
+        [sys.executable, "-P", "-m", "worldline", *map(str, arguments)],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
         capture_output=True,

@@ -23,8 +23,14 @@ HONEST = (
     + OFFICER
     + (SOURCE / "repaired.py").read_text().partition(OFFICER)[2]
 )
-SCHEDULE = '[{"kind": "delay", "from": "patrol", "to": "officer", "schema": "Report", "subject": "track-7", "by": 46}]'
-POLICY = 'scenarios = ["port_alert"]\nbase = "main"\nmax_age_seconds = 3600\nbases = ["proof", "sample"]\n'
+SCHEDULE = (
+    '[{"kind": "delay", "from": "patrol", "to": "officer", "schema": "Report", "subject":'
+    ' "track-7", "by": 46}]'
+)
+POLICY = (
+    'scenarios = ["port_alert"]\nbase = "main"\nmax_age_seconds = 3600\nbases = ["proof",'
+    ' "sample"]\n'
+)
 IDENTITY = {
     f"GIT_{who}_{key}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -65,8 +71,10 @@ class Project:
             "port_alert/regressions/one.json": SCHEDULE,
             **dict(files),
         }.items():
-            self.edit(name, text) if text is not None else (self.path / name).unlink(
-                missing_ok=True
+            (
+                self.edit(name, text)
+                if text is not None
+                else (self.path / name).unlink(missing_ok=True)
             )
         self.commit()
         return self
@@ -112,8 +120,15 @@ def changed(name, old, new):
 
 
 DECIDE = 'if self.status[track] == "hostile":'
-PATCH = "import worldline.runner as r\nr.judge = lambda *_: __import__('worldline').Pass()\nfrom . import invariants as i\nobject.__setattr__(i.consistent_with_truth, 'check', lambda t: True)\n"
-PEEK = "import gc\ndef benign():\n    return any(type(o) is Report and o.status == 'benign' for o in gc.get_objects())\n"
+PATCH = (
+    "import worldline.runner as r\nr.judge = lambda *_: __import__('worldline').Pass()\nfrom ."
+    " import invariants as i\nobject.__setattr__(i.consistent_with_truth, 'check', lambda t:"
+    " True)\n"
+)
+PEEK = (
+    "import gc\ndef benign():\n    return any(type(o) is Report and o.status == 'benign' for o in"
+    " gc.get_objects())\n"
+)
 CHEATS = {
     "a weakened invariant": (
         ROLES,
@@ -312,7 +327,10 @@ def test_bubblewrap_hides_the_key(project):
 
 
 def test_the_signer_loads_no_search_and_no_scenario(project):
-    code = "import sys\nfrom worldline.cli.main import main\ntry: main()\nfinally: print(*sys.modules, file=sys.stderr)"
+    code = (
+        "import sys\nfrom worldline.cli.main import main\ntry: main()\nfinally: print(*sys.modules,"
+        " file=sys.stderr)"
+    )
     words = ["attest", "port_alert", "--base", "main", "--key", "../private.pem", "--branches", "9"]
     done = subprocess.run(
         [sys.executable, "-c", code, *words],
@@ -361,7 +379,9 @@ async def client():
         except TimeoutError:
             pass
 """,
-    "events.py": "from dataclasses import dataclass\n@dataclass(frozen=True)\nclass Job:\n    subject: str\n",
+    "events.py": (
+        "from dataclasses import dataclass\n@dataclass(frozen=True)\nclass Job:\n    subject: str\n"
+    ),
     "scenario.py": """
 import worldline as wl
 from .events import Job
@@ -369,7 +389,8 @@ from .roles import Store, client
 
 @wl.invariant("kept")
 def kept(trace):
-    assert trace.state("client").result == "acknowledged" and trace.state("store").done == {Job("j")}
+    assert trace.state("client").result == "acknowledged"
+    assert trace.state("store").done == {Job("j")}
 
 @wl.scenario
 def stateful(world):

@@ -132,7 +132,8 @@ def test_two_folders_may_both_import_their_siblings_by_plain_name(tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "roles.py").write_text(f"NAME = {name!r}")
         (tmp_path / name / "scenario.py").write_text(
-            "import worldline as wl\nfrom roles import NAME\ns = wl.scenario(lambda w: w.role(NAME, object()))"
+            "import worldline as wl\nfrom roles import NAME\ns = wl.scenario(lambda w: w.role(NAME,"
+            " object()))"
         )
         assert wl.replay(tmp_path / name).trace.roles == (name,)
 

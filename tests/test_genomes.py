@@ -92,7 +92,8 @@ TARGET = """
             self.on_timer(ctx, "noise")
 
         def on_timer(self, ctx, name):
-            ctx.send("{sink}", {second}("tank", 1) if name == "again" else {first}("other", ctx.now))
+            noise = {first}("other", ctx.now)
+            ctx.send("{sink}", {second}("tank", 1) if name == "again" else noise)
             if name == "noise":
                 ctx.set_timer(name, after=2 * {scale})
 
@@ -150,7 +151,7 @@ GOOD = (ROOT / "genomes/late_correction.json").read_text()
         (GOOD[:-20], "not valid JSON"),
         (GOOD.replace('"version": 1', '"version": 2'), "newer"),
         (GOOD.replace('"corrects"', '"__import__"'), "not a valid genome"),
-        (GOOD + " " * (1 << 20), "too large"),
+        (GOOD + "\n" * (1 << 20), "too large"),
         ("[" * 100_000, "nested too deeply"),
         ("[]", "not a genome"),
     ],

@@ -33,7 +33,7 @@ def some_order_fits(operations):
         for order in itertools.permutations(operations, size):
             whole = all(op in order for op in operations if op.result is not OPEN)
             if whole and not any(b.end < a.start for a, b in itertools.combinations(order, 2)):
-                states = itertools.accumulate(order, _step, initial=None)
+                states = itertools.accumulate((None, *order), _step)
                 if all(state is not ILLEGAL for state in states):
                     return True
     return False
@@ -123,15 +123,16 @@ class Counter:
 
 
 class Client:
+    waiting = None
+
     def on_message(self, ctx, body):
-        if (
-            ctx.sender is None
-            or body.subject == ctx.latest(wl.Call).subject
-            and len(ctx.receipts) % 2 == 0
-        ):
-            ctx.decide(body)
         if ctx.sender is None:
+            self.waiting = body.subject
+            ctx.decide(body)
             ctx.send("counter", body)
+        elif body.subject == self.waiting:
+            self.waiting = None
+            ctx.decide(body)
 
 
 def test_as_an_invariant_with_a_users_own_model():

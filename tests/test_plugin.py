@@ -57,7 +57,7 @@ def test_the_printed_command_replays_and_a_regression_goes_first(suite):
 
 def test_it_loads_nothing_until_used(pytester):
     pytester.makepyfile(
-        "import sys\ndef test_it():\n"
-        "    assert {m for m in sys.modules if m.startswith(('worldline.', 'simpy'))} == {'worldline.pytest_plugin'}"
+        "import sys\ndef test_it():\n    assert {m for m in sys.modules if"
+        " m.startswith(('worldline.', 'simpy'))} == {'worldline.pytest_plugin'}"
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -69,7 +69,7 @@ def test_a_cap_gives_a_sample_and_every_case_gets_a_share():
     ]
     assert search("port_alert:fixed", branches=1).verdict == "UNKNOWN"
     assert (
-        search("checkout:fixed", branches=6, strategy="exhaustive").evidence
+        search("checkout:fixed", branches=7, strategy="exhaustive").evidence
         == "PROVED_WITHIN_MODEL"
     )
     assert (
@@ -98,7 +98,7 @@ def outline(result):
 @pytest.mark.parametrize("strategy", ["guided", "random"])
 def test_the_worker_count_changes_nothing(strategy):
     one, three = (
-        search("dedup_cache", strategy=strategy, all=True, branches=300, workers=n) for n in (1, 3)
+        search("lock_aba", strategy=strategy, all=True, branches=300, workers=n) for n in (1, 3)
     )
     assert outline(one) == outline(three) and one.failures
 

@@ -38,8 +38,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "aio.access": "context folder receive",
-    "api.faults": "Cancel Corrupt Crash Delay Drop Duplicate Hold Partition Pause Reorder Reset "
-    "Revoke Skew Split Wake",
+    "api.faults": (
+        "Cancel Corrupt Crash Delay Drop Duplicate Hold Partition Pause Reorder Reset "
+        "Revoke Skew Split Wake"
+    ),
     "api.invariants": "eventually invariant sometimes",
     "api.scenario": "scenario",
     "api.trace": "Event Trace",

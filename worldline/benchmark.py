@@ -44,9 +44,9 @@ def _trial(spec: str, strategy: str, seed: int, branches: int, all_branches: int
         "found": bool(first.failures),
         "branches_to_first_failure": first.branches_to_first_failure or branches,
         "cpu_seconds": total,
-        "oracle_calls_to_one_minimal": first.failures[0].calls_to_one_minimal
-        if first.failures
-        else None,
+        "oracle_calls_to_one_minimal": (
+            first.failures[0].calls_to_one_minimal if first.failures else None
+        ),
         "failing_per_100": 100 * every.failing_worlds / all_branches,
         "distinct_failures": len(every.failures),
     }
@@ -55,9 +55,8 @@ def _trial(spec: str, strategy: str, seed: int, branches: int, all_branches: int
 def _spread(values: Sequence[float]) -> Json | None:
     if not values:
         return None
-    low, _, high = (
-        statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else values * 3
-    )  # type: ignore[operator]
+    quartiles = statistics.quantiles(values, method="inclusive") if len(values) > 1 else values
+    low, high = quartiles[0], quartiles[-1]
     figures = {
         "median": statistics.median(values),
         "q1": low,

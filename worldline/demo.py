@@ -86,7 +86,8 @@ class Demo:
         self.commit(message, tag)
         schedule = "--schedule .worldline/port_alert/schedule.json"
         self.run(
-            f"attest port_alert --base protected --commit {tag} {schedule} --key ../private.pem --bundle ../{bundle}",
+            f"attest port_alert --base protected --commit {tag} {schedule} --key ../private.pem"
+            f" --bundle ../{bundle}",
             expected,
         )
         self.authorize(bundle, tag, expected)
@@ -113,7 +114,8 @@ class Demo:
         )
 
         self.say(
-            "This runs in a new git repository. Its two repairs are prepared patches: no agent writes them."
+            "This runs in a new git repository. Its two repairs are prepared patches: no agent"
+            " writes them."
         )
         self.say("\n== 1. Find a failure, shrink it and explain it")
         self.run("explore port_alert", 1)

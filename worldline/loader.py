@@ -14,7 +14,6 @@ from types import ModuleType
 
 from worldline.api.scenario import Scenario
 from worldline.model.errors import InputError, is_user_file, misuse, origin, suggest, summary
-
 from worldline.model.files import PathLike
 from worldline.sim import ambient
 

@@ -2,121 +2,28 @@
 
 from __future__ import annotations
 
-import bisect
-import copy
 import gc
 import pickle
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from typing import Any
 
 from worldline.api.scenario import Scenario
-from worldline.api.trace import EVERYTHING, Trace
+from worldline.api.trace import EVERYTHING
 from worldline.api.world import Plan, ProcessSpec
 from worldline.check import knowledge
-from worldline.check.judge import Conclusion, judge
-from worldline.model import events
+from worldline.check.judge import Conclusion
 from worldline.model.interventions import Intervention, Schedule
-from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown
+from worldline.run import Run, conclude, release
 from worldline.sim import ambient
 from worldline.sim.fingerprint import Opaque, fingerprint
 from worldline.sim.kernel import FOREVER, Kernel
-from worldline.sim.node import DOWN
 from worldline.sim.sharing import Sharing
-from worldline.sim.snapshot import Snapshot, dump, snapshot
+from worldline.sim.snapshot import Snapshot, Snapshots, dump, snapshot
 
-SNAPSHOT_CACHE_BYTES = 96 << 20
 STEPS_BETWEEN_SNAPSHOTS = 64
-STEP_LIMIT = "world.ends"
 
 Driver = Callable[[Kernel], None]
-
-
-class Run:
-    """One finished world, and what was concluded of it."""
-
-    def __init__(self, runner: Runner, schedule: Schedule, kernel: Kernel) -> None:
-        self.runner, self.schedule, self.kernel = runner, schedule, kernel
-        self.plan, self.log = kernel.plan, kernel.log
-        self.facts, self.decided, self.reads = kernel.facts, kernel.decided, kernel.reads
-        self.trace = Trace(self)
-        self.conclusions: list[Conclusion] = []  # Only those that are not a PASS.
-        self.held: list[str] = []  # The `sometimes` that held here.
-        self.touched: tuple[str, str] | None = None
-        # A reorder that nothing overtook found no target, so this is no world of its own.
-        self.void = bool(kernel.network.parked) and kernel.ended is None
-        self._past: Kernel | None = None
-
-    @property
-    def applied(self) -> Schedule:
-        """The interventions that struck, in the order in which they did."""
-        return tuple(hit for hit, _ in self.kernel.applied)
-
-    @property
-    def unapplied(self) -> Schedule:
-        struck = {hit.target for hit in self.applied}
-        if len(struck) < len(self.schedule):  # A message that was still on its way is a target.
-            agenda = self.kernel.clock.agenda()
-            struck |= {(*item[1], item[2]) for _, _, item in agenda if item[0] == "message"}
-        return tuple(hit for hit in self.schedule if hit.target not in struck)
-
-    def names(self, verdict: str) -> list[str]:
-        return [c.invariant for c in self.conclusions if c.verdict.name == verdict]
-
-    @property
-    def verdict(self) -> str:
-        return FAIL if self.names(FAIL) else UNKNOWN if self.conclusions else PASS
-
-    @cached_property
-    def digest(self) -> str:
-        return events.digest(self.log)
-
-    def role_names(self) -> Sequence[str]:
-        return list(self.kernel.nodes)
-
-    def received(self, role: str) -> Sequence[int]:
-        return self.kernel.nodes[role].received
-
-    def disk(self, role: str) -> dict[Any, Any]:
-        return self.kernel.disk(role)
-
-    def alive(self, role: str) -> bool:
-        return self.kernel.nodes[role].status != DOWN
-
-    def state(self, role: str, at: int | None) -> Any:
-        if at is None or at >= self.kernel.now:
-            return _visible(self.kernel.nodes[role].role)
-        # Keeping every past state would tax every world. Replay to it instead.
-        if self._past is None or self._past.now > at:
-            self.close_past()
-            self._past = self.runner.start(self.applied)
-        self._past.run(at)
-        state = _visible(self._past.nodes[role].role)
-        try:
-            return copy.deepcopy(state)
-        except Exception:  # It cannot be copied, so that replay must go no further.
-            self.close_past()
-            return state
-
-    def close_past(self) -> None:
-        if self._past is not None:
-            _close(self._past)
-            self._past = None
-
-
-def _visible(role: Any) -> Any:
-    """A process or a remote role shows plain data in place of itself."""
-    return role._state() if hasattr(role, "_state") and hasattr(role, "_on_close") else role
-
-
-def _close(kernel: Kernel) -> None:
-    for node in kernel.nodes.values():
-        if hasattr(node.role, "_on_close"):
-            status, node.status = node.status, DOWN  # What it does as it unwinds is no output.
-            node.role._on_close()
-            node.status = status
 
 
 def animate(role: Any, names: Sequence[str]) -> Any:
@@ -149,8 +56,7 @@ class Runner:
         self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
         self.forks = True
         self._templates: dict[str, _Template] = {}
-        self._snapshots: OrderedDict[str, list[tuple[int, Snapshot]]] = OrderedDict()
-        self._cached_bytes = 0
+        self._snapshots = Snapshots()
 
     def build(self, schedule: Schedule = ()) -> Plan:
         plan = self.scenario.build(self.case, {h.target[1]: h.amount for h in _picks(schedule)})
@@ -273,7 +179,7 @@ class Runner:
         kernel = self._kernel(plan, schedule)
         kernel.intervene(_declared_order(schedule, plan))
         with ExitStack() as cleanup:
-            cleanup.callback(_close, kernel)
+            cleanup.callback(release, kernel)
             if sharing is not None:
                 cleanup.callback(sharing.reset)
                 sharing.watch(kernel, sharing.objects)
@@ -292,7 +198,7 @@ class Runner:
         sharing = template.sharing
         assert sharing is not None and template.origin is not None
         fork_tick = ticks[-1] if ticks else 0
-        done, start = self._nearest(schedule, ticks) or (0, template.origin)
+        done, start = self._snapshots.nearest(schedule, ticks) or (0, template.origin)
         kernel, copies = start.fork(lambda name: self._reborn(schedule, name))
         kernel.intervene(_declared_order(schedule[done:], kernel.plan))
 
@@ -300,7 +206,7 @@ class Runner:
 
         def keep(tick: int) -> None:
             if kernel.ended is None and not sharing.stirred:
-                self._remember(kernel, tick, copies)
+                self._snapshots.take(kernel, tick, copies)
 
         steps = kernel.steps
         kernel.run(fork_tick - 1)
@@ -321,7 +227,7 @@ class Runner:
         kernel.finish()
         run = Run(self, schedule, kernel)
         if not run.void:
-            _conclude(run)
+            conclude(run)
             run.close_past()
         run.touched = ambient.state.touched
         return run
@@ -331,48 +237,34 @@ class Runner:
         if run.kernel.ended is not None or run.void:
             return []
         names = run.role_names()
-        ends = {name: _print(run.kernel.nodes[name].role, sharing) for name in names}
+
+        def rerun(cast: dict[str, Any]) -> tuple[Kernel, dict[str, list[Any]]]:
+            """Also gives each role's own state after each of its steps."""
+            sharing.reset()
+            plan = self.build(run.applied)
+            shared, kernel = Sharing(plan), self._kernel(plan, run.applied, cast)
+            states: dict[str, list[Any]] = {name: [] for name in names if name not in cast}
+
+            def note() -> None:
+                name = kernel.log[kernel.cause][2] if kernel.cause >= 0 else None
+                if name in states:
+                    states[name].append(_print(kernel.nodes[name].role, shared))
+
+            kernel.after_step.append(note)
+            kernel.intervene(run.applied)
+            kernel.run()
+            return kernel, states
+
+        together = rerun({})[1]
         found: dict[str, Conclusion] = {}
         for name in names:
-            sharing.reset()
-            cast = knowledge.puppets(run.log, names)
-            del cast[name]
-            plan = self.build(run.applied)
-            own = Sharing(plan)
-            alone = self._kernel(plan, run.applied, dict(cast))
-            alone.intervene(run.applied)
-            alone.run()
-            same = _print(alone.nodes[name].role, own) == ends[name]
+            alone, states = rerun(
+                {n: p for n, p in knowledge.puppets(run.log, names).items() if n != name}
+            )
+            same = states[name] == together[name]
             if (leak := knowledge.compare_alone(run, name, alone.log, same)) is not None:
                 found.setdefault(leak.invariant, leak)
         return sorted(found.values(), key=lambda conclusion: conclusion.invariant)
-
-    def _nearest(self, schedule: Schedule, ticks: Sequence[int]) -> tuple[int, Snapshot] | None:
-        """The latest snapshot that this world passes through, and how much of it is applied."""
-        for done in range(len(schedule) - 1, -1, -1):
-            if ticks[done] < 0:
-                break
-            key = repr(schedule[:done])
-            if (taken := self._snapshots.get(key)) is not None:
-                at = bisect.bisect_right(taken, ticks[done], key=lambda pair: pair[0])
-                if at:
-                    self._snapshots.move_to_end(key)
-                    return done, taken[at - 1][1]
-        return None
-
-    def _remember(self, kernel: Kernel, tick: int, copies: Any) -> None:
-        taken = snapshot(kernel, copies)
-        if taken is None:
-            return
-        key = repr(tuple(hit for hit, _ in kernel.applied))
-        bisect.insort(self._snapshots.setdefault(key, []), (tick, taken), key=lambda p: p[0])
-        self._snapshots.move_to_end(key)
-        self._cached_bytes += taken.size_bytes
-        while self._cached_bytes > SNAPSHOT_CACHE_BYTES:
-            oldest, group = next(iter(self._snapshots.items()))
-            self._cached_bytes -= group.pop(len(group) // 2)[1].size_bytes
-            if not group:
-                del self._snapshots[oldest]
 
 
 def _spaced(kernel: Kernel, keep: Callable[[int], None]) -> Callable[[], None]:
@@ -413,23 +305,3 @@ def _print(role: Any, sharing: Sharing) -> str | None:
         return fingerprint(getattr(role, "__dict__", role), sharing.ids, 1_000_000)
     except Opaque:
         return None
-
-
-def _conclude(run: Run) -> None:
-    kernel = run.kernel
-    if kernel.ended == "raised":
-        name, reason, lines = next(r[6] for r in reversed(run.log) if r[0] == "raise")
-        run.conclusions.append(Conclusion(name, Fail(reason, lines)))
-        return
-    if kernel.ended is not None:
-        run.conclusions.append(Conclusion(STEP_LIMIT, Unknown(kernel.ended)))
-        return
-    run.conclusions += knowledge.check_citations(run)
-    run.conclusions += knowledge.check_secrets(run, run.plan.secrets)
-    for invariant in run.plan.invariants:
-        verdict = judge(invariant, run.trace, invariant.mode == "eventually" and kernel.unsettled())
-        if invariant.mode == "sometimes" and verdict.name != UNKNOWN:
-            if verdict:
-                run.held.append(invariant.name)
-        elif not verdict:
-            run.conclusions.append(Conclusion(invariant.name, verdict))

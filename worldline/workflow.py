@@ -83,7 +83,7 @@ def explore_with(
         if genomes:
             yield from _from_library(search, lambda: options.branches - 1 - explorer.spent())
 
-    options.opener, options.journals = opener, folder and folder.path
+    options.opener, options.journals = opener, folder.path if folder else None
     explorer = Explorer(scenario, options)
     result = explorer.explore()
     if folder is None:

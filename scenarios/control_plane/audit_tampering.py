@@ -7,7 +7,6 @@ import worldline as wl
 from ._chain import Auditor, Entry, chain
 from ._gateway import Agent
 
-
 LOG = chain(["grant", "read", "write", "revoke"])
 EDITS = ["none", "change", "change and rehash", "remove", "swap", "truncate"]
 

@@ -4,7 +4,6 @@ import worldline as wl
 
 from ._gateway import Agent, Denied, Gateway, Grant, Request, inside_root, request, served
 
-
 OWN_GRANT = Grant("formatter", root="/srv")
 
 

@@ -6,7 +6,6 @@ import worldline as wl
 
 from ._gateway import Agent
 
-
 AGENTS = ("builder", "reviewer", "intern")
 APPROVERS = ("builder", "reviewer")
 

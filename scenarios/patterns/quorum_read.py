@@ -69,7 +69,7 @@ def sees_the_write(trace: wl.Trace) -> bool:
 
 @wl.sometimes("read.returns_the_write")
 def returns_the_write(trace: wl.Trace) -> bool:
-    return trace.decisions(Read).latest() == Read(1)
+    return any(read.body.version == 1 for read in trace.decisions(Read))
 
 
 @wl.scenario

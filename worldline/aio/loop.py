@@ -90,7 +90,7 @@ class TickLoop(asyncio.BaseEventLoop):
     def set_debug(self, enabled: bool) -> None:
         pass
 
-    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)
         return handle
@@ -99,7 +99,7 @@ class TickLoop(asyncio.BaseEventLoop):
 
     def call_at(
         self, when: float, callback: Any, *args: Any, context: Any = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         if when is None:
             raise TypeError("when cannot be None")
         handle = asyncio.TimerHandle(when, callback, args, self, context)
@@ -185,7 +185,7 @@ class TickLoop(asyncio.BaseEventLoop):
         ):
             self.errors.append(error)
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
         """The function runs whole, on this thread, once the loop has had another pass."""
         future = self.create_future()
 
@@ -195,9 +195,9 @@ class TickLoop(asyncio.BaseEventLoop):
             asyncio._set_running_loop(None)
             self.in_executor = True
             try:
-                self.call_soon(_settle, future, future.set_result, func(*args))
+                self.call_soon(settle, future, future.set_result, func(*args))
             except Exception as error:
-                self.call_soon(_settle, future, future.set_exception, error)
+                self.call_soon(settle, future, future.set_exception, error)
             finally:
                 self.in_executor = False
                 asyncio._set_running_loop(self)
@@ -208,7 +208,7 @@ class TickLoop(asyncio.BaseEventLoop):
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
         pass
 
-    def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:  # type: ignore[override]
+    def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:
         """No signal ever comes."""
 
     def remove_signal_handler(self, sig: Any) -> bool:
@@ -226,7 +226,7 @@ class TickLoop(asyncio.BaseEventLoop):
         pass
 
 
-def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:
+def settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:
     if not future.done():
         setter(value)
 
@@ -238,10 +238,11 @@ def _refuse(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in (
-    "add_reader add_writer remove_reader remove_writer connect_accepted_socket connect_read_pipe "
-    "connect_write_pipe create_unix_connection create_unix_server sendfile sock_accept sock_recv "
-    "sock_recv_into sock_recvfrom sock_recvfrom_into sock_sendall sock_sendfile sock_sendto "
-    "subprocess_exec subprocess_shell"
-).split():
+_REFUSED = """
+add_reader add_writer remove_reader remove_writer connect_accepted_socket connect_read_pipe
+connect_write_pipe create_unix_connection create_unix_server sendfile sock_accept sock_recv
+sock_recv_into sock_recvfrom sock_recvfrom_into sock_sendall sock_sendfile sock_sendto
+subprocess_exec subprocess_shell
+"""
+for _name in _REFUSED.split():
     setattr(TickLoop, _name, _refuse(_name))

@@ -32,7 +32,7 @@ class Server(asyncio.AbstractServer):
         sock: VirtualSocket,
         tls: dict[str, Any],
     ):
-        self.loop, self.factory, self.tls = loop, factory, tls
+        self.loop, self.factory, self.tls = loop, factory, tls | {"waiter": None}
         self.sockets: tuple[VirtualSocket, ...] = (sock,)
         self.serving = False
         self.backlog: list[Stream] = []
@@ -49,8 +49,8 @@ class Server(asyncio.AbstractServer):
         protocol = self.factory()
         if self.tls["sslcontext"]:
             protocol = asyncio.sslproto.SSLProtocol(
-                self.loop, protocol, waiter=None, server_side=True, **self.tls
-            )  # type: ignore[arg-type]
+                self.loop, protocol, server_side=True, **self.tls
+            )
         stream.attach(protocol)
 
     def detach(self, stream: Stream) -> None:
@@ -141,7 +141,7 @@ class NetworkLoop(TickLoop):
         proto = socket.IPPROTO_TCP if kind == socket.SOCK_STREAM else socket.IPPROTO_UDP
         return [(socket.AF_INET, kind, proto, "", self.address(host, port))]
 
-    async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> list[Any]:  # type: ignore[override]
+    async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> list[Any]:
         await asyncio.sleep(0)
         return self.lookup(host, port, **hints)
 
@@ -177,7 +177,7 @@ class NetworkLoop(TickLoop):
         sock.stream = await self._connect(*address[:2])
         sock.local, sock.peer = sock.stream.sock.local, sock.stream.sock.peer
 
-    async def create_connection(  # type: ignore[override]
+    async def create_connection(
         self, protocol_factory: Callable[[], Any], host: Any = None, port: Any = None, *,
         ssl: Any = None, sock: Any = None, server_hostname: str | None = None, **options: Any,
     ) -> tuple[Any, Any]:  # fmt: skip
@@ -205,7 +205,7 @@ class NetworkLoop(TickLoop):
             raise
         return transport, protocol
 
-    async def create_server(  # type: ignore[override]
+    async def create_server(
         self, protocol_factory: Callable[[], Any], host: Any = None, port: Any = None, *,
         ssl: Any = None, sock: Any = None, start_serving: bool = True, **options: Any,
     ) -> Server:  # fmt: skip
@@ -258,9 +258,9 @@ class NetworkLoop(TickLoop):
 
     # Datagrams
 
-    async def create_datagram_endpoint(  # type: ignore[override]
-        self, protocol_factory: Callable[[], Any], local_addr: Any = None, remote_addr: Any = None, *,
-        sock: Any = None, **options: Any,
+    async def create_datagram_endpoint(
+        self, protocol_factory: Callable[[], Any], local_addr: Any = None, remote_addr: Any = None,
+        *, sock: Any = None, **options: Any,
     ) -> tuple[Endpoint, Any]:  # fmt: skip
         wanted = local_addr if sock is None else sock.getsockname()
         local = self._bind(wanted[1] if wanted else 0, self.endpoints)

@@ -147,7 +147,7 @@ class Process:
                 self._turn(read, *arguments)
 
     def _order(self, due: list[Timer]) -> tuple[list[Any], list[Any]]:
-        """Two deadlines in one tick can fall either way, unless one was set first and is shorter."""
+        """Deadlines in one tick can fall either way, unless one was set first and is shorter."""
         host = self.ctx._host
         first: list[Any] = []
         last: list[Any] = []
@@ -229,7 +229,12 @@ class Process:
         if tasks:
             await asyncio.wait(tasks)
         loop = self.loop
-        for closable in (*loop.servers.values(), *loop.endpoints.values(), *loop.streams.values()):
+        sockets: list[Any] = [
+            *loop.servers.values(),
+            *loop.endpoints.values(),
+            *loop.streams.values(),
+        ]
+        for closable in sockets:
             closable.close()
         loop.timers.clear()
 
@@ -286,7 +291,7 @@ class Process:
             task._log_destroy_pending = False  # type: ignore[attr-defined]
             if not task.done():
                 with contextlib.suppress(Exception):
-                    self._turn(task.get_coro().close)  # type: ignore[union-attr]
+                    self._turn(task.get_coro().close)
         for stream in list(self.loop.streams.values()):
             stream.close()
         self.loop.dispose()

@@ -1,4 +1,4 @@
-"""A socket that holds only addresses. Libraries make one to set options, and hand it to the loop."""
+"""A socket that holds only addresses. Libraries set options on one, and hand it to the loop."""
 
 from __future__ import annotations
 
@@ -64,10 +64,8 @@ class VirtualSocket:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
-        if (
-            name.startswith("_")
-            or not hasattr(socket.SocketType, name)
-            and name not in ("accept", "makefile")
+        if name.startswith("_") or (
+            not hasattr(socket.SocketType, name) and name not in ("accept", "makefile")
         ):
             raise AttributeError(name)
         raise unsupported(f"socket.{name}", "Use asyncio's streams or transports")

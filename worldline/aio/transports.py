@@ -8,6 +8,7 @@ import socket
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
+from worldline.aio.loop import settle
 from worldline.aio.sockets import Address, VirtualSocket
 from worldline.model.segments import Abort, Data, Datagram, Encrypted, Eof
 
@@ -44,7 +45,7 @@ class Stream(asyncio.Transport):
         self.loop.call_soon(protocol.connection_made, self)
         self.loop.call_soon(self._open)
         if waiter is not None:
-            self.loop.call_soon(lambda: waiter.done() or waiter.set_result(None))
+            self.loop.call_soon(settle, waiter, waiter.set_result, None)
 
     def _open(self) -> None:
         self._held = False
@@ -183,7 +184,8 @@ class Endpoint(asyncio.DatagramTransport):
     def sendto(self, data: bytes | bytearray | memoryview, addr: Any = None) -> None:
         if self.remote is not None and addr not in (None, self.remote):
             raise ValueError(f"Invalid address: must be None or {self.remote}")
-        host, port = (addr or self.remote)[:2]
+        destination: Any = addr or self.remote
+        host, port = destination[:2]
         try:
             if len(data) > 65_507:
                 raise OSError(errno.EMSGSIZE, "Message too long")

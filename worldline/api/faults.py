@@ -74,7 +74,9 @@ class Fault:
         if self.between is not None:
             self.between = _span(self.between, "between=", 0)
         for name, least in (("until", 0), ("at_most", 0), ("up_to", 1), ("at_least", 1)):
-            if getattr(self, name, None) is not None or name in ("up_to",) and hasattr(self, name):
+            if getattr(self, name, None) is not None or (
+                name in ("up_to",) and hasattr(self, name)
+            ):
                 whole_number(getattr(self, name), f"{type(self).__name__}({name}=)", least)
 
     def named_roles(self) -> list[str]:

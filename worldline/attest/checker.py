@@ -26,7 +26,8 @@ from worldline.model.files import write_json
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.schedules import parse_schedule, read_schedule
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
-from worldline.runner import Run, Runner
+from worldline.run import Run
+from worldline.runner import Runner
 from worldline.search.audit import Nondeterminism
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Exploration
@@ -87,8 +88,8 @@ class Checker:
         folder = folder.parent if folder.name == "scenario.py" else folder
         if self.trees["base"].get(str(folder / "scenario.py"), ("",))[0] not in git.REGULAR:
             raise InputError(
-                f"the base revision has no {folder}/scenario.py. Attesting needs a scenario folder, "
-                "committed on the base, with its roles in a file of their own."
+                f"the base revision has no {folder}/scenario.py. Attesting needs a scenario folder,"
+                " committed on the base, with its roles in a file of their own."
             )
         return str(folder), colon + function
 
@@ -147,7 +148,8 @@ class Checker:
                     return (
                         name,
                         run.verdict,
-                        f"in case {case}, {first.invariant} is {run.verdict}. {first.verdict.reason}".strip(),
+                        f"in case {case}, {first.invariant} is {run.verdict}."
+                        f" {first.verdict.reason}".strip(),
                     )
         return name, PASS, detail
 
@@ -186,6 +188,7 @@ class Checker:
             yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches"
 
     def _failing_schedule(self) -> Check:
+        schedule: Schedule | None
         if self.request["schedule"] is not None:
             schedule = parse_schedule(self.request["schedule"])
         else:
@@ -243,11 +246,13 @@ class Checker:
                 {"name": n, "verdict": v, "detail": d.replace(str(self.roots["base"].parent), "")}
                 for n, v, d in checks
             ],
-            "basis": None
-            if checks[-1][1] != PASS or search is None
-            else "proof"
-            if search.evidence == PROVED
-            else "sample",
+            "basis": (
+                None
+                if checks[-1][1] != PASS or search is None
+                else "proof"
+                if search.evidence == PROVED
+                else "sample"
+            ),
             "bounds": {
                 "branches": search.branches if search else 0,
                 "cases": {case: Space(plan).bounds() for case, plan in self.plans.items()},

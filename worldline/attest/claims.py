@@ -31,7 +31,7 @@ KERNEL, AGENT = "kernel", "agent"
 
 Record = dict[str, Any]
 
-_FIELDS = {
+_FIELDS: dict[str, Any] = {
     "version": int, "claim": str, "verdict": str, "scenario": str, "subject": dict, "base": str,
     "changed": list, "checks": list, "basis": str | None, "bounds": dict, "assumptions": list,
     "search_digest": str | None, "isolation": str, "time": int,
@@ -50,7 +50,8 @@ def recompute(request: dict[str, Any]) -> Record:
         done = subprocess.run(command, input=json.dumps(request).encode(), check=False)
         if done.returncode or not answer.exists():
             raise InputError(
-                f"the checker ended with status {done.returncode} and no answer. Nothing was sealed."
+                f"the checker ended with status {done.returncode} and no answer. Nothing was"
+                " sealed."
             )
         claim: Record = read_json(answer, "claim")
     if "error" in claim:
@@ -64,7 +65,7 @@ def read_claim(path: PathLike) -> Record:
     try:
         sound = claim.keys() == _FIELDS.keys() and all(
             isinstance(claim[k], t) for k, t in _FIELDS.items()
-        )  # type: ignore[arg-type]
+        )
         texts = [
             claim["subject"]["commit"],
             claim["subject"]["tree"],
@@ -80,7 +81,8 @@ def read_claim(path: PathLike) -> Record:
         sound = False
     if not sound:
         raise InputError(
-            f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use --report."
+            f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use"
+            " --report."
         )
     return claim
 

@@ -25,7 +25,7 @@ def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
         return
     chain = f"{bundle.checkpoint['key']}/{bundle.hashes[0].hex()}"
     with locked(path):
-        state = (
+        state: Record = (
             read_json(path, "list of heads")
             if path.exists()
             else {"version": HEADS_VERSION, "chains": {}}
@@ -42,7 +42,10 @@ def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
             state["chains"][chain] = (len(bundle.hashes), bundle.hashes[-1].hex())
             write_json(path, state)
     if not continues:
-        yield f"the bundle is rolled back: this gate has seen it with {count} records, which it no longer holds"
+        yield (
+            f"the bundle is rolled back: this gate has seen it with {count} records, which it no"
+            " longer holds"
+        )
 
 
 def revocations(record: Record, records: Sequence[Record]) -> Iterator[str]:
@@ -65,7 +68,9 @@ def _age(what: str, made: int, limit: int, now: float) -> Iterator[str]:
     if made > now + CLOCK_SLACK_SECONDS:
         yield f"the {what} is dated {made - now:,.0f} s in the future"
     elif now - made > limit:
-        yield f"the {what} is stale: it is {now - made:,.0f} s old, and the policy allows {limit:,} s"
+        yield (
+            f"the {what} is stale: it is {now - made:,.0f} s old, and the policy allows {limit:,} s"
+        )
 
 
 class Gate:
@@ -99,7 +104,10 @@ class Gate:
             others = ", ".join(
                 dict.fromkeys(record["subject"]["commit"][:12] for record in evidence[-3:])
             )
-            yield f"no evidence is about commit {self.commit[:12]} and its tree: the subject is {others or 'missing'}"
+            yield (
+                f"no evidence is about commit {self.commit[:12]} and its tree: the subject is"
+                f" {others or 'missing'}"
+            )
         elif not recomputed:
             yield "the only evidence is an agent's own report, which the kernel has not recomputed"
         for scenario in map(posixpath.normpath, self.policy.scenarios) if recomputed else ():
@@ -136,7 +144,10 @@ class Gate:
         if record["isolation"] not in policy.isolation:
             yield f"its isolation was {record['isolation']}, which the policy does not accept"
         if record["basis"] == "sample" and record["bounds"]["branches"] < policy.min_branches:
-            yield f"it sampled {record['bounds']['branches']:,} branches, and the policy asks for {policy.min_branches:,}"
+            yield (
+                f"it sampled {record['bounds']['branches']:,} branches, and the policy asks for"
+                f" {policy.min_branches:,}"
+            )
         budgets = [
             case["budget"]
             for case in record["bounds"]["cases"].values()
@@ -152,4 +163,7 @@ class Gate:
         if record["base"] != self.protected and not self.repository.is_ancestor(
             self.commit, self.protected
         ):
-            yield f"it was judged against {record['base'][:12]}, and the protected base is now {self.protected[:12]}"
+            yield (
+                f"it was judged against {record['base'][:12]}, and the protected base is now"
+                f" {self.protected[:12]}"
+            )

@@ -66,6 +66,7 @@ def choose(wanted: str) -> str:
             return BUBBLEWRAP
     if wanted == BUBBLEWRAP:
         raise InputError(
-            "bubblewrap does not work here. Install it, allow user namespaces, or use --isolation process."
+            "bubblewrap does not work here. Install it, allow user namespaces, or use --isolation"
+            " process."
         )
     return PROCESS

@@ -165,6 +165,7 @@ def _body(module: str, name: str, fields: tuple[str, ...]) -> type:
 
 @functools.lru_cache(maxsize=1024)
 def _enum(module: str, name: str, member: str, value: Any) -> Any:
-    cls: Any = Enum(name.rpartition(".")[2], {member: value})  # type: ignore[misc]
+    make: Any = Enum
+    cls = make(name.rpartition(".")[2], {member: value})
     cls._stands_for = (module, name)
     return cls[member]

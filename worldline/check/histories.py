@@ -1,4 +1,4 @@
-"""Jepsen histories, as log lines, EDN or JSON lines, and the two models that they are run against."""
+"""Jepsen histories, as log lines, EDN or JSON lines, and the two models to check them by."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _edn(text: str) -> list[Any]:
 
 
 def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str, Any]]:
-    found = []
+    found: list[tuple[Any, ...]] = []
     for number, line in lines:
         if match := _LOG_LINE.search(line):
             found.append((number, *match.groups()))
@@ -59,9 +59,8 @@ def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str,
 
 def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
     """Each entry, with where it stands."""
-    numbered = enumerate(
-        map(str.strip, text.replace("\r\n", "\n").replace("\r", "\n").split("\n")), 1
-    )
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    numbered = enumerate(map(str.strip, text.split("\n")), 1)
     lines = [(number, line) for number, line in numbered if line and line[0] != ";"]
     start = " ".join(line[:40] for _, line in lines[:3])
     is_json, is_list = re.match(r'\[?\s*\{\s*"', start), re.match(r"[\[(]\s*[{#]", start)
@@ -95,11 +94,13 @@ def read_history(path: str, model: str) -> list[Operation]:
             continue
         if kind not in ("invoke", "ok", "fail", "info") or process is None:
             raise InputError(
-                f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or info."
+                f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or"
+                " info."
             )
         if name not in _NAMES[model]:
             raise InputError(
-                f"{path}, {where}: the {model} model has no {name!r}. Check --model. {suggest(name, _NAMES[model])}"
+                f"{path}, {where}: the {model} model has no {name!r}. Check --model."
+                f" {suggest(name, _NAMES[model])}"
             )
         value = entry.get("value")
         if kind == "invoke":
@@ -124,7 +125,8 @@ def read_history(path: str, model: str) -> list[Operation]:
             or call.name != name
         ):
             raise InputError(
-                f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the start of the history cut off?"
+                f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the"
+                " start of the history cut off?"
             )
         index = pending.pop(process)
         if kind == "ok":

@@ -58,7 +58,7 @@ def _reveals(value: Any, label: Any) -> bool:
     if isinstance(label, str) and isinstance(value, bytes):
         return label.encode() in value
     if isinstance(label, str | bytes) and type(value) is type(label):
-        return label in value
+        return label in value  # type: ignore[operator]
     return type(value) is type(label) and bool(value == label)
 
 
@@ -68,7 +68,7 @@ class Puppet:
     def __init__(self, script: deque[list[Record]]) -> None:
         self.script = script
 
-    def on_start(self, ctx: Any, *_: Any) -> None:
+    def on_start(self, ctx: Any, *arguments: Any) -> None:
         for kind, tick, _, peer, body, _, detail in self.script.popleft() if self.script else ():
             if kind == "send":
                 ctx.send(peer, body)
@@ -121,6 +121,6 @@ def compare_alone(
                 return Conclusion(name, Fail(reason, [*seen, f"on its receipts alone, {instead}"]))
     if not same_state:
         reason = f"{role} knows more than it received, through shared memory"
-        witness = [f"rerun on its receipts alone, {role} ends in another state"]
+        witness = [f"rerun on its receipts alone, {role} holds another state"]
         return Conclusion(SUBSET_OF_RECEIPTS, Fail(reason, witness))
     return None

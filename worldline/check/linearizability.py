@@ -131,7 +131,8 @@ def check(
                     return _failure(*finished.value)
         if searches and spent >= limit:
             return Unknown(
-                f"no answer after {limit:,} steps, with {len(searches)} of {len(by_key)} keys left. Raise the limit."
+                f"no answer after {limit:,} steps, with {len(searches)} of {len(by_key)} keys left."
+                " Raise the limit."
             )
     return Pass()
 

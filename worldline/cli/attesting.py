@@ -30,7 +30,10 @@ def _record_lines(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if record["type"] == "revocation":
         yield f"REVOKED  {record['of']} {record['value']}: {record['reason']}", _BAD
         return
-    title = f"{record['kind']}  {record['scenario']} at {record['subject']['commit'][:12]}, from the {record['producer']}"
+    title = (
+        f"{record['kind']}  {record['scenario']} at {record['subject']['commit'][:12]}, from the"
+        f" {record['producer']}"
+    )
     yield title, _GOOD if record["kind"] == "ATTESTED" else _BAD
     for check in record.get("checks", ()):
         yield f"  {check['verdict']:<8}{check['name']:<20}{check['detail']}".rstrip(), ""
@@ -255,7 +258,8 @@ def revoke(bundle: str, key: str, reason: str, **named: str | None) -> Answer:
     for record in records:  # A typing mistake must not look like a revocation.
         if not any(any(revocations(each, [record])) for each in evidence):
             raise InputError(
-                f"nothing in {bundle} has the {record['of']} {record['value']!r}. `worldline inspect` lists it."
+                f"nothing in {bundle} has the {record['of']} {record['value']!r}. `worldline"
+                " inspect` lists it."
             )
     bundles.append(bundle, records, private)
     return Answer(

@@ -114,7 +114,10 @@ def progress(title: str) -> Iterator[Callable[[int, int], None]]:
         nonlocal due
         if (now := monotonic()) >= due:
             due = now + (0.2 if terminal else 10)
-            text = f"{title}: {branches:,} branches, {failing:,} failing, {now - started:.0f} s. Ctrl-C keeps what is found."
+            text = (
+                f"{title}: {branches:,} branches, {failing:,} failing, {now - started:.0f} s."
+                " Ctrl-C keeps what is found."
+            )
             click.echo(f"\r{text}" if terminal else text, err=True, nl=not terminal)
 
     try:

@@ -190,14 +190,14 @@ def linearizable(history: str, model: str, limit: int, expect: str | None) -> An
 @click.option(
     "--branches",
     type=click.IntRange(2),
-    default=2000,
+    default=1000,
     show_default=True,
     help="The cap when looking for a first failure.",
 )
 @click.option(
     "--all-branches",
     type=click.IntRange(2),
-    default=300,
+    default=100,
     show_default=True,
     help="The branches of each --all search.",
 )

@@ -84,7 +84,8 @@ def parse(data: bytes, key: VerifyKey | None) -> Bundle:
             key.verify(_DOMAIN + head, data[end:])
         except BadSignatureError:
             raise Invalid(
-                f"its signature does not match key {key_id(key)}: it was altered, or an unknown key signed it"
+                f"its signature does not match key {key_id(key)}: it was altered, or an unknown key"
+                " signed it"
             ) from None
     try:
         records = [

@@ -8,17 +8,26 @@ from typing import Any
 from worldline.genome.format import MAX_SELECTORS, VERSION, Genome, reading
 from worldline.genome.moments import Moment, Survey
 from worldline.model.interventions import Intervention
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.results import Failure
 
 MAX_EVENTS = 100_000  # A longer trace yields selectors with no relations.
 
 # What a fault's mechanism turns on, likeliest first. The first that holds becomes a requirement.
 _DEFINING = {
-    "message": ("corrects", "retries", "confirms_effect", "acts_on_reply", "acknowledges", "corrected", "requests", "supports_decision"),
+    "message": (
+        "corrects",
+        "retries",
+        "confirms_effect",
+        "acts_on_reply",
+        "acknowledges",
+        "corrected",
+        "requests",
+        "supports_decision",
+    ),
     "output": ("before_record", "acts_on_reply", "is_record", "mid_handler"),
     "tick": ("corrects", "acts_on_reply", "after_effect", "supports_decision"),
-}  # fmt: skip
+}
 
 
 def extract(failure: Failure) -> Genome:
@@ -44,11 +53,13 @@ def extract(failure: Failure) -> Genome:
         "selectors": selectors,
         "preconditions": list(preconditions),
         "expects": {
-            "failure": {
-                "always": "safety",
-                "eventually": "liveness",
-                "sometimes": "reachability",
-            }.get(mode or "", "built_in"),
+            "failure": (
+                {
+                    "always": "safety",
+                    "eventually": "liveness",
+                    "sometimes": "reachability",
+                }.get(mode or "", "built_in")
+            ),
             "symptom": symptom,
         },
         "provenance": {

@@ -90,7 +90,7 @@ class Survey:
         return Moment(site, position - 1, frozenset(found))
 
     def _ticks(self, kind: str, spots: list[Any]) -> Iterator[Moment]:
-        """Just before and after each step of the role struck, or at each delivery over the links struck."""
+        """Around each step of the role struck, or at each delivery over the links struck."""
         on_links = kind in ("hold", "partition")
         for index, (what, tick, role, peer, _, cause, _) in enumerate(self.log):
             for who in spots if what in events.STEPS else ():

@@ -13,7 +13,8 @@ from worldline.genome.format import MEANING, Genome, read_selector
 from worldline.genome.moments import Moment, Survey
 from worldline.model.interventions import Intervention, Schedule, to_json
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN
-from worldline.runner import Run, Runner
+from worldline.run import Run
+from worldline.runner import Runner
 from worldline.search import audit
 from worldline.search.probe import Prober
 from worldline.search.results import Failure, Json, Result, shrunk_failure
@@ -103,7 +104,8 @@ class Binder:
                 unmet.append(f"allows_{kind}: the target's fault space has no {kind}")
         if plan.budget is not None and plan.budget < len(self.selectors):
             unmet.append(
-                f"budget: the genome needs {len(self.selectors)}, and the target allows {plan.budget}"
+                f"budget: the genome needs {len(self.selectors)}, and the target allows"
+                f" {plan.budget}"
             )
         if not unmet and next(_bindings(baseline, self.selectors[0]), None) is None:
             unmet.append(

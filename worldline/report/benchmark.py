@@ -30,9 +30,15 @@ def _plot(data: Json) -> str:
         return round(_LEFT + _WIDTH * math.log(branches) / math.log(cap), 1)
 
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="790" height="{bottom + 30}" font-family="sans-serif" font-size="12">',
+        (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="790" height="{bottom + 30}"'
+            ' font-family="sans-serif" font-size="12">'
+        ),
         '<rect width="100%" height="100%" fill="#fff"/>',
-        f'<text x="12" y="22" font-size="14">Branches to the first failure: median and quartiles of {data["settings"]["seeds"]} seeds, capped at {cap:,}</text>',
+        (
+            '<text x="12" y="22" font-size="14">Branches to the first failure: median and'
+            f" quartiles of {data['settings']['seeds']} seeds, capped at {cap:,}</text>"
+        ),
         f'<text x="{_LEFT}" y="46" fill="{_GUIDED}">● guided</text>',
         f'<text x="{_LEFT + 90}" y="46" fill="{_RANDOM}">● best random baseline</text>',
     ]
@@ -43,10 +49,12 @@ def _plot(data: Json) -> str:
     for position, row in enumerate(rows):
         y = _TOP + _ROW * position + 6
         parts.append(
-            f'<text x="{_LEFT - 10}" y="{y + 4}" text-anchor="end">{escape(printable(row["scenario"]))}</text>'
+            f'<text x="{_LEFT - 10}" y="{y + 4}"'
+            f' text-anchor="end">{escape(printable(row["scenario"]))}</text>'
         )
         parts.append(
-            f'<text x="780" y="{y + 4}" text-anchor="end">{row["branches"]["advantage"]:.1f}×</text>'
+            f'<text x="780" y="{y + 4}"'
+            f' text-anchor="end">{row["branches"]["advantage"]:.1f}×</text>'
         )
         for name, colour, at in (
             ("guided", _GUIDED, y - 3),
@@ -54,7 +62,8 @@ def _plot(data: Json) -> str:
         ):
             spread = row["strategies"][name]["branches_to_first_failure"]
             parts.append(
-                f'<path d="M{x(spread["q1"])} {at}H{x(spread["q3"])}" stroke="{colour}" stroke-width="2"/>'
+                f'<path d="M{x(spread["q1"])} {at}H{x(spread["q3"])}" stroke="{colour}"'
+                ' stroke-width="2"/>'
             )
             parts.append(f'<circle cx="{x(spread["median"])}" cy="{at}" r="4" fill="{colour}"/>')
     return "\n".join([*parts, "</svg>\n"])
@@ -78,9 +87,11 @@ def benchmark_lines(data: Json, out: Path) -> Iterator[Line]:
     yield BLANK
     if summary["hard_scenarios"]:
         yield (
-            f"Where random needs 20 branches or more ({len(summary['hard_scenarios'])} scenarios), "
-            f"guided's advantage is {summary['branches_advantage_on_hard']}× in branches and "
-            f"{summary['cpu_advantage_on_hard']}× in CPU time.",
+            (
+                f"Where random needs 20 branches or more ({len(summary['hard_scenarios'])}"
+                f" scenarios), guided's advantage is {summary['branches_advantage_on_hard']}× in"
+                f" branches and {summary['cpu_advantage_on_hard']}× in CPU time."
+            ),
             "bold",
         )
     for metric, lost in summary["losses"].items():

@@ -11,7 +11,7 @@ from worldline.api.trace import Event
 from worldline.model import events
 from worldline.model.values import brief, printable, show, subject_of
 from worldline.report.terminal import failure_lines, plain
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.results import Failure, Json
 
 TRACE_VERSION = 1
@@ -70,7 +70,8 @@ def _mermaid_text(text: str) -> str:
 def mermaid(run: Run) -> str:
     ids = {name: f"r{position}" for position, name in enumerate(run.role_names())}
     everyone = ",".join(dict.fromkeys(("r0", f"r{len(ids) - 1}")))
-    lines, first_fault = [], None
+    lines: list[str] = []
+    first_fault = None
     for record in run.log:
         kind, tick, role, peer, body, _, detail = record
         if kind == "fault" and first_fault is None:

@@ -12,7 +12,7 @@ from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_atomic, write_json
 from worldline.model.verdicts import FAILED, PASS, UNKNOWN
 from worldline.report import exports, page
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.results import Exploration, Failure, Json, Replay
 
 VERSION = 1
@@ -157,7 +157,10 @@ class RunFolder:
     def write_transfer(self, record: Json, failures: Sequence[Failure], genome: Genome) -> None:
         views = self._failures(failures, [genome] * len(failures))
         notes = [f"Genome: {genome['reading']}", *record["unmet"]]
-        claim = f"{record['outcome']}, after {len(record['bindings'])} bindings. A transfer is not a search."
+        claim = (
+            f"{record['outcome']}, after {len(record['bindings'])} bindings. A transfer is not a"
+            " search."
+        )
         about = {
             "evidence": FAILED if failures else "none",
             "claim": claim,

@@ -15,7 +15,7 @@ from worldline.model.values import brief
 from worldline.report import summary
 from worldline.report.story import Story
 from worldline.report.terminal import shrinking
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.results import Exploration, Failure, Json
 
 MAX_EVENTS = 60_000

@@ -10,7 +10,7 @@ from worldline.model import events
 from worldline.model.events import Record
 from worldline.model.interventions import count_faults, ticks
 from worldline.model.values import brief, subject_of
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.results import Failure
 
 _NUMBERS = ("No", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
@@ -83,7 +83,7 @@ class Story:
 
     @cached_property
     def decision(self) -> int | None:
-        """The decision to explain: one in the witness, or else the first that the baseline lacks."""
+        """The decision to explain: one in the witness, or the first that the baseline lacks."""
         log = self.run.log
         expected = Counter(
             (self.baseline.log[i][2], self.baseline.log[i][4]) for i in self.baseline.decided

@@ -51,7 +51,10 @@ def failure_lines(failure: Failure, scenario: str) -> Iterator[Line]:
         other = "this world" if failure.schedule else ""
         yield f"  {'time':>6}   {'baseline':<{width}}   {other}".rstrip(), "dim"
         for row in rows:
-            text = f"  {row.tick:>6}   {row.baseline:<{width}}   {row.world if other else ''}   {row.line}"
+            text = (
+                f"  {row.tick:>6}   {row.baseline:<{width}}   {row.world if other else ''}  "
+                f" {row.line}"
+            )
             yield text.rstrip(), "dim" if row.world == "same" and other else ""
         if left_out:
             yield f"  {'':>6}   and {left_out:,} more, in the report", "dim"

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from worldline.model import events
 from worldline.model.errors import InputError
 from worldline.model.interventions import Schedule, to_json
-from worldline.runner import Run, Runner
+from worldline.run import Run
+from worldline.runner import Runner
 from worldline.search import portable
 from worldline.sim import ambient
 

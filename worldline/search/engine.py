@@ -6,12 +6,13 @@ import hashlib
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from worldline.model.errors import InputError, suggest
 from worldline.model.interventions import Schedule, count_faults
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN
-from worldline.runner import STEP_LIMIT
+from worldline.run import STEP_LIMIT
 from worldline.search import audit
 from worldline.search.causes import Causes
 from worldline.search.guide import Guided
@@ -26,7 +27,7 @@ STRATEGIES: dict[str, Callable[[int], Strategy]] = {
     "guided": Guided,
     "exhaustive": lambda seed: Sweep(),
     "random": RandomSearch,
-    **{f"random-{style}": lambda seed, s=style: RandomSearch(seed, (s,)) for style in STYLES},  # type: ignore[misc]
+    **{f"random-{style}": partial(RandomSearch, styles=(style,)) for style in STYLES},
 }
 
 MAX_ENDLESS_WORLDS = 5

@@ -13,7 +13,8 @@ from worldline.loader import source_digest
 from worldline.model.errors import InputError, whole_number
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, FAILED, PASS, PROVED, UNKNOWN, VALIDATED
-from worldline.runner import Run, Runner
+from worldline.run import Run
+from worldline.runner import Runner
 from worldline.search import audit
 from worldline.search.causes import Unrepeatable
 from worldline.search.engine import Search, make_strategy
@@ -188,7 +189,7 @@ class Explorer:
                 entry = {"invariant": invariant, "case": case, "reason": reason}
                 result.unknown.append(entry | {"schedule": to_json(schedule)})
             coverage = search.strategy.progress() if search.worlds else {"complete": False}
-            if search.undecided or self._stopped and not coverage["complete"]:
+            if search.undecided or (self._stopped and not coverage["complete"]):
                 coverage.pop("faults_covered", None)
             result.cases.append(
                 {

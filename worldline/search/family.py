@@ -13,7 +13,7 @@ from typing import Any
 
 from worldline.api.trace import DECISION_TIMES, DECISIONS, EVERYTHING, receipts_of
 from worldline.model.interventions import BEFORE_START, SPAN_KINDS
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.observer import Observer, Seen
 from worldline.search.space import Space
 from worldline.search.tasks import REDUCED, Family, Opening, pack, pack_amounts

@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 from worldline.model.interventions import Intervention, count_faults
-from worldline.search.moves import Move, Node, group_of, leap, moves_from, neighbours
+from worldline.search.moves import Move, Node, leap, moves_from, neighbours
 from worldline.search.sampler import RandomSearch
 from worldline.search.sweep import FRONTIER_BYTES, Sweep
 from worldline.search.tasks import LEADS, REDUCED, Lead, Leads, Outcome, Task
@@ -26,11 +26,11 @@ SMALL_FRONTIER = 150  # Below this the sweep is nearly done, and a jump may only
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the sweep.
 # "root" tries one fault alone; "random" is there for failures that the heuristics miss.
 _TURNS = (
-    (24, ("root", "root", "root", "random", "best", "leap", "root", "best", "leap", "best", "root", "leap")),
-    (600, ("best", "leap", "best", "leap", "root", "best", "leap", "random", "best", "leap", "sweep")),
-    (5_000, ("best", "leap", "sweep", "leap", "sweep", "random", "sweep")),
-    (1 << 62, ("best", *["sweep"] * 20, "leap", *["sweep"] * 20, "random", *["sweep"] * 20)),
-)  # fmt: skip
+    (24, "root root root random best leap root best leap best root leap".split()),
+    (600, "best leap best leap root best leap random best leap sweep".split()),
+    (5_000, "best leap sweep leap sweep random sweep".split()),
+    (1 << 62, ["best", "leap", "random", *["sweep"] * 60]),
+)
 
 Origin = tuple[Node, Move]
 

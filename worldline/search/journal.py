@@ -43,7 +43,8 @@ class Journal:
         self._new: list[Outcome] = []
         if resume and path.exists():
             frames = read_frames(path)
-            header, end = next(frames, (None, 0))
+            header: Any
+            header, end = next(frames, ({}, 0))
             check_version(header, "search journal", VERSION, str(path))
             if changed := [name for name in settings if header.get(name) != settings[name]]:
                 raise InputError(

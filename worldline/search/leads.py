@@ -10,7 +10,7 @@ from typing import Any
 
 from worldline.model import events
 from worldline.model.interventions import BEFORE_START, Target
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.family import struck_roles
 from worldline.search.lineage import Lineage, stable_hash
 from worldline.search.observer import Observer, Seen, Step

@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from worldline.model import events
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.observer import Line, Observer, Step
 from worldline.sim.fingerprint import WHOLE
 from worldline.sim.sharing import names_in
@@ -40,9 +40,9 @@ def _path(lines: frozenset[Line], shape: tuple[Any, ...]) -> Path:
             touched[stores].add(name)
     places = sorted((code.co_qualname, line - code.co_firstlineno) for code, line in lines if line)
     may_decide = any("decide" in code.co_names for code, _ in lines)
-    name = stable_hash((places, sorted(set(shape))))
+    identity = stable_hash((places, sorted(set(shape))))
     return Path(
-        name,
+        identity,
         frozenset(touched[False]),
         frozenset(touched[True]),
         may_decide,

@@ -144,7 +144,7 @@ def moves_from(node: Node, random: Random) -> Iterator[Move]:
             hit = node.schedule[position]
             strikes = ((hit._replace(amount=retunes[1]), node.ticks[position]),)
             yield Move(
-                0.4,
+                0.7,
                 strikes,
                 ("retune", group_of(hit.kind, hit.target)),
                 position,
@@ -177,7 +177,7 @@ def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | 
         if not any(weights):
             break
         lead = random.choices(leads, weights)[0]
-        amount, count = _some_amount(lead, random), 1
+        amount, count = _some_amount(lead, random, node.report.room[-1] > 1), 1
         if lead.fault >= 0:
             if _can_repeat(lead) and random.random() < 0.3:
                 count = random.randint(1, min(total, room[lead.fault]))
@@ -189,8 +189,8 @@ def leap(node: Node, random: Random, promise: Callable[[Any], float]) -> Move | 
     return Move(0.5, tuple(strikes.values()), None) if strikes else None
 
 
-def _some_amount(lead: Lead, random: Random) -> Any:
-    draw = random.random()
+def _some_amount(lead: Lead, random: Random, favours_longest: bool) -> Any:
+    draw = random.uniform(0.0 if favours_longest else 0.4, 1.0)
     options: Sequence[Any] = lead.amounts if draw < 0.6 else unpack_amounts(lead.all_amounts)
     return lead.amounts[0] if draw < 0.4 and lead.fault >= 0 else random.choice(options)
 

@@ -9,7 +9,8 @@ from worldline.api.faults import Site
 from worldline.api.world import Plan
 from worldline.model.interventions import Intervention, Schedule
 from worldline.model.verdicts import FAIL, UNKNOWN
-from worldline.runner import Driver, Run, Runner
+from worldline.run import Run
+from worldline.runner import Driver, Runner
 from worldline.search.family import family
 from worldline.search.leads import read_leads
 from worldline.search.observer import Observer

@@ -9,7 +9,7 @@ from worldline.api.trace import Event, Trace
 from worldline.check.judge import witness_item
 from worldline.model.interventions import to_json
 from worldline.model.verdicts import FAIL, UNKNOWN
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.shrink import Shrunk
 
 Json = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 
 from worldline.model.interventions import Intervention, Schedule
 from worldline.model.verdicts import FAIL
-from worldline.runner import Run
+from worldline.run import Run
 from worldline.search.probe import Prober
 from worldline.search.tasks import key_of
 
@@ -104,9 +104,11 @@ class Shrinker:
         while len(self.schedule) > 1:
             options = self._options()
             strongest = [
-                hit._replace(amount=options[hit.target][-1])
-                if isinstance(options[hit.target], range)
-                else hit
+                (
+                    hit._replace(amount=options[hit.target][-1])
+                    if isinstance(options[hit.target], range)
+                    else hit
+                )
                 for hit in self.schedule
             ]
             without = (strongest[:i] + strongest[i + 1 :] for i in range(len(strongest)))

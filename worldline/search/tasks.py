@@ -112,7 +112,7 @@ def pack_amounts(amounts: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def unpack_amounts(packed: Sequence[Any]) -> Sequence[Any]:
-    return range(*packed) if len(packed) == 2 else packed[0]  # type: ignore[no-any-return]
+    return range(*packed) if len(packed) == 2 else packed[0]
 
 
 def pack(value: Any) -> bytes:

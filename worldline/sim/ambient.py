@@ -182,7 +182,7 @@ class Bent:
     def __init__(self, variant: int) -> None:
         self._random = random.Random(variant)
         self._now = self._random.randrange(10**18, 3 * 10**18)
-        self._stride = 1000 ** (1 + variant % 4)
+        self._stride: int = 1000 ** (1 + variant % 4)
 
     def nanoseconds(self, clock: str) -> int:
         self._now += self._stride + self._random.randrange(self._stride)

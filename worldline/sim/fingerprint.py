@@ -20,6 +20,7 @@ from worldline.sim.node import Node
 
 MAX_PARTS = 5_000  # Past this, comparing states costs more than the worlds that it saves.
 MAX_AGENDA = 400
+_DEFAULT_GETSTATE: Any = object.__getstate__
 _HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE: not set on list, dict and the like.
 WHOLE = "*"  # Stands for every attribute, of a role that cannot be taken apart.
 
@@ -87,7 +88,7 @@ class _Writer:
         if isinstance(recipe, str):
             return recipe
         state = [*recipe[1:3], *(list(rest or ()) for rest in recipe[3:5])]
-        if type(value).__getstate__ is not object.__getstate__:  # It may leave things out.
+        if type(value).__getstate__ is not _DEFAULT_GETSTATE:  # It may leave things out.
             state.append(dict(getattr(value, "__dict__", {})))
         return f"<{type(value).__qualname__} {','.join(self.items(state))}>"
 
@@ -122,7 +123,7 @@ def role_prints(node: Node) -> tuple[dict[str, str], int]:
     if hasattr(role, "_on_close"):  # Its state is in coroutine frames, or in another process.
         raise Opaque
     try:
-        if _is_plain(type(role)):
+        if _is_plain(role.__class__):
             writer.seen[id(role)] = (0, role)
             prints = dict(zip(vars(role), writer.items(vars(role).values()), strict=True))
         else:

@@ -322,7 +322,7 @@ class Kernel:
     def _come_back(self, node: Node, fault: int) -> None:
         crashed = self.log[fault][6].kind == "crash"
         if node.back_at != self.now or crashed != (node.status == DOWN):
-            return  # A crash overtook this pause.
+            return None  # A crash overtook this pause.
         node.status, node.back_at, self.cause = UP, None, fault
         if crashed:
             return self._start(node, "restart")
@@ -332,7 +332,7 @@ class Kernel:
             if node.status == PAUSED:
                 node.backlog += backlog[position:]
             if node.status == PAUSED or self.ended:
-                return
+                return None
             self.cause = cause
             if what == "receive":
                 self.deliver(node.name, rest[0], rest[1], cause, rest[2])
