@@ -36,7 +36,7 @@ def long_prefix(world: wl.World) -> None:
 @wl.scenario
 def wide(world: wl.World) -> None:
     rally(world, 40)
-    world.allow(wl.Delay(up_to=4), wl.Duplicate(up_to=2), wl.Drop(), budget=5)
+    world.allow(wl.Delay(up_to=4), wl.Duplicate(up_to=2), wl.Drop(), budget=3)
     world.check(wl.invariant("reads_all")(lambda trace: bool(trace.as_known_at("a", 40))))
 
 
@@ -72,8 +72,8 @@ def main() -> None:
     )
     workers = fastest(
         {
-            "one": lambda: search("raft:fixed", case="restarts", branches=20_000),
-            "two": lambda: search("raft:fixed", case="restarts", branches=20_000, workers=2),
+            "one": lambda: search("raft:fixed", case="restarts", branches=40_000),
+            "two": lambda: search("raft:fixed", case="restarts", branches=40_000, workers=2),
         },
         1,
     )

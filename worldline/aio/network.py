@@ -32,7 +32,8 @@ class Server(asyncio.AbstractServer):
         sock: VirtualSocket,
         tls: dict[str, Any],
     ):
-        self.loop, self.factory, self.tls = loop, factory, tls | {"waiter": None}
+        self.loop, self.factory = loop, factory
+        self.tls: dict[str, Any] = tls | {"waiter": None}
         self.sockets: tuple[VirtualSocket, ...] = (sock,)
         self.serving = False
         self.backlog: list[Stream] = []

@@ -23,6 +23,7 @@ from worldline.search.tasks import (
 
 FRONTIER_BYTES = 256 << 20
 MAX_STATES = 500_000
+TRIAL_FAMILIES = 2_000
 _NODE_OVERHEAD_BYTES = 600
 
 
@@ -40,7 +41,7 @@ class Sweep:
         self.pending = 0  # Children in the frontier. Some may have run already.
         self.pruned = self.merged = 0
         self._started = False
-        self._in_flight = 0
+        self._in_flight = self._families = self._children_met = 0
         self._levels: dict[int, deque[tuple[Schedule, tuple[int, ...], bytes]]] = {}
         self._walks: list[tuple[int, Iterator[Task]]] = []
         self._bytes = 0
@@ -156,6 +157,10 @@ class Sweep:
             self.pruned += family.pruned + family.size - size
             self._reduced.append((footprint, schedule, ticks))
         self.pending += size
+        self._families += 1
+        self._children_met += family.size + family.pruned
+        if self._families == TRIAL_FAMILIES and self.pruned * 20 < self._children_met:
+            self.detail = OPENINGS  # Here, comparing states costs more than it saves.
         faults = count_faults(schedule)
         if size and faults:
             self._push(faults + 1, schedule, ticks, packed)
