@@ -9,7 +9,7 @@ import time
 
 import pytest
 import yaml
-from conftest import ROOT, run_cli
+from conftest import GIT_IDENTITY, ROOT, run_cli
 
 import worldline as wl
 from worldline.attest import claims, sandbox
@@ -31,11 +31,6 @@ POLICY = (
     'scenarios = ["port_alert"]\nbase = "main"\nmax_age_seconds = 3600\nbases = ["proof",'
     ' "sample"]\n'
 )
-IDENTITY = {
-    f"GIT_{who}_{key}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for key, value in (("NAME", "Test"), ("EMAIL", "test@example.invalid"))
-}
 
 
 class Project:
@@ -54,7 +49,7 @@ class Project:
 
     def git(self, *words):
         return subprocess.check_output(
-            ["git", *words], cwd=self.path, env=os.environ | IDENTITY, text=True
+            ["git", *words], cwd=self.path, env=os.environ | GIT_IDENTITY, text=True
         ).strip()
 
     def edit(self, name, text):

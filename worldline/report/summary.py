@@ -45,7 +45,7 @@ def coverage(case: Json) -> str:
         text += f", and {case['pruned']:,} more, with all that follows from them, shown equivalent"
     if case["complete"]:
         return text
-    if case.get("faults_covered", -1) >= 0:
+    if case.get("faults_covered", 0) > 0:
         text += f"; every world with up to {plural(case['faults_covered'], 'fault')} is covered"
     return text + (
         f"; about {case['frontier']:,} wait in the frontier" if "frontier" in case else ""

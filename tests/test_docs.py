@@ -1,0 +1,68 @@
+"""Every code block in the docs runs, in order, in one folder for each page."""
+
+import importlib.util
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from conftest import GIT_IDENTITY, ROOT
+
+from worldline.attest.policy import read_policy
+from worldline.cli.main import cli
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+def as_script(block):
+    for line in block.splitlines():
+        command, _, code = line.partition("  # exits ")
+        if command.startswith("make "):  # This test is itself run by make.
+            yield f"make -n -C {shlex.quote(str(ROOT))} {command[5:]}"
+        elif command != "pip install .":  # The wheel has a test of its own.
+            yield f"{command}\n[ $? = {code or 0} ] || {{ echo {shlex.quote(line)}; exit 1; }}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page(page, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    env = os.environ | GIT_IDENTITY
+    env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + env["PATH"]
+    text = page.read_text()
+    for language, title, block in BLOCK.findall(text):
+        if title:
+            (folder / title).parent.mkdir(exist_ok=True)
+            (folder / title).write_text(block)
+            assert language != "toml" or read_policy(folder / title)
+            continue
+        command = {"sh": ["bash", "-c", "\n".join(as_script(block))], "python": [sys.executable, "-c", block]}
+        done = subprocess.run(command[language], cwd=folder, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for module in set(re.findall(r"python -m (experiments\.\w+)", text)):
+        assert importlib.util.find_spec(module), module
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_the_examples_in_the_help_parse(name):
+    examples = re.findall(rf"worldline {name}\b(.*)", cli.commands[name].epilog)
+    assert examples
+    for example in examples:
+        command = cli.commands[name]
+        context = command.context_class(command)
+        assert command.make_parser(context).parse_args(shlex.split(example))[1] == []
+
+
+def test_the_wheel_carries_all_that_it_needs(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site-packages")
+        assert "worldline/py.typed" in wheel.namelist()
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")}
+    for words in ("explore port_alert --expect fail", "transfer late_correction convoy_lostlink --expect fail", "new orders", "pipeline gitlab"):
+        subprocess.run([sys.executable, "-m", "worldline", *words.split()], cwd=tmp_path, env=env, check=True)

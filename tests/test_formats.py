@@ -1,0 +1,60 @@
+"""Files that version 1 of each format wrote. They must open in every later release."""
+
+import json
+import shutil
+
+import pytest
+from conftest import ROOT
+
+import worldline as wl
+from worldline.attest import claims
+from worldline.attest.brief import write_brief
+from worldline.attest.gate import remember_head
+from worldline.attest.policy import read_policy
+from worldline.evidence import bundle, keys
+from worldline.genome.format import load_genome
+from worldline.genome.transfer import transfer
+from worldline.loader import load
+from worldline.model.interventions import to_json
+from worldline.report import folder
+from worldline.search.journal import Journal
+from worldline.search.saved import Saved
+
+
+@pytest.fixture
+def golden(tmp_path):
+    return shutil.copytree(ROOT / "tests/golden/v1", tmp_path / "v1")
+
+
+def test_a_run_folder(golden, tmp_path):
+    replayed = wl.replay("port_alert", golden / "schedule.json", out=tmp_path)
+    result = json.loads((golden / "result.json").read_text())
+    assert replayed.digest == result["failures"][0]["digest"]
+    assert (tmp_path / "port_alert-replay/trace.jsonl").read_text() == (golden / "trace.jsonl").read_text()
+    assert "decision.consistent_with_truth" in write_brief(golden, folder.VERSION)[1]
+    assert folder.latest(golden, "failure") == golden / "port_alert"
+    saved = Saved(golden, load("port_alert"), "false_alarm")
+    saved.path = golden / "saved.json"
+    assert list(map(to_json, saved.load())) == [result["failures"][0]["schedule"]]
+
+
+def test_a_genome_and_its_transfer(golden):
+    result = transfer(load_genome(golden / "genome.json"), load("convoy_lostlink"), audited=False)
+    recorded = json.loads((golden / "transfer.json").read_text())
+    assert (result.outcome, result.schedule) == (recorded["outcome"], recorded["schedule"])
+
+
+def test_a_journal(golden):
+    journal = Journal(golden / "search-1.journal", {"strategy": "guided"}, resume=True)
+    journal.close()
+    assert journal.recorded == len(list(journal.outcomes())) == 5
+
+
+def test_evidence(golden):
+    opened = bundle.read(golden / "bundle.wlb", keys.read_public(golden / "public.pem"))
+    assert opened.records[0] == claims.kernel_record(claims.read_claim(golden / "claim.json"))
+    assert [record.get("kind", record["type"]) for record in opened.records] == ["ATTESTED", "revocation"]
+    assert read_policy(golden / "policy.toml").min_budget == 2
+    assert not list(remember_head(opened, golden / "heads.json"))
+    del opened.hashes[-1]
+    assert "rolled back" in next(remember_head(opened, golden / "heads.json"))
