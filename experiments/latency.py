@@ -1,5 +1,6 @@
-"""How long people wait: start-up, a first failure, verifying a bundle, and the demo."""
+"""How long people wait: start-up, a first failure, the demo, a report, and verifying a bundle."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -7,8 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nacl.signing import SigningKey
+from playwright.sync_api import sync_playwright
 
+import worldline as wl
 from experiments.common import fastest, record
+from experiments.scale import rally
 from worldline.evidence import bundle
 
 WORLDLINE = str(Path(sys.executable).with_name("worldline"))
@@ -28,6 +32,22 @@ def verifying(count: int) -> Callable[[], object]:
     ]  # fmt: skip
     data = bundle.seal(None, records, key, 0)
     return lambda: bundle.parse(data, key.verify_key)
+
+
+@wl.scenario
+def long_trace(world: wl.World) -> None:
+    rally(world, 5000)  # A send and a receipt on each tick.
+    world.allow(wl.Drop(between=(4990, 5000)))
+    world.check(wl.invariant("rally.goes_on")(lambda trace: len(trace.events) > 10_000))
+
+
+def opening_a_report(folder: str) -> dict[str, float]:
+    url = Path(str(wl.explore(long_trace, out=folder).run_dir), "report.html").as_uri()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        return fastest(
+            {"open a report": lambda: (page.goto(url), page.wait_for_selector("svg"))}, 1
+        )
 
 
 def main() -> None:
@@ -53,6 +73,7 @@ def main() -> None:
             {"explore port_alert": command(1, WORLDLINE, "explore", "port_alert", "--fresh")}
         )
         times |= fastest({"demo": command(0, WORLDLINE, "demo")}, 1)
+        times |= opening_a_report(folder)
     times |= fastest(
         {f"verify {count} records": verifying(count) for count in (10_000, 100_000)}, 3
     )

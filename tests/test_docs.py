@@ -39,8 +39,13 @@ def test_a_page(page, tmp_path):
             (folder / title).write_text(block)
             assert language != "toml" or read_policy(folder / title)
             continue
-        command = {"sh": ["bash", "-c", "\n".join(as_script(block))], "python": [sys.executable, "-c", block]}
-        done = subprocess.run(command[language], cwd=folder, env=env, capture_output=True, text=True, check=False)
+        command = {
+            "sh": ["bash", "-c", "\n".join(as_script(block))],
+            "python": [sys.executable, "-c", block],
+        }
+        done = subprocess.run(
+            command[language], cwd=folder, env=env, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     for link in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / link).exists(), link
@@ -59,10 +64,21 @@ def test_the_examples_in_the_help_parse(name):
 
 
 def test_the_wheel_carries_all_that_it_needs(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site-packages")
         assert "worldline/py.typed" in wheel.namelist()
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")}
-    for words in ("explore port_alert --expect fail", "transfer late_correction convoy_lostlink --expect fail", "new orders", "pipeline gitlab"):
-        subprocess.run([sys.executable, "-m", "worldline", *words.split()], cwd=tmp_path, env=env, check=True)
+    for words in (
+        "explore port_alert --expect fail",
+        "transfer late_correction convoy_lostlink --expect fail",
+        "new orders",
+        "pipeline gitlab",
+    ):
+        subprocess.run(
+            [sys.executable, "-m", "worldline", *words.split()], cwd=tmp_path, env=env, check=True
+        )

@@ -30,7 +30,9 @@ def test_a_run_folder(golden, tmp_path):
     replayed = wl.replay("port_alert", golden / "schedule.json", out=tmp_path)
     result = json.loads((golden / "result.json").read_text())
     assert replayed.digest == result["failures"][0]["digest"]
-    assert (tmp_path / "port_alert-replay/trace.jsonl").read_text() == (golden / "trace.jsonl").read_text()
+    assert (tmp_path / "port_alert-replay/trace.jsonl").read_text() == (
+        golden / "trace.jsonl"
+    ).read_text()
     assert "decision.consistent_with_truth" in write_brief(golden, folder.VERSION)[1]
     assert folder.latest(golden, "failure") == golden / "port_alert"
     saved = Saved(golden, load("port_alert"), "false_alarm")
@@ -53,7 +55,10 @@ def test_a_journal(golden):
 def test_evidence(golden):
     opened = bundle.read(golden / "bundle.wlb", keys.read_public(golden / "public.pem"))
     assert opened.records[0] == claims.kernel_record(claims.read_claim(golden / "claim.json"))
-    assert [record.get("kind", record["type"]) for record in opened.records] == ["ATTESTED", "revocation"]
+    assert [record.get("kind", record["type"]) for record in opened.records] == [
+        "ATTESTED",
+        "revocation",
+    ]
     assert read_policy(golden / "policy.toml").min_budget == 2
     assert not list(remember_head(opened, golden / "heads.json"))
     del opened.hashes[-1]

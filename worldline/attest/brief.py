@@ -10,6 +10,7 @@ from pathlib import Path
 from worldline.attest.protection import PROTECTED_MODULES
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_atomic
+from worldline.model.verdicts import witness_lines
 
 
 def _fenced(text: str, language: str = "text") -> str:
@@ -33,9 +34,7 @@ def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
         f"invariant: {failure['invariant']}",
         f"reason:    {failure['reason']}",
     ]
-    witness = [
-        f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in failure["witness"]
-    ]
+    witness = witness_lines(failure["witness"])
     commands = [
         ["worldline", "replay", spec, str(regression), "--case", failure["case"]],
         ["worldline", "explore", spec, "--fresh"],

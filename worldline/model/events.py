@@ -32,7 +32,6 @@ from typing import Any, NamedTuple
 from worldline.model.values import brief, show
 
 Record = tuple[str, int, Any, Any, Any, int, Any]
-KIND, TICK, ROLE, PEER, BODY, CAUSE, DETAIL = range(7)
 
 STEPS = frozenset({"start", "restart", "receive", "timer"})
 OUTPUTS = frozenset({"send", "decide", "disk"})

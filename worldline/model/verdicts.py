@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 PASS, FAIL, UNKNOWN = "PASS", "FAIL", "UNKNOWN"
@@ -50,3 +51,8 @@ class Unknown(Verdict):
 
     def __init__(self, reason: object = "") -> None:
         self.reason = str(reason)
+
+
+def witness_lines(witness: Iterable[dict[str, Any]]) -> list[str]:
+    """A witness in its JSON form, for people."""
+    return [f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in witness]

@@ -12,6 +12,7 @@ from typing import Any
 from worldline.model import events
 from worldline.model.interventions import Schedule
 from worldline.model.values import brief
+from worldline.model.verdicts import witness_lines
 from worldline.report import summary
 from worldline.report.story import Story
 from worldline.report.terminal import shrinking
@@ -79,10 +80,7 @@ def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> J
         "case": failure.case,
         "cause": f"{story.cause()} {story.margin()}".strip(),
         "reason": failure.reason,
-        "witness": [
-            f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"]
-            for w in failure.witness
-        ],
+        "witness": witness_lines(failure.witness),
         "replay": replay,
         "world": _world(run, around),
         "baseline": _world(story.baseline, around) if run.applied else None,

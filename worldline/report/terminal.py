@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from worldline.model.values import printable
-from worldline.model.verdicts import FAIL, PASS
+from worldline.model.verdicts import FAIL, PASS, witness_lines
 from worldline.report import summary
 from worldline.report.story import Story
 from worldline.report.summary import plural
@@ -67,9 +67,7 @@ def failure_lines(failure: Failure, scenario: str) -> Iterator[Line]:
         yield from _labelled("It did not yet know", lacked, width)
     yield BLANK
     yield from _labelled("Because", failure.reason.splitlines()[:12], 8)
-    told = [
-        f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in failure.witness
-    ]
+    told = witness_lines(failure.witness)
     yield from _labelled("Witness", told[:8] + [f"and {len(told) - 8} more"] * (len(told) > 8), 8)
     yield BLANK
 

@@ -23,7 +23,6 @@ class Unrepeatable(Exception):
 class Cause:
     invariant: str
     shrunk: Shrunk
-    found_as: Schedule
     worlds: int = 1  # The failing worlds that it accounts for.
 
 
@@ -79,7 +78,7 @@ class Causes:
         if invariant not in run.names(FAIL):
             raise Unrepeatable(schedule)
         # If shrinking is interrupted, the failure is kept as it was found.
-        self.found[None] = Cause(invariant, Shrunk(run, one_minimal=False), schedule)
+        self.found[None] = Cause(invariant, Shrunk(run, one_minimal=False))
         shrunk = shrink(self.prober, invariant, run)
         del self.found[None]
         self.oracle_calls += shrunk.oracle_calls
@@ -88,6 +87,6 @@ class Causes:
         self._minimal[invariant].append((minimal, key))
         known = self.found.get(key)
         if known is None or _size(minimal) < _size(known.shrunk.run.applied):
-            self.found[key] = Cause(invariant, shrunk, schedule, known.worlds + 1 if known else 1)
+            self.found[key] = Cause(invariant, shrunk, known.worlds + 1 if known else 1)
         else:
             known.worlds += 1

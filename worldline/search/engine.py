@@ -54,6 +54,7 @@ class Search:
         self.audited: list[Schedule] = []  # A sample of worlds for the determinism check.
         self.digest = hashlib.sha256()
         self.stop_reason: str | None = None
+        self.settled = False  # Whether the strategy was left whole, and can say what it covered.
         self._endless = 0
         self._touched: Counter[Any] = Counter()
         self._paths: set[int] = set()
@@ -73,7 +74,8 @@ class Search:
             self._count(task, outcome, self.strategy.absorb(task, outcome))
             tick()
             if self.stop_reason is not None:
-                return
+                break
+        self.settled = self.worlds > 0
 
     def _outcomes(
         self, pool: Pool, cap: int, journal: Journal | None

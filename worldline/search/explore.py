@@ -82,7 +82,7 @@ class Explorer:
                 self._guarded(self._audit)
         except audit.Nondeterminism as error:
             self._stopped, result.nondeterminism = "nondeterministic", error.report
-            result.failures, result.cases = [], []
+            result.failures, result.cases, result.branches_to_first_failure = [], [], None
             result.unknown = [{"invariant": "determinism", "reason": str(error)}]
         self._conclude()
         if result.stop_reason not in ("interrupted", "branch_cap", "workers_died"):
@@ -188,8 +188,8 @@ class Explorer:
             for invariant, (reason, schedule) in search.unknown.items():
                 entry = {"invariant": invariant, "case": case, "reason": reason}
                 result.unknown.append(entry | {"schedule": to_json(schedule)})
-            coverage = search.strategy.progress() if search.worlds else {"complete": False}
-            if search.undecided or (self._stopped and not coverage["complete"]):
+            coverage = search.strategy.progress() if search.settled else {"complete": False}
+            if search.undecided:
                 coverage.pop("faults_covered", None)
             result.cases.append(
                 {
@@ -266,7 +266,7 @@ class Explorer:
             for search in searches:
                 total.update(search.digest.digest())
             for digest in (
-                *(run.digest for run in self._baselines),
+                *(run.digest for run in self._baselines if run.kernel.ended is None),
                 *(f.digest for f in result.failures),
             ):
                 total.update(digest.encode())
