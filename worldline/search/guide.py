@@ -14,6 +14,7 @@ from random import Random
 from typing import Any
 
 from worldline.model.interventions import Intervention, count_faults
+from worldline.search.family import struck_roles
 from worldline.search.moves import Move, Node, leap, moves_from, neighbours
 from worldline.search.sampler import RandomSearch
 from worldline.search.sweep import FRONTIER_BYTES, Sweep
@@ -288,4 +289,15 @@ def _kinship(hit: Intervention, lead: Lead) -> float:
         if same_subject and lead.target[3] == hit.target[3]:
             return 0.9  # A copy of it, on another link.
         return 0.4 if same_subject else 0.2
-    return 0.5
+    # A crash or a pause matters most to the traffic of the role that it strikes.
+    return 1.1 if _roles(hit) & _roles(Intervention(lead.kind, lead.target)) else 0.3
+
+
+def _roles(hit: Intervention) -> set[str | None]:
+    form = hit.target[0]
+    if form == "tick":
+        return set(struck_roles(hit.kind, hit.target[3]))
+    return {
+        hit.role,
+        hit.target[1] if form == "message" else hit.target[3] if form == "output" else hit.role,
+    } - {None}

@@ -134,11 +134,12 @@ def moves_from(node: Node, random: Random) -> Iterator[Move]:
         for rank, leads in enumerate((same for same in copies.values() if len(same) > 1), 1):
             most = min(len(leads), _room(node, leads[0]))
             for count in (n for n in (most, most - 1) if n > 1):
-                weight = (1.25 if count == len(leads) else 0.7) * leads[0].score / scale / rank**0.5
+                boost = (1.25 if count == len(leads) else 0.7) * (0.5 if node.schedule else 1.0)
+                weight = boost * leads[0].score / scale / rank**0.5
                 yield Move(weight, tuple(_strike(x, x.amounts[0]) for x in leads[:count]), group)
     if len(node.schedule) > 1 and not node.report.room[-1] and not node.retuned:
         # It did something strange with its whole budget. Perhaps it can with less.
-        yield Move(0.5, (), "fewer", len(node.schedule) - 1)
+        yield Move(0.2, (), "fewer", len(node.schedule) - 1)
     for position, retunes in enumerate(() if node.retuned else node.report.retunes):
         if len(retunes) > 1:
             hit = node.schedule[position]
