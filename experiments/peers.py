@@ -19,7 +19,7 @@ from experiments.common import fastest, record, search
 
 Main = Callable[[], Coroutine[Any, Any, Any]]
 Hosts = dict[str, Main]  # The first is the one whose end ends the run.
-NODES, WORLDS, SEEDS, CAP = 5, 60, 21, 500
+NODES, WORLDS, SEEDS, CAP = 5, 60, 11, 300
 LOSS_RATES = (0.3, 0.2, 0.5, 0.1)
 
 

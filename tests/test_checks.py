@@ -198,3 +198,9 @@ def test_nondeterminism_is_neither_a_finding_nor_a_proof(write, expression, caus
     assert (result.verdict, result.evidence, result.failures) == ("UNKNOWN", "UNKNOWN", [])
     assert cause in result.nondeterminism["cause"]
     assert "a decides Note" in result.nondeterminism["first_difference"]["one"]
+
+
+def test_an_unreachable_sometimes_is_told_as_such(tmp_path):
+    never = wl.sometimes("never")(lambda trace: False)
+    run_dir = tmp_path / wl.explore(pair(wl.Drop(), checks=[never]), out=tmp_path).run_dir
+    assert "holds in none" in (run_dir / "junit.xml").read_text()

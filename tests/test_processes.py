@@ -216,6 +216,22 @@ def test_a_crash_loses_what_was_not_synced(syncs, found):
     assert (state.done, state.result) == (True, found)
 
 
+def test_a_past_state_is_replayed_on_the_virtual_machine_too():
+    async def main():
+        read = time.time(), socket.socket()
+        await asyncio.sleep(0.005)
+        return read[0], type(read[1]).__name__
+
+    @wl.scenario
+    def scenario(world):
+        world.process("p", main)
+        world.truth(Note("later"), at=9)
+
+    trace = wl.replay(scenario).trace
+    assert not trace.state("p", at=4).done
+    assert trace.state("p", at=5).result == (1_700_000_000, "VirtualSocket")
+
+
 def test_processes_and_plain_roles_share_a_world():
     async def main():
         _, body = await wl.receive()

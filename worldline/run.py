@@ -80,7 +80,8 @@ class Run:
         if self._past is None or self._past.now > at:
             self.close_past()
             self._past = self.runner.start(self.applied)
-        self._past.run(at)
+        with self.runner.inside(self.plan):
+            self._past.run(at)
         state = _visible(self._past.nodes[role].role)
         try:
             return copy.deepcopy(state)
@@ -90,7 +91,8 @@ class Run:
 
     def close_past(self) -> None:
         if self._past is not None:
-            release(self._past)
+            with self.runner.inside(self.plan):
+                release(self._past)
             self._past = None
 
 

@@ -26,7 +26,7 @@ from worldline.sim.context import Context
 from worldline.sim.kernel import ROLE_RAISED, Finding
 
 MAX_MEMORY_BYTES = 4 << 30
-WORLDS_KEPT = 4
+WORLDS_KEPT = 100  # An invariant that reads past states replays, and comes back to its own world.
 
 
 class Mirror:
@@ -131,6 +131,8 @@ class Worker:
                 if not ambient.state.running:
                     self.patches.enter_context(ambient.patched())
                     ambient.state.running = True
+            if mirror.role is None:
+                raise InputError(f"an invariant replayed the past over {WORLDS_KEPT} times")
             mirror.outputs = []
             wire.send(self.channel, self.answer(mirror, handler, request))
 

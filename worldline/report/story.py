@@ -10,6 +10,7 @@ from worldline.model import events
 from worldline.model.events import Record
 from worldline.model.interventions import count_faults, ticks
 from worldline.model.values import brief, subject_of
+from worldline.model.verdicts import FAIL
 from worldline.run import Run
 from worldline.search.results import Failure
 
@@ -55,6 +56,8 @@ class Story:
 
     def headline(self) -> str:
         count, inputs = count_faults(self.run.applied), self.run.applied
+        if self.failure.invariant not in self.run.names(FAIL):
+            return "It should hold in some world, and holds in none"
         if not count:
             return (
                 "No fault is needed, only this input" if inputs else "It fails with no fault at all"
