@@ -159,3 +159,7 @@ def test_a_new_scenario_passes_its_own_test_and_overwrites_nothing(cli, tmp_path
         check=False,
     )
     assert "1 passed, 1 xfailed" in done.stdout
+    cli("explore", "orders")
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    listed = subprocess.check_output(["git", "status", "-suall"], cwd=tmp_path, text=True)
+    assert "roles.py" in listed and ".pyc" not in listed and ".worldline" not in listed

@@ -63,7 +63,8 @@ The minimal schedule:
 
 ## What you may edit
 
-Edit the roles (`roles.py`, and code that only it imports), and add the schedule above as:
+The scenario must be a folder in the repository. Edit its roles (`roles.py`, and code that only it
+imports), and add the schedule above as:
 
 {_fenced(str(regression))}
 

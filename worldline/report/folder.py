@@ -57,7 +57,10 @@ class RunFolder:
         self.command: str | None = None  # In place of `worldline replay`; it holds {schedule}.
         self.path = out / (name + ("-run" if name == "saved" else "") + suffix)
         try:
+            is_new = not out.exists()
             self.path.mkdir(parents=True, exist_ok=True)
+            if is_new:  # Or `git add -A` would put every run into a repair.
+                write_atomic(out / ".gitignore", "*\n")
         except OSError as error:
             raise InputError(
                 f"cannot write under {out}: {error.strerror}. Choose another --out."
