@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, field
 
 import pytest
-from helpers import Note, Recorder, on, pair, search
+from helpers import Note, Recorder, Relay, on, pair, search
 
 import worldline as wl
 
@@ -49,6 +49,25 @@ def test_an_intervention_with_no_target_changes_nothing(entry):
     result = wl.replay(pair(), [entry])
     assert result.unapplied == [{"nth": 1} | entry]
     assert result.digest == wl.replay(pair()).digest
+
+
+def test_a_reorder_with_no_next_message_is_no_drop_even_if_that_would_raise():
+    class Impatient(Recorder):
+        def on_start(self, ctx):
+            ctx.set_timer("check", after=5)
+
+        def on_timer(self, ctx, name):
+            assert self.got
+
+    @wl.scenario
+    def scenario(world):
+        world.role("a", Relay())
+        world.role("b", Impatient())
+        world.observe("a", Note("x"))
+        world.allow(wl.Reorder())
+
+    assert search(scenario).verdict == "PASS"
+    assert wl.replay(scenario, [on("drop")]).failed == ["role.raised"]
 
 
 def test_an_ordered_link_stalls_behind_a_delay_and_goes_on_after_a_drop():

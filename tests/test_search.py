@@ -227,3 +227,8 @@ def test_the_benchmark_writes_what_it_ran(cli, tmp_path):
         == search("price_feed", strategy="random-swarm").branches
     )
     assert "price_feed" in (tmp_path / "experiments/out/benchmark.svg").read_text()
+
+
+def test_no_level_is_claimed_covered_once_uncounted_faults_were_merged():
+    [case] = search("ack_delivery", branches=300).cases
+    assert case["merged"] and "faults_covered" not in case

@@ -34,7 +34,7 @@ class Run:
         self.held: list[str] = []  # The `sometimes` that held here.
         self.touched: tuple[str, str] | None = None
         # A reorder that nothing overtook found no target, so this is no world of its own.
-        self.void = bool(kernel.network.parked) and kernel.ended is None
+        self.void = bool(kernel.network.stranded())
         self._past: Kernel | None = None
 
     @property

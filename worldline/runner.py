@@ -121,7 +121,7 @@ class Runner:
         run = self.run(schedule, ticks)
         left = schedule
         while run.void:
-            stuck = run.kernel.network.parked[-1][1]
+            stuck = run.kernel.network.stranded()[-1]
             left = tuple(hit for hit in left if hit != stuck)
             run = self.run(left)
         run.schedule = schedule

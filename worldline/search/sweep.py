@@ -41,6 +41,7 @@ class Sweep:
         self.pending = 0  # Children in the frontier. Some may have run already.
         self.pruned = self.merged = 0
         self._started = False
+        self._in_levels = True  # Whether the levels still say which worlds are covered.
         self._in_flight = self._families = self._children_met = 0
         self._levels: dict[int, deque[tuple[Schedule, tuple[int, ...], bytes]]] = {}
         self._walks: list[tuple[int, Iterator[Task]]] = []
@@ -153,6 +154,8 @@ class Sweep:
             openings = [opening._replace(last=min(opening.last, cut)) for opening in openings]
             packed, size = pack(openings), sum(opening.count() for opening in openings)
             self.merged += 1
+            # Unlimited faults are not counted, so the world that stands in may have more of them.
+            self._in_levels &= len(family.usage) == count_faults(schedule)
         if cut is not None or family.pruned:
             self.pruned += family.pruned + family.size - size
             self._reduced.append((footprint, schedule, ticks))
@@ -191,6 +194,11 @@ class Sweep:
         if settled and self.propose() is None:
             return {"complete": True, **report}
         levels = [*self._levels, *(walk[0] for walk in self._walks)]
-        if settled and levels and all(size == len(self.footprint) for size, *_ in self._reduced):
+        if (
+            settled
+            and levels
+            and self._in_levels
+            and all(size == len(self.footprint) for size, *_ in self._reduced)
+        ):
             report["faults_covered"] = min(levels) - 1
         return {"complete": False, "frontier": self.pending + 1, **report}

@@ -144,6 +144,16 @@ class Network:
             for waiting, _ in reversed(overtaken):
                 self._arrive(waiting)
 
+    def stranded(self) -> list[Intervention]:
+        """The reorders that nothing overtook. In a world cut short, that nothing was about to."""
+        kernel = self.kernel
+        return [
+            hit
+            for (_, address, _, _, sent, _, _), hit in self.parked
+            if kernel.ended is None
+            or not any(r[0] == "send" and r[2:4] == address[1:3] for r in kernel.log[sent + 1 :])
+        ]
+
     def abort_streams(self, role: str) -> None:
         """When a process dies, its operating system resets its connections."""
         for feed in list(self.joined):
