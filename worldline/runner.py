@@ -110,9 +110,9 @@ class Runner:
             return pickle.loads(data)
         return self.build(schedule).roles[name]
 
-    def start(self, schedule: Schedule, cast: dict[str, Any] | None = None) -> Kernel:
+    def start(self, schedule: Schedule) -> Kernel:
         """A world that is declared afresh and has yet to take its first step."""
-        kernel = self._kernel(self.build(schedule), schedule, cast)
+        kernel = self._kernel(self.build(schedule), schedule)
         kernel.intervene(_declared_order(schedule, kernel.plan))
         return kernel
 
