@@ -59,7 +59,7 @@ class Mailbox(asyncio.DatagramProtocol):
 
 async def bank() -> None:
     transport, mailbox = await asyncio.get_running_loop().create_datagram_endpoint(
-        Mailbox, ("bank", 9000)
+        Mailbox, local_addr=("bank", 9000)
     )
     charged = False
     while True:
@@ -132,7 +132,7 @@ def with_simloom(hosts: Hosts, runs: int, seed: int, loss: float, strategy: str)
         await next(iter([world.host(name).spawn(each) for name, each in hosts.items()]))
 
     result = simloom.explore(main, runs=runs, start_seed=seed * CAP, scheduler=strategy)
-    assert loss or not result.failures
+    assert all(loss and failure.error == "AssertionError" for failure in result.failures)
     return int(result.runs)
 
 

@@ -1,4 +1,4 @@
-"""Forking against replay, two workers against one, and the memory of a million branches."""
+"""Forking against replay, and the memory of a million branches."""
 
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -70,21 +70,13 @@ def main() -> None:
         },
         3,
     )
-    workers = fastest(
-        {
-            "one": lambda: search("raft:fixed", case="restarts", branches=40_000),
-            "two": lambda: search("raft:fixed", case="restarts", branches=40_000, workers=2),
-        },
-        1,
-    )
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         memory = pool.submit(million).result()
     record(
         "scale",
         {
             "fork_speedup": round(forking["replay"] / forking["fork"], 1),
-            "two_worker_speedup": round(workers["one"] / workers["two"], 2),
-            "seconds": {name: round(seconds, 3) for name, seconds in (forking | workers).items()},
+            "seconds": {name: round(seconds, 3) for name, seconds in forking.items()},
             "million_branches": memory,
         },
     )
