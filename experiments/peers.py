@@ -19,8 +19,8 @@ from experiments.common import fastest, record, search
 
 Main = Callable[[], Coroutine[Any, Any, Any]]
 Hosts = dict[str, Main]  # The first is the one whose end ends the run.
-NODES, WORLDS, SEEDS, CAP = 5, 60, 11, 300
-LOSS_RATES = (0.3, 0.2, 0.5, 0.1)
+NODES, WORLDS, SEEDS, CAP = 5, 60, 11, 200
+LOSS_RATES = (0.3, 0.2)
 
 
 async def ring_node(number: int, laps: int) -> None:
