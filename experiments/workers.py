@@ -3,12 +3,13 @@
 from functools import partial
 
 from experiments.common import fastest, record, search
+from experiments.scale import wide
 
-BRANCHES = 20_000
+BRANCHES = 100_000
 
 
 def long_search(workers: int) -> None:
-    result = search("raft:fixed", case="partitions", branches=BRANCHES, workers=workers)
+    result = search(wide, branches=BRANCHES, workers=workers)
     assert result.branches == BRANCHES
 
 
