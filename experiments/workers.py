@@ -5,7 +5,7 @@ from functools import partial
 from experiments.common import fastest, record, search
 from experiments.scale import wide
 
-BRANCHES = 100_000
+BRANCHES = 20_000
 
 
 def long_search(workers: int) -> None:
