@@ -13,6 +13,7 @@ from worldline.check.judge import Conclusion, judge
 from worldline.model import events
 from worldline.model.interventions import Schedule
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown
+from worldline.sim.hosted import Hosted, visible
 from worldline.sim.kernel import Kernel
 from worldline.sim.node import DOWN
 
@@ -75,14 +76,14 @@ class Run:
 
     def state(self, role: str, at: int | None) -> Any:
         if at is None or at >= self.kernel.now:
-            return _visible(self.kernel.nodes[role].role)
+            return visible(self.kernel.nodes[role].role)
         # Keeping every past state would tax every world. Replay to it instead.
         if self._past is None or self._past.now > at:
             self.close_past()
             self._past = self.runner.start(self.applied)
         with self.runner.inside(self.plan):
             self._past.run(at)
-        state = _visible(self._past.nodes[role].role)
+        state = visible(self._past.nodes[role].role)
         try:
             return copy.deepcopy(state)
         except Exception:  # It cannot be copied, so that replay must go no further.
@@ -96,16 +97,11 @@ class Run:
             self._past = None
 
 
-def _visible(role: Any) -> Any:
-    """A process or a remote role shows plain data in place of itself."""
-    return role._state() if hasattr(role, "_state") and hasattr(role, "_on_close") else role
-
-
 def release(kernel: Kernel) -> None:
     for node in kernel.nodes.values():
-        if hasattr(node.role, "_on_close"):
+        if isinstance(node.role, Hosted):
             status, node.status = node.status, DOWN  # What it does as it unwinds is no output.
-            node.role._on_close()
+            node.role.release()
             node.status = status
 
 

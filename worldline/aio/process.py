@@ -19,6 +19,7 @@ from worldline.model.errors import InputError, is_user_file, origin, place, summ
 from worldline.model.segments import Datagram, Segment
 from worldline.sim import ambient
 from worldline.sim.context import Context
+from worldline.sim.hosted import Hosted
 from worldline.sim.kernel import Finding
 from worldline.sim.node import Runaway
 
@@ -39,7 +40,7 @@ class Ended:
     result: Any
 
 
-class Process:
+class Process(Hosted):
     def __init__(self, spec: ProcessSpec, roles: Sequence[str]) -> None:
         self.spec, self.roles = spec, roles
         self.ctx: Context
@@ -251,7 +252,7 @@ class Process:
             name, f"{self.loop.name} raised {summary(error)}{where}", user_traceback(error)
         )
 
-    def _on_finish(self, ctx: Context, quiet: bool) -> None:
+    def on_finish(self, ctx: Context, quiet: bool) -> None:
         if self._main is None:
             return
         tasks = self.loop.tasks
@@ -270,18 +271,18 @@ class Process:
                 DEADLOCK, f"{self.loop.name} waits for something that will never happen", lines
             )
 
-    def _state(self) -> Ended:
+    def visible(self) -> Ended:
         main = self._main
         if main is None or not main.done() or main.cancelled() or main.exception():
             return Ended(False, None)
         return Ended(True, main.result())
 
-    def _on_close(self) -> None:
+    def release(self) -> None:
         """Unwind the tasks with nobody listening, so that their `finally` blocks run now."""
         if self.closed or self._main is None:
             return
-        ended, self.closed = self._state(), True
-        self._state = lambda: ended  # type: ignore[method-assign]
+        ended, self.closed = self.visible(), True
+        self.visible = lambda: ended  # type: ignore[method-assign]
         for _ in range(3):
             left = [task for task in self.loop.tasks if not task.done()]
             if left:

@@ -24,6 +24,7 @@ from worldline.model.values import check_body, check_value
 from worldline.runner import Runner
 from worldline.sim.context import Context
 from worldline.sim.fingerprint import Opaque, fingerprint
+from worldline.sim.hosted import Hosted
 from worldline.sim.kernel import Finding
 from worldline.sim.snapshot import dump
 
@@ -100,8 +101,11 @@ class Crew:
             process.wait()
 
 
-class Remote:
-    def __init__(self, crew: Crew, name: str, recipe: list[Any], modules: list[str]) -> None:
+class Remote(Hosted):
+    def __init__(
+        self, crew: Crew, name: str, recipe: list[Any], modules: list[str], is_process: bool
+    ) -> None:
+        self.is_process = is_process
         self.crew, self.name, self.recipe, self.modules = crew, name, recipe, modules
         self.host: Any = None
         self.world = -1
@@ -118,13 +122,16 @@ class Remote:
     def on_timer(self, ctx: Context, name: str) -> None:
         self._handle(ctx, "on_timer", name)
 
-    def _on_close(self) -> None:
+    def on_finish(self, ctx: Context, quiet: bool) -> None:
+        self._handle(ctx, "on_finish", quiet)
+
+    def release(self) -> None:
         pass
 
     def __reduce__(self) -> Any:
         raise TypeError("it lives in a worker")
 
-    def _state(self) -> Any:
+    def visible(self) -> Any:
         with self._distrust():
             return self.crew.codec.decode(self._ask(None, ["state"]))
 
@@ -212,11 +219,6 @@ class Remote:
             host.act("disk", key, data)
 
 
-class RemoteProcess(Remote):
-    def _on_finish(self, ctx: Context, quiet: bool) -> None:
-        self._handle(ctx, "_on_finish", quiet)
-
-
 class RemoteRunner(Runner):
     """The base's scenario, scheduler and invariants, around roles that run in workers."""
 
@@ -233,8 +235,8 @@ class RemoteRunner(Runner):
             self._recipes[key] = self._find_recipes(schedule, plan)
         for name, role in plan.roles.items():
             self.crew.start(name)
-            kind = RemoteProcess if isinstance(role, ProcessSpec) else Remote
-            plan.roles[name] = kind(self.crew, name, self._recipes[key][name], self._modules)
+            recipe, is_process = self._recipes[key][name], isinstance(role, ProcessSpec)
+            plan.roles[name] = Remote(self.crew, name, recipe, self._modules, is_process)
         return plan
 
     def _find_recipes(self, schedule: Schedule, first: Plan) -> dict[str, list[Any]]:

@@ -23,6 +23,7 @@ from worldline.model.values import check_body
 from worldline.runner import animate
 from worldline.sim import ambient
 from worldline.sim.context import Context
+from worldline.sim.hosted import Hosted, visible
 from worldline.sim.kernel import ROLE_RAISED, Finding
 
 MAX_MEMORY_BYTES = 4 << 30
@@ -72,7 +73,8 @@ class Mirror:
         return bool(wire.receive(self.worker.channel))
 
     def close(self) -> None:
-        getattr(self.role, "_on_close", lambda: None)()
+        if isinstance(self.role, Hosted):
+            self.role.release()
 
 
 class Worker:
@@ -139,11 +141,7 @@ class Worker:
     def answer(self, mirror: Mirror, handler: str, request: list[Any]) -> list[Any]:
         role = mirror.role
         if handler == "state":
-            return [
-                "done",
-                [],
-                self.codec.encode(role._state() if hasattr(role, "_on_close") else role, True),
-            ]
+            return ["done", [], self.codec.encode(visible(role), True)]
         mirror.clock, mirror.sender, mirror.fault, mirror.points, happened, encoded = request
         arguments = [self.codec.decode(argument) for argument in encoded]
         if handler == "on_message":

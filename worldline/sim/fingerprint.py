@@ -15,6 +15,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from worldline.model.values import ATOMS, is_body, show
+from worldline.sim.hosted import Hosted
 from worldline.sim.kernel import Kernel
 from worldline.sim.node import Node
 
@@ -120,7 +121,7 @@ def role_prints(node: Node) -> tuple[dict[str, str], int]:
     """Each attribute of a role, its disk and its random stream; and the work that took."""
     writer = _Writer((), MAX_PARTS)
     role = node.role
-    if hasattr(role, "_on_close"):  # Its state is in coroutine frames, or in another process.
+    if isinstance(role, Hosted):
         raise Opaque
     try:
         if _is_plain(role.__class__):

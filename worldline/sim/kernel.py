@@ -14,6 +14,7 @@ from worldline.model.segments import Abort, Segment
 from worldline.model.values import show
 from worldline.sim.clock import DELIVERIES, FAULTS, STARTS, Clock, Due, Entry
 from worldline.sim.context import Disk
+from worldline.sim.hosted import Hosted, is_process
 from worldline.sim.network import Network
 from worldline.sim.node import DOWN, PAUSED, UP, Node, Runaway
 
@@ -255,11 +256,13 @@ class Kernel:
 
     def finish(self) -> None:
         """Let processes say whether they are stuck, and let go of what they hold."""
-        quiet = self.plan.has_processes and not self.live_agenda()
+        if not self.plan.has_processes:
+            return
+        quiet = not self.live_agenda()
         for node in self.nodes.values():
-            if self.plan.has_processes and self.ended is None and node.status == UP:
+            if self.ended is None and node.status == UP and is_process(node.role):
                 self.cause = -1
-                self._call(node, "_on_finish", quiet)
+                self._call(node, "on_finish", quiet)
 
     # Faults that strike a role or a link
 
@@ -309,7 +312,8 @@ class Kernel:
             self.schedule(node.back_at, STARTS + self.order, ("back", node.name, index))
 
     def _wipe(self, node: Node) -> None:
-        getattr(node.role, "_on_close", lambda: None)()
+        if isinstance(node.role, Hosted):
+            node.role.release()
         node.forget(self.reborn(node.name))
         self._as_system(node, lambda: self.network.abort_streams(node.name))
 
@@ -370,7 +374,7 @@ class Kernel:
     def is_crowded(self, role: str) -> bool:
         """Whether a process has another wake-up on this tick."""
         node = self.nodes[role]
-        return hasattr(node.role, "_on_finish") and (
+        return is_process(node.role) and (
             any(due == self.now for due, _ in node.timers.values())
             or any(
                 tick == self.now and due.item[0] in ("message", "late") and due.item[1][2] == role
