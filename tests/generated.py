@@ -23,9 +23,20 @@ def draw(*parts):
     return zlib.crc32(repr(parts).encode()) >> 4
 
 
+READS = {
+    "none": lambda role, ctx: 0,
+    "clock": lambda role, ctx: ctx.now % 3,
+    "clock at times": lambda role, ctx: role.state and ctx.now % 2,
+    "receipts": lambda role, ctx: [(r.event_time, r.received_time) for r in ctx.receipts],
+    "latest": lambda role, ctx: (ctx.latest(Token, "p"), ctx.latest(Token, "q")),
+    "random": lambda role, ctx: ctx.random.randrange(2),
+    "disk": lambda role, ctx: ctx.disk.get("state"),
+}
+
+
 @dataclass
 class Automaton:
-    """Its behaviour is a hash of its state and its input; and of its clock, if it reads one."""
+    """Its behaviour is a hash of its state and its input; and of what else it reads."""
 
     seed: int
     reads: str
@@ -46,10 +57,7 @@ class Automaton:
         if (body.subject, body.hops) in self.seen:
             return
         self.seen.add((body.subject, body.hops))
-        extra = {"clock": ctx.now % 3, "none": 0}.get(self.reads)
-        if extra is None:
-            extra = len(ctx.receipts) if self.reads == "receipts" else ctx.random.randrange(2)
-        roll = draw(self.seed, ctx.name, self.state, body, extra)
+        roll = draw(self.seed, ctx.name, self.state, body, READS[self.reads](self, ctx))
         self.state = roll % 3
         if roll // 3 % 2:
             ctx.decide(Token(body.subject, self.state))
@@ -60,6 +68,8 @@ class Automaton:
             ctx.send(others[roll // 72 % 2], Token(body.subject, body.hops + 1))
         if roll // 144 % 4 == 0:
             ctx.cancel_timer("again")
+        elif roll // 576 % 5 == 0:
+            ctx.set_timer("again", after=roll // 2880 % 3)
 
 
 VIEWS = {
@@ -67,6 +77,9 @@ VIEWS = {
     "times": lambda trace: [(d.time, d.body) for d in trace.decisions()],
     "state": lambda trace: [(trace.alive(n), trace.state(n).state) for n in NAMES],
     "known": lambda trace: [(e.time, e.body) for e in trace.as_known_at("b", 5)],
+    "observed": lambda trace: [(e.event_time, e.source) for e in trace.as_observed_at("c", 3)],
+    "truth": lambda trace: [(e.time, e.body) for e in trace.truth],
+    "disk": lambda trace: [trace.disk(n) for n in NAMES],
     "past": lambda trace: trace.state("b", at=2).state,
     # It reads more only in some worlds, which makes earlier merges unsafe.
     "widening": lambda trace: [
@@ -92,11 +105,11 @@ FAULTS = [
 ]
 
 
-def generate(seed, check=None):
+def generate(seed, check=None, kinds=2, budget=2):
     """`check` is given what the invariant sees, and says whether that is acceptable."""
     random = Random(seed)
-    faults = random.sample(FAULTS, 2)
-    reads = random.choice(["none", "none", "clock", "clock", "receipts", "random"])
+    faults = random.sample(FAULTS, kinds)
+    reads = random.choice([*READS, "none", "clock"])
     view = VIEWS[random.choice([*VIEWS, "bodies", "state", "state"])]
     latency, ordered = random.choice([0, 1, 2]), random.random() < 0.2
 
@@ -107,7 +120,7 @@ def generate(seed, check=None):
         world.link("a", "c", latency=latency)
         world.link("c", "b", ordered=ordered)
         world.link("a", "b", ordered=ordered)
-        world.allow(*(fault() for fault in faults), budget=2)
+        world.allow(*(fault() for fault in faults), budget=budget)
         world.check(wl.invariant("view")(lambda trace: (check or bool)(repr(view(trace)))))
         world.stop(at=STOP)
 

@@ -7,7 +7,10 @@ from generated import NAMES, STOP, brute_force, draw, generate
 from helpers import search
 
 from worldline.runner import Runner
-from worldline.search import engine, family
+from worldline.search import engine
+from worldline.search.habits import MISPREDICTED
+from worldline.search.rules import Rules
+from worldline.search.sketch import Sketch
 from worldline.search.sweep import Sweep
 
 SEEDS = range(40)
@@ -42,9 +45,11 @@ def test_exhaustive_search_runs_exactly_the_worlds_of_brute_force(seed, monkeypa
     assert [len(schedule) for schedule in ran] == sorted(map(len, ran))
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(120))
 def test_reductions_hide_nothing_that_an_invariant_could_see(seed):
-    assert views(seed, "guided")[0] == views(seed, "exhaustive")[0]
+    seen, result = views(seed, "guided")
+    assert seen == views(seed, "exhaustive")[0]
+    assert result.cases[0].get("unmerged") != MISPREDICTED
 
 
 def test_reductions_do_something():
@@ -54,16 +59,23 @@ def test_reductions_do_something():
     assert spent[0] < 0.9 * spent[1]
 
 
-@pytest.mark.parametrize("planted", ["_inert", "short"])
-def test_an_unsound_reduction_is_caught(planted, monkeypatch):
-    monkeypatch.setattr(family, planted, lambda *_: b"all the same")
-    assert any(views(seed, "guided")[0] != views(seed, "exhaustive")[0] for seed in range(100))
+@pytest.mark.parametrize(
+    ("owner", "name", "planted"),
+    [
+        (Sketch, "key", lambda self: repr((self.now, self.work, self.states)).encode()),
+        (Sketch, "view", lambda self: repr(self.states)),
+        (Rules, "chain", lambda self, before, item: 1),
+    ],
+)
+def test_an_unsound_reduction_is_caught(owner, name, planted, monkeypatch):
+    monkeypatch.setattr(owner, name, planted)
+    assert any(views(seed, "guided")[0] != views(seed, "exhaustive")[0] for seed in range(120))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_full_frontier_changes_only_the_order(seed, monkeypatch):
     roomy = views(seed, "exhaustive")
-    monkeypatch.setitem(engine.STRATEGIES, "exhaustive", lambda _: Sweep(frontier_bytes=2000))
+    monkeypatch.setitem(engine.STRATEGIES, "exhaustive", lambda *_: Sweep(frontier_bytes=2000))
     cramped = views(seed, "exhaustive")
     assert (cramped[0], cramped[1].branches) == (roomy[0], roomy[1].branches)
 

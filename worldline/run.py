@@ -29,7 +29,8 @@ class Run:
     def __init__(self, runner: Runner, schedule: Schedule, kernel: Kernel) -> None:
         self.runner, self.schedule, self.kernel = runner, schedule, kernel
         self.plan, self.log = kernel.plan, kernel.log
-        self.facts, self.decided, self.reads = kernel.facts, kernel.decided, kernel.reads
+        self.facts, self.decided = kernel.facts, kernel.decided
+        self.reads: set[str] = set()
         self.trace = Trace(self)
         self.conclusions: list[Conclusion] = []  # Only those that are not a PASS.
         self.held: list[str] = []  # The `sometimes` that held here.

@@ -17,11 +17,20 @@ from worldline.model.values import schema_name, subject_of, token
 EVERYTHING = "everything"
 DECISIONS = "decisions"
 DECISION_TIMES = "decision times"
+TRUTH = "truth"
 ANY: Any = object()
 
 
 def receipts_of(role: str) -> str:
     return f"receipts of {role}"
+
+
+def state_of(role: str) -> str:
+    return f"state of {role}"
+
+
+def life_of(role: str) -> str:
+    return f"life of {role}"
 
 
 def matches(body: Any, schema: type | str | None, subject: Any = ANY) -> bool:
@@ -119,7 +128,7 @@ class Event:
         return isinstance(other, Event) and self._index == other._index
 
     def __hash__(self) -> int:
-        return self._record[1]
+        return self.time
 
     def __repr__(self) -> str:
         return f"<{self.time}: {events.describe(self._record)}>"
@@ -154,6 +163,7 @@ class Trace:
     @property
     def truth(self) -> Events:
         """The facts, in order: from `world.truth`, `world.observe` and `Revoke`."""
+        self._world.reads.add(TRUTH)
         return self._events(self._world.facts)
 
     def as_known_at(self, role: str, time: int) -> Events:
@@ -168,18 +178,19 @@ class Trace:
     def state(self, role: str, at: int | None = None) -> Any:
         """The role's object at the end of tick `at`, or of the run."""
         self.focus.add(("state", self._known(role)))
-        if at is not None:
-            self._world.reads.add(EVERYTHING)
+        self._world.reads.add(state_of(role) if at is None else EVERYTHING)
         return self._world.state(role, at)
 
     def disk(self, role: str) -> dict[Any, Any]:
         """What is durable on the role's disk at the end."""
         self.focus.add(("state", self._known(role)))
+        self._world.reads.add(state_of(role))
         return self._world.disk(role)
 
     def alive(self, role: str) -> bool:
         """Whether the role is up at the end."""
-        return self._world.alive(self._known(role))
+        self._world.reads.add(life_of(self._known(role)))
+        return self._world.alive(role)
 
     @property
     def roles(self) -> tuple[str, ...]:

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from worldline.model.errors import InputError, suggest
@@ -20,14 +19,20 @@ from worldline.search.journal import Journal
 from worldline.search.pool import Pending, Pool
 from worldline.search.probe import Prober
 from worldline.search.sampler import STYLES, RandomSearch
+from worldline.search.space import SpaceFor
 from worldline.search.sweep import Sweep
 from worldline.search.tasks import Leads, Outcome, Strategy, Task, pack
 
-STRATEGIES: dict[str, Callable[[int], Strategy]] = {
+
+def _random(styles: Sequence[str]) -> Callable[[int, SpaceFor], Strategy]:
+    return lambda seed, space_for: RandomSearch(seed, styles)
+
+
+STRATEGIES: dict[str, Callable[[int, SpaceFor], Strategy]] = {
     "guided": Guided,
-    "exhaustive": lambda seed: Sweep(),
-    "random": RandomSearch,
-    **{f"random-{style}": partial(RandomSearch, styles=(style,)) for style in STYLES},
+    "exhaustive": lambda seed, space_for: Sweep(),
+    "random": _random(STYLES),
+    **{f"random-{style}": _random((style,)) for style in STYLES},
 }
 
 MAX_ENDLESS_WORLDS = 5
@@ -35,10 +40,10 @@ MAX_BRANCHES_SHOWN = 300
 MAX_AUDITED = 24
 
 
-def make_strategy(name: str, seed: int) -> Strategy:
+def make_strategy(name: str, seed: int, space_for: SpaceFor) -> Strategy:
     if name not in STRATEGIES:
         raise InputError(f"there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
-    return STRATEGIES[name](seed)
+    return STRATEGIES[name](seed, space_for)
 
 
 class Search:

@@ -28,7 +28,7 @@ DEFAULT_BRANCHES = 100_000
 MAX_WORKERS = 256
 MAX_AUDITED_EVENTS = 300_000
 # Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
-ENGINE = 1
+ENGINE = 2
 
 # Gives schedules to try before searching, each with where it came from. It may run worlds itself.
 Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]
@@ -117,9 +117,8 @@ class Explorer:
         options = self.options
         for case in self.cases:
             prober = Prober(self.runner(case))
-            self.searches.append(
-                Search(prober, make_strategy(options.strategy, options.seed), options.all)
-            )
+            strategy = make_strategy(options.strategy, options.seed, prober.space)
+            self.searches.append(Search(prober, strategy, options.all))
         code = source_digest() if options.journals else ""
         for search in self.searches:  # Earlier failures go before any search, in any case.
             runner = search.prober.runner

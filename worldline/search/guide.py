@@ -14,11 +14,12 @@ from random import Random
 from typing import Any
 
 from worldline.model.interventions import Intervention, count_faults
+from worldline.search.cover import Cover
 from worldline.search.family import struck_roles
 from worldline.search.moves import Move, Node, leap, moves_from, neighbours
 from worldline.search.sampler import RandomSearch
-from worldline.search.sweep import FRONTIER_BYTES, Sweep
-from worldline.search.tasks import LEADS, REDUCED, Lead, Leads, Outcome, Task
+from worldline.search.space import SpaceFor
+from worldline.search.tasks import LEADS, OPENINGS, Lead, Leads, Outcome, Task
 
 MAX_NODES = 1_000
 MAX_FEATURES = 500_000
@@ -37,8 +38,9 @@ Origin = tuple[Node, Move]
 
 
 class Guided:
-    def __init__(self, seed: int, frontier_bytes: int = FRONTIER_BYTES) -> None:
-        self.sweep = Sweep(reducing=True, frontier_bytes=frontier_bytes)
+    def __init__(self, seed: int, space_for: SpaceFor) -> None:
+        self.cover = Cover(space_for)
+        self.sweep = self.cover.sweep
         self._random = Random(seed)
         self._sampler = RandomSearch(seed)
         self._serial = itertools.count()
@@ -55,8 +57,10 @@ class Guided:
         self._deep = False
 
     def propose(self) -> Task | None:
+        if self._root is not None and self.cover.is_complete():
+            return None
         found = self._guided() if self._root is not None else None
-        origin, task = found or (None, self.sweep.propose())
+        origin, task = found or (None, self.cover.propose())
         if task is None:
             return None
         self._turn += 1
@@ -79,8 +83,8 @@ class Guided:
             self._repeats < 8 or self.sweep.pending > 100 * turn or self._repeats * 200 < turn
         )
         if who == "random" and draws:
-            sample = Task((), (), REDUCED, self.sweep.footprint, self._sampler.sample())
-            return None, self.sweep.issue(sample)
+            sample = Task((), (), OPENINGS, self._sampler.sample())
+            return None, self.cover.issue(sample)
         if who in ("leap", "random") and draws and (found := self._leap()):
             return found
         return (self._next_from(self._root) if who == "root" else None) or self._best()
@@ -98,7 +102,7 @@ class Guided:
             node = random.choices(some, [n.worth**2 for n in some])[0] if some else node
         for _ in range(3):
             move = leap(node, random, self._promise)
-            if move is not None and (task := self._task(node, move, REDUCED)):
+            if move is not None and (task := self._task(node, move, OPENINGS)):
                 return (node, move), task
         return None
 
@@ -154,7 +158,7 @@ class Guided:
             spent = count_faults(hit for hit, _ in move.strikes[:1]) >= node.report.room[-1] > 0
             fresh_look = self._turn < 60 and not move.turn
             detail = (
-                REDUCED
+                OPENINGS
                 if move.strikes and (spent or move.replaces is not None) and not fresh_look
                 else LEADS
             )
@@ -194,11 +198,12 @@ class Guided:
                 return None  # Its first strike has been tried alone, and led to any retry.
         if not self.sweep.claim(schedule):
             return None
-        return self.sweep.issue(Task(schedule, ticks, detail, self.sweep.footprint, guess=True))
+        return self.cover.issue(Task(schedule, ticks, detail, guess=True))
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         origin = self._origins.popleft()
-        fresh, openings = self.sweep.take(task, outcome)
+        fresh = self.cover.absorb(task, outcome)
+        openings = outcome.family and outcome.family[0]
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
         self._repeats += not fresh
@@ -277,7 +282,7 @@ class Guided:
         return min(1.0, sum(s / 2**n for n, s in enumerate(heapq.nlargest(3, scores))))
 
     def progress(self) -> dict[str, Any]:
-        return self.sweep.progress()
+        return self.cover.progress()
 
 
 def _kinship(hit: Intervention, lead: Lead) -> float:

@@ -66,7 +66,7 @@ def stable_hash(value: Any) -> int:
 class Lineage:
     def __init__(self, run: Run, observer: Observer) -> None:
         self.run, self.log = run, run.log
-        self.steps = [step for step in observer.steps if step.end > step.first]
+        self.steps = [step for step in observer.steps if step.lines is not None]
         # Each of these is keyed by the position of a step's first record.
         self.weight: dict[int, float] = {}
         self.path: dict[int, Path] = {}
@@ -96,7 +96,7 @@ class Lineage:
                 elif kind in ("fault", "truth"):
                     continue
                 shape.append((kind, type(body).__name__))
-            self.path[step.first] = _path(frozenset(step.lines), tuple(shape))
+            self.path[step.first] = _path(frozenset(step.lines or ()), tuple(shape))
 
     def _backward(self) -> None:
         weight, wanted = self.weight, self.wanted

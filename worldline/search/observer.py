@@ -1,24 +1,34 @@
-"""Watching one world run: where faults could strike, and what each step did."""
+"""Watching one world run: where faults could strike, and what each handler read and did."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from random import Random
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, cast
 
 from worldline.api.faults import Site
+from worldline.api.trace import ANY
 from worldline.model.errors import is_user_file
+from worldline.model.events import Receipt
 from worldline.model.interventions import Intervention
 from worldline.search.space import Space
-from worldline.search.tasks import LEADS, REDUCED
-from worldline.sim.fingerprint import WHOLE, Opaque, kernel_print, role_prints
+from worldline.search.tasks import CALLS, CLOCK, LATEST, LEADS, RECEIPTS
+from worldline.sim.context import Context, Host
+from worldline.sim.fingerprint import WHOLE, Opaque, body_print, role_prints
+from worldline.sim.hosted import Hosted
 from worldline.sim.kernel import Kernel
+from worldline.sim.node import Node
 
 # Past these, a world is watched only for its sites. That costs reductions and guidance, never
 # completeness.
-MAX_WATCHED_STEPS = 4_000
+MAX_WATCHED_STEPS = 20_000
 MAX_WATCHED_PARTS = 400_000
+MAX_TRACED_STEPS = 4_000
+MAX_TRACED_PREFIX = 200  # Of the steps before any fault can strike.
 MAX_TRACED_LINES = 200_000
 
 Line = tuple[CodeType, int]
@@ -26,23 +36,75 @@ Line = tuple[CodeType, int]
 
 @dataclass(slots=True)
 class Step:
-    """One turn of the kernel's loop."""
+    """One call of a handler."""
 
-    role: str | None
+    role: str
     tick: int
     first: int  # Its records are log[first:end].
     end: int = 0
+    uses: int = 0  # Which of CLOCK, LATEST and RECEIPTS it read.
+    actions: list[tuple[Any, ...]] = field(default_factory=list)  # Even those that a crash lost.
+    prints: dict[str, str] | None = None  # The role's state after it, if that can be compared.
     changed: frozenset[str] = frozenset({WHOLE})  # The attributes of the role that it changed.
-    calm: bool = False  # No fault was at work on the network.
-    lines: set[Line] = field(default_factory=set)
+    lines: set[Line] | None = None  # None if it was not traced.
 
 
 @dataclass(slots=True)
 class Seen:
     site: Site
     faults: list[int]
-    step: Step | None
+    step: Step | None  # The one that it falls in, or that its message caused.
     position: int  # The length of the log.
+
+
+class _Tap:
+    """Stands between a role's ctx and its node, and notes what passes."""
+
+    step: Step
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.name, self.receipts_count_as = node, node.name, RECEIPTS
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.node, name)
+
+    def now(self) -> int:
+        self.step.uses |= CLOCK
+        return self.node.now()
+
+    def receipts(self) -> Sequence[Receipt]:
+        self.step.uses |= self.receipts_count_as
+        return self.node.receipts()
+
+    def send(self, to: str, body: Any) -> None:
+        self.node.send(to, body)
+        self.step.actions.append(("send", to, body))
+
+    def act(self, action: str, *arguments: Any) -> None:
+        self.node.act(action, *arguments)
+        self.step.actions.append((action, *arguments))
+
+
+class _TappedContext(Context):
+    __slots__ = ("tap",)
+
+    def __init__(self, node: Node) -> None:
+        self.tap = _Tap(node)
+        super().__init__(cast(Host, self.tap))
+
+    @property
+    def random(self) -> Random:
+        return self.tap.node.ctx.random
+
+    def latest(self, schema: type | str, subject: Any = ANY) -> Any:
+        self.tap.receipts_count_as = LATEST
+        try:
+            return super().latest(schema, subject)
+        finally:
+            self.tap.receipts_count_as = RECEIPTS
+
+
+_is_user_file = lru_cache(maxsize=4096)(is_user_file)
 
 
 class Observer:
@@ -51,139 +113,101 @@ class Observer:
         self.sites: list[Seen] = []
         self.own_sites = 0  # Those before this one came before the last intervention.
         self.steps: list[Step] = []
-        self.states: list[tuple[int, int, str, str]] = []  # tick, log length, state, send times
+        self.whole = True  # Whether `steps` has every call, each with its actions and prints.
         self.prints: dict[str, dict[str, str] | None] = {}
         self.bodies: dict[int, tuple[str, Any]] = {}
-        self.watched_from: int | None = None
-        self.watched_to = -1
+        self._contexts: dict[str, _TappedContext] = {}
         self._step: Step | None = None
-        self._parts = self._lines = 0
-        self._spent: tuple[int, tuple[int, ...]] = (0, ())
-        self._own_code: dict[CodeType, bool] = {}
+        self._traced: set[Line] = set()
+        self._parts = self._lines = self._traced_steps = 0
 
     def drive(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._chooser = kernel.visitor
         kernel.visit(self._visit)
-        if self.detail < REDUCED:
-            return
-        windows = zip(self.space.windows, self.space.spots, strict=True)
-        timed_from = min((window.start for window, spots in windows if spots), default=None)
-        kernel.after_step.append(self._after_step)
-        previous = sys.gettrace()
-        try:
-            struck = bool(kernel.applied or kernel.waiting)
-            if timed_from is not None and not struck:
-                kernel.run(timed_from - 1)
-            if (struck or timed_from is not None) and self.watched_from is None:
-                self.watched_from = kernel.now + 1 if kernel.steps else 0
-                if kernel.next_tick() is None:
-                    self.watched_to = sys.maxsize
-                else:
-                    self._begin_next()
-            kernel.run()
-        finally:
-            sys.settrace(previous)
-            kernel.after_step.remove(self._after_step)
+        if self.detail >= CALLS:
+            kernel.watcher = self._watch
+
+    def text(self, body: Any) -> str:
+        return body_print(body, self.bodies)
 
     def _visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
         if self._chooser is not None:
             hit = self._chooser(site, hit)
         if hit is not None:
             self.own_sites = len(self.sites)
-            self.states.clear()
-        elif faults := [i for i, fault in enumerate(self.space.faults) if fault.covers(site)]:
-            if self.watched_from is None and self.detail >= REDUCED:
-                self.watched_from = site.tick + 1  # A long prefix with no sites goes unwatched.
-                if site.target[0] == "message":
-                    self._begin(site.target[2], site.tick)
+        elif faults := self.space.covering(site):
             self.sites.append(Seen(site, faults, self._step, len(self.kernel.log)))
         return hit
 
-    def _begin_next(self) -> None:
-        queue = self.kernel.queue
-        if queue:
-            tick, _, _, due = queue[0]
-            item = due.item
-            if item[0] in ("timer", "start", "back", "fact"):
-                self._begin(item[1], tick)
-            else:
-                self._begin(item[1].role if item[0] == "fault" else item[1][2], tick)
-
-    def _begin(self, role: str | None, tick: int) -> None:
+    def _watch(self, node: Node, handler: Callable[..., None] | None) -> Callable[..., None] | None:
         kernel = self.kernel
-        if role not in kernel.nodes:
-            role = None
-        if role is not None and role not in self.prints:
-            self._print(role)
-        self._step = Step(role, tick, len(kernel.log))
-        self._step.calm = not (kernel.network.parked or kernel.network.early)
-        if self.detail == LEADS and self._lines < MAX_TRACED_LINES:
-            sys.settrace(self._trace_call)
+        traced = self.detail == LEADS and self._traced_steps < MAX_TRACED_STEPS
+        if traced and not self.sites and len(self.steps) >= MAX_TRACED_PREFIX:
+            traced = kernel.now >= self.space.first_timed_tick
+        self.whole &= len(self.steps) < MAX_WATCHED_STEPS
+        if kernel.cause < 0 or not (traced or self.whole):
+            self.prints.pop(node.name, None)
+            return handler
+        step = Step(node.name, kernel.now, kernel.cause)
+        self.steps.append(step)
+        if self.sites and (seen := self.sites[-1]).position == step.first and seen.step is None:
+            seen.step = step
+        if traced:
+            step.lines = set()
+            self._traced_steps += 1
+        return partial(self._call, node, step, handler)
 
-    def _after_step(self) -> None:
-        if self.watched_from is None or len(self.steps) >= MAX_WATCHED_STEPS:
-            return
-        if self.detail == LEADS:
-            sys.settrace(None)
-        kernel, step = self.kernel, self._step
-        self._step = None
-        if step is not None:
-            step.end = len(kernel.log)
-            self.steps.append(step)
-            if step.role is None or step.end == step.first:
-                step.changed = frozenset()
-            else:
-                before, after = self.prints[step.role], self._print(step.role)
-                if before is not None and after is not None:
-                    names = before.keys() | after.keys()
-                    step.changed = frozenset(n for n in names if before.get(n) != after.get(n))
-        if kernel.tick_is_over():
-            self.watched_to = kernel.now
-            self._note_state()
-        if len(self.steps) < MAX_WATCHED_STEPS:
-            if kernel.next_tick() is None:
-                self.watched_to = sys.maxsize
-            else:
-                self._begin_next()
+    def _call(
+        self, node: Node, step: Step, handler: Callable[..., None] | None, ctx: Context, *rest: Any
+    ) -> None:
+        if not isinstance(node.role, Hosted):  # Which keeps the ctx that it was first given.
+            if node.name not in self._contexts:
+                self._contexts[node.name] = _TappedContext(node)
+            ctx = tapped = self._contexts[node.name]
+            tapped.tap.step = step
+        before = None
+        if step.lines is not None:
+            before = self.prints[node.name] if node.name in self.prints else self._print(node)
+        previous, self._step = sys.gettrace(), step
+        try:
+            if handler is not None:
+                if step.lines is not None and self._lines < MAX_TRACED_LINES:
+                    self._traced = step.lines
+                    sys.settrace(self._trace_call)
+                handler(ctx, *rest)
+        except BaseException:
+            self.whole = False
+            raise
+        finally:
+            if step.lines is not None:
+                sys.settrace(previous)
+            self._step, step.end = None, len(self.kernel.log)
+        step.prints = after = self._print(node)
+        if before is not None and after is not None:
+            step.changed = frozenset(name for name, _ in before.items() ^ after.items())
+            if any(action[0] == "disk" for action in step.actions):
+                step.changed |= {"disk"}
 
-    def _print(self, role: str) -> dict[str, str] | None:
+    def _print(self, node: Node) -> dict[str, str] | None:
         prints = None
-        if self._parts < MAX_WATCHED_PARTS and self.prints.get(role, True) is not None:
+        if self._parts < MAX_WATCHED_PARTS and self.prints.get(node.name, True) is not None:
             try:
-                prints, work = role_prints(self.kernel.nodes[role])
+                prints, work = role_prints(node)
                 self._parts += work
             except Opaque:
                 pass
-        self.prints[role] = prints
+        self.whole &= prints is not None
+        self.prints[node.name] = prints
         return prints
 
-    def _note_state(self) -> None:
-        kernel = self.kernel
-        if not self.space.open_faults(self._usage()):
-            return
-        roles = [self.prints[n] if n in self.prints else self._print(n) for n in kernel.nodes]
-        if None not in roles and (own := kernel_print(kernel, self.bodies)) is not None:
-            self._parts += len(kernel.queue)
-            self.states.append((kernel.now, len(kernel.log), repr(roles) + own[0], own[1]))
-
-    def _usage(self) -> tuple[int, ...]:
-        applied = self.kernel.applied
-        if self._spent[0] != len(applied):
-            self._spent = (len(applied), self.space.usage(applied))
-        return self._spent[1]
-
     def _trace_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        code = frame.f_code
-        own = self._own_code.get(code)
-        if own is None:
-            own = self._own_code[code] = is_user_file(code.co_filename)
-        return self._trace_line if own else None
+        return self._trace_line if _is_user_file(frame.f_code.co_filename) else None
 
     def _trace_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._lines += 1
-        if self._step is None or self._lines >= MAX_TRACED_LINES:
+        if self._lines >= MAX_TRACED_LINES:
             sys.settrace(None)
             return None
-        self._step.lines.add((frame.f_code, frame.f_lineno))
+        self._traced.add((frame.f_code, frame.f_lineno))
         return self._trace_line

@@ -7,16 +7,17 @@ from random import Random
 
 from worldline.api.faults import Site
 from worldline.api.world import Plan
-from worldline.model.interventions import Intervention, Schedule
+from worldline.model.interventions import BEFORE_START, Intervention, Schedule
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run import Run
 from worldline.runner import Driver, Runner
+from worldline.search.calls import read_calls
 from worldline.search.family import family
 from worldline.search.leads import read_leads
 from worldline.search.observer import Observer
 from worldline.search.sampler import Sample, pick_choices
 from worldline.search.space import Space
-from worldline.search.tasks import LEADS, VERDICT, Outcome, Task
+from worldline.search.tasks import CALLS, LEADS, OPENINGS, VERDICT, Outcome, Task
 from worldline.sim import ambient
 from worldline.sim.kernel import Kernel
 
@@ -50,7 +51,7 @@ class Prober:
             schedule += sample.schedule
         space = self.space(schedule)
         budget = space.plan.budget
-        if detail < LEADS and budget and ticks and ticks[-1] >= 0:
+        if detail == OPENINGS and budget and ticks and ticks[-1] >= 0:
             spent = len(schedule) - len(space.plan.chosen)
             detail = VERDICT if spent >= budget else detail
         observers: list[Observer] = []
@@ -78,15 +79,16 @@ class Prober:
         endless = run.kernel.ended not in (None, "raised")
         if not observers or endless or not outcome.admitted:
             return outcome
-        observer, footprint = observers[0], frozenset((*task.footprint, *run.reads))
-        outcome = outcome._replace(family=family(run, space, observer, footprint))
+        observer, since = observers[0], ticks[-1] if ticks else BEFORE_START
+        outcome = outcome._replace(family=family(run, space, observer, task.reducing))
+        if detail >= CALLS:
+            outcome = outcome._replace(calls=read_calls(run, observer, since))
         if not schedule and sample is None:
             counts = (
                 sum(i in seen.faults for seen in observer.sites) for i in range(len(space.faults))
             )
             outcome = outcome._replace(site_counts=tuple(counts))
         if detail == LEADS:
-            since = ticks[-1] if ticks else -1
             outcome = outcome._replace(leads=read_leads(run, space, observer, since))
         return outcome
 
@@ -106,8 +108,7 @@ class Prober:
             ),
             tuple(run.held),
             run.touched,
-            tuple(sorted(run.reads.difference(task.footprint))),
-            None if as_asked else (schedule, ticks),
+            actual=None if as_asked else (schedule, ticks),
         )
 
 

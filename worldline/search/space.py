@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from worldline.api.faults import Fault, Site
 from worldline.api.world import Plan
-from worldline.model.interventions import BEFORE_START, Intervention
+from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
 
 Applied = Sequence[tuple[Intervention, Site]]
 Usage = tuple[int, ...]  # For each intervention, a bit for each fault that admits it. Sorted.
@@ -28,8 +28,49 @@ class Space:
             for index, fault in enumerate(plan.faults)
             if plan.budget is None and fault.at_most is None
         )
+        timed = (w.start for w, whom in zip(self.windows, self.spots, strict=True) if whom)
+        self.first_timed_tick = min(timed, default=_NO_LAST_TICK)
+        self._reach: dict[Any, int] = {}
         self._open: dict[Usage, tuple[int, ...]] = {}
         self._room: dict[Usage, tuple[int, ...]] = {}
+
+    def covering(self, site: Site) -> list[int]:
+        return [index for index, fault in enumerate(self.faults) if fault.covers(site)]
+
+    def ever(self, site: Site) -> int:
+        """A bit for each fault that would cover `site` at some tick."""
+        return sum(
+            fault.covers(site._replace(tick=window.start, sent=window.start)) << index
+            for index, (fault, window) in enumerate(zip(self.faults, self.windows, strict=True))
+        )
+
+    def reach(self, address: Target, body: Any) -> int:
+        """The same, for a message."""
+        key = (address[1:3], type(body))
+        if key not in self._reach:
+            ordered = key[0] in self.plan.ordered
+            self._reach[key] = self.ever(Site((*address, 1), 0, 0, body, ordered))
+        return self._reach[key]
+
+    def options(self, faults: int) -> Iterator[tuple[str, Any]]:
+        """Each kind and amount that these faults allow, where amounts do not depend on a body."""
+        for index, fault in enumerate(self.faults):
+            if faults >> index & 1:
+                for amount in fault.amounts():
+                    yield fault.kind, amount
+
+    def spend(self, usage: Usage, covering: int, hit: Intervention) -> Usage | None:
+        """The usage after `hit`, or None if none of the faults that cover its site admits it."""
+        mask = 0
+        for index, fault in enumerate(self.faults):
+            if covering >> index & 1 and fault.kind == hit.kind and hit.amount in fault.amounts():
+                mask |= 1 << index
+        if not mask:
+            return None
+        return usage if mask & self._free else tuple(sorted((*usage, mask)))
+
+    def open_mask(self, usage: Usage) -> int:
+        return sum(1 << index for index in self.open_faults(usage))
 
     def admitting(self, kind: str, site: Site) -> list[Fault]:
         """The faults of one kind whose filters let them strike at `site`."""
@@ -116,6 +157,9 @@ class Space:
             "choices": {name: len(values) for name, values in plan.choices.items()},
             "invariants": [invariant.name for invariant in plan.invariants],
         }
+
+
+SpaceFor = Callable[[Schedule], Space]  # A schedule's choices decide its plan.
 
 
 def spends_no_more(small: Iterable[int], large: Iterable[int]) -> bool:

@@ -11,15 +11,18 @@ import msgpack
 from worldline.model.interventions import Intervention, Schedule, Target
 
 # How much a worker reports. Each level includes those before it.
-VERDICT, OPENINGS, REDUCED, LEADS = range(4)
+VERDICT, OPENINGS, CALLS, LEADS = range(4)
+
+# What a handler may read besides its role and its stimulus.
+CLOCK, LATEST, RECEIPTS = 1, 2, 4
 
 
 class Task(NamedTuple):
     schedule: Schedule = ()
     ticks: tuple[int, ...] = ()  # As for Runner.run.
     detail: int = VERDICT
-    footprint: tuple[str, ...] = ()  # All that invariants and roles are known to read.
     sample: tuple[str, int, tuple[int, ...]] | None = None  # style, seed, expected site counts
+    reducing: bool = False  # Leave out children that reach past the stop as another does.
     guess: bool = False  # Leave out any of its interventions that the fault space does not admit.
 
 
@@ -28,7 +31,7 @@ class Outcome(NamedTuple):
     unknown: tuple[tuple[str, str], ...] = ()  # invariant, reason
     held: tuple[str, ...] = ()
     touched: tuple[str, str] | None = None
-    reads: tuple[str, ...] = ()  # Beyond the task's footprint.
+    calls: Any = None  # A Calls.
     actual: Any = None  # (schedule, ticks), if what applied is not what the task listed.
     admitted: bool = True  # Whether it is a world of the fault space.
     family: Any = None  # A Family, if it has children.
@@ -68,8 +71,24 @@ class Family(NamedTuple):
     openings: bytes  # Packed, because the frontier holds many.
     size: int
     pruned: int  # Children left out, each being equivalent to a world that is not.
-    usage: tuple[int, ...]
-    states: tuple[tuple[int, bytes], ...]  # A tick, and the digest of the state after it.
+
+
+class Call(NamedTuple):
+    """One call of a handler. Bodies and states are named by digests."""
+
+    role: str
+    stimulus: tuple[Any, ...]
+    uses: int
+    actions: tuple[tuple[Any, ...], ...]
+    memory: bytes  # After the call, as is the next.
+    stream: str
+
+
+class Calls(NamedTuple):
+    since: int  # The tick at which it forked. Earlier calls are left out.
+    calls: tuple[Call, ...]
+    corrupted: tuple[tuple[Any, ...], ...]  # A body, an amount, the result, its schema and subject.
+    reads: tuple[str, ...]  # What invariants read.
 
 
 class Lead(NamedTuple):

@@ -16,14 +16,14 @@ from typing import Any
 
 from worldline.model.values import ATOMS, is_body, show
 from worldline.sim.hosted import Hosted
-from worldline.sim.kernel import Kernel
 from worldline.sim.node import Node
 
 MAX_PARTS = 5_000  # Past this, comparing states costs more than the worlds that it saves.
-MAX_AGENDA = 400
 _DEFAULT_GETSTATE: Any = object.__getstate__
 _HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE: not set on list, dict and the like.
 WHOLE = "*"  # Stands for every attribute, of a role that cannot be taken apart.
+
+STREAM = "ctx.random"  # No attribute has this name.
 
 
 class Opaque(Exception):
@@ -118,7 +118,7 @@ def _is_plain(cls: type) -> bool:
 
 
 def role_prints(node: Node) -> tuple[dict[str, str], int]:
-    """Each attribute of a role, its disk and its random stream; and the work that took."""
+    """Each attribute of a role, and its random stream; and the work that took."""
     writer = _Writer((), MAX_PARTS)
     role = node.role
     if isinstance(role, Hosted):
@@ -129,41 +129,16 @@ def role_prints(node: Node) -> tuple[dict[str, str], int]:
             prints = dict(zip(vars(role), writer.items(vars(role).values()), strict=True))
         else:
             prints = {WHOLE: writer.text(role)}
-        if node.stored:
-            prints["disk"] = prints.get("disk", "") + writer.text(
-                [(k, pickle.loads(v)) for k, v in node.stored.items()]
-            )
     except RecursionError:
         raise Opaque from None
     if node.stream is not None:
-        prints["random"] = prints.get("random", "") + repr(short(repr(node.stream.getstate())))
+        prints[STREAM] = hashlib.blake2b(pickle.dumps(node.stream.getstate()[1:])).hexdigest()[:32]
     return prints, MAX_PARTS - writer.room
 
 
-def kernel_print(kernel: Kernel, bodies: dict[int, tuple[str, Any]]) -> tuple[str, str] | None:
-    """The kernel's own state, and when each pending message left; None while that is hard to say.
-
-    Counts and positions in the log are left out: they name things, and change nothing.
-    Facts are left out too, since the tick says which remain.
-    """
-    network = kernel.network
-    if network.parked or network.early or len(kernel.queue) > MAX_AGENDA:
-        return None
-    if any(node.backlog for node in kernel.nodes.values()):
-        return None
-    parts: list[Any] = [(n.status, n.back_at, n.skew) for n in kernel.nodes.values()]
-    parts.append([cut for cut in network.cuts if cut[3] > kernel.now])
-    sent = []
-    # By order of scheduling, not by tick: a later delay keeps a message's place in that order.
-    for tick, _, item in sorted(kernel.live_agenda(), key=lambda entry: entry[1]):
-        if item[0] == "timer":
-            parts.append((tick, *item[:3]))
-        elif item[0] == "back":
-            parts.append((tick, item[1], kernel.log[item[2]][6].kind))
-        elif item[0] != "fact":
-            parts.append((tick, item[0], item[1][1:3], body_print(item[3], bodies)))
-            sent.append(kernel.log[item[4]][1])
-    return repr(parts), repr(sent)
+def exact_print(value: Any) -> bytes:
+    """Unlike `show`, it tells a named tuple from a plain one. Raises Opaque."""
+    return short(fingerprint(value))
 
 
 def body_print(body: Any, cache: dict[int, tuple[str, Any]]) -> str:

@@ -55,12 +55,12 @@ class Kernel:
         self.order = 0
         self.steps = 0
         self.cause = -1
-        self.reads: set[str] = set()
         self.ended: str | None = None  # "raised", or the limit that was met.
 
         self.waiting: dict[Target, Intervention] = {}
         self.applied: list[tuple[Intervention, Site]] = []
         self.visitor: Visitor | None = None
+        self.watcher: Callable[[Node, Any], Any] | None = None  # May wrap each handler call.
         self.point_kinds: set[str] = set()
         self.after_step: list[Callable[[], None]] = []
 
@@ -182,6 +182,8 @@ class Kernel:
         node.received.append(index)
         log.append(("receive", self.now, to, sender, body, sent, None))
         handler = getattr(node.role, "on_message", None)
+        if self.watcher is not None:
+            handler = self.watcher(node, handler)
         if handler is not None:
             node.sender, node.fault = sender, fault
             try:
@@ -205,6 +207,8 @@ class Kernel:
 
     def _call(self, node: Node, handler_name: str, *arguments: Any) -> None:
         handler = getattr(node.role, handler_name, None)
+        if self.watcher is not None:
+            handler = self.watcher(node, handler)
         if handler is not None:
             try:
                 handler(node.ctx, *arguments)

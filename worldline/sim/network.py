@@ -63,7 +63,7 @@ class Network:
         elif hit.kind == "reorder":
             self.parked.append((message, hit))
         elif hit.kind == "corrupt":
-            self.travel((*message[:3], self._corrupted(body, *hit.amount), *message[4:]))
+            self.travel((*message[:3], self.corrupted(body, *hit.amount), *message[4:]))
         else:
             self.travel(((hit.kind, hit.amount), *message[1:]))
 
@@ -79,7 +79,7 @@ class Network:
             return False
         return hit.kind == "delay" or not isinstance(site.body, Segment)
 
-    def _corrupted(self, body: Any, field: str, named: Any) -> Any:
+    def corrupted(self, body: Any, field: str, named: Any) -> Any:
         declared = (
             value
             for fault in self.kernel.plan.faults

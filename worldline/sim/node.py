@@ -6,7 +6,6 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from worldline.api.faults import Site
-from worldline.api.trace import receipts_of
 from worldline.model.errors import misuse, suggest
 from worldline.model.events import Receipt
 from worldline.model.segments import Segment
@@ -53,7 +52,6 @@ class Node:
 
     def receipts(self) -> list[Receipt]:
         kernel, view = self.kernel, self._view
-        kernel.reads.add(receipts_of(self.name))
         for index in self.received[self.forgotten + len(view) :]:
             _, tick, _, peer, body, cause, _ = kernel.log[index]
             view.append(Receipt(body, peer or "world", kernel.log[cause][1], tick + self.skew))

@@ -17,7 +17,7 @@ CACHE_BYTES = 96 << 20
 _NODE_VALUES = ("status", "back_at", "skew", "forgotten")
 _NODE_STORES = ("backlog", "timers", "stored", "durable", "received")
 _KERNEL_VALUES = ("order", "steps")
-_KERNEL_STORES = ("log", "facts", "decided", "counts", "reads", "applied")
+_KERNEL_STORES = ("log", "facts", "decided", "counts", "applied")
 _NETWORK_STORES = ("cuts", "parked", "joined", "passed", "early")
 
 

@@ -1,4 +1,4 @@
-"""Four scenarios that the heuristics were never tuned on. Tuning on them would spoil them."""
+"""One scenario of each family, around one executor."""
 
 from dataclasses import dataclass, field
 

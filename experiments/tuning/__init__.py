@@ -1,0 +1,1 @@
+"""Scenarios that the heuristics were tuned on, besides the bundled ones."""

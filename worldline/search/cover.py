@@ -1,0 +1,91 @@
+"""The complete half of guided search: the atlas while it pays, and the sweep behind it.
+
+Every world leaves its children with the sweep, so the atlas can give up at any time.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from worldline.model.interventions import Schedule
+from worldline.search.atlas import Atlas, Need
+from worldline.search.habits import Astray
+from worldline.search.space import SpaceFor
+from worldline.search.sweep import Sweep
+from worldline.search.tasks import CALLS, Calls, Outcome, Task
+
+
+class Cover:
+    def __init__(self, space_for: SpaceFor) -> None:
+        self.sweep = Sweep(reducing=True)
+        self.atlas: Atlas | None = Atlas(space_for)
+        self._gave_up: str | None = None
+        self._in_flight: deque[tuple[Need | None, bool]] = deque()  # And whether it is a rerun.
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except Astray as reason:
+            self.atlas, self._gave_up = None, str(reason)
+
+    def is_complete(self) -> bool:
+        """Walk the atlas as far as the worlds so far allow."""
+        with self._trying():
+            if self.atlas is not None:
+                return self.atlas.need() is None and self.atlas.complete
+        return False
+
+    def foresees(self, schedule: Schedule) -> bool:
+        with self._trying():
+            return self.atlas is not None and self.atlas.foresees(schedule)
+        return False
+
+    def issue(self, task: Task) -> Task:
+        """Send off a world of another's choosing, which it has claimed from the sweep."""
+        self._in_flight.append((None, False))
+        return self.sweep.issue(task)
+
+    def propose(self) -> Task | None:
+        with self._trying():
+            if self.atlas is not None and self.sweep.seen:
+                if need := self.atlas.need():
+                    self.atlas.ask(need)
+                    rerun = not self.sweep.claim(need.schedule)
+                    self._in_flight.append((need, rerun))
+                    task = Task(need.schedule, need.ticks, CALLS)
+                    return task if rerun else self.sweep.issue(task)
+                if self.atlas.complete or self.atlas.is_waiting:
+                    return None
+        if (swept := self.sweep.propose()) is None:
+            return None
+        self._in_flight.append((None, False))
+        return swept._replace(detail=CALLS) if self.atlas else swept
+
+    def absorb(self, task: Task, outcome: Outcome) -> bool:
+        need, rerun = self._in_flight.popleft()
+        with self._trying():
+            if self.atlas is not None:
+                if outcome.failed:  # Worlds that look alike to invariants may differ in cause.
+                    raise Astray("a world failed")
+                if outcome.calls is not None:
+                    self.atlas.learn(outcome.world(task)[0], Calls(*outcome.calls))
+                elif need is not None or task == Task(detail=task.detail, reducing=True):
+                    raise Astray("its states cannot be compared")
+                if need is not None:
+                    self.atlas.answer(need)
+        return not rerun and self.sweep.absorb(task, outcome)
+
+    def progress(self) -> dict[str, Any]:
+        complete = self.is_complete()
+        report = self.sweep.progress()
+        if self.atlas is None:
+            return report | {"unmerged": self._gave_up}
+        charted = self.atlas.progress()
+        if complete or report["complete"]:
+            return {"complete": True, **charted} if complete else report
+        levels = [r["faults_covered"] for r in (report, charted) if "faults_covered" in r]
+        return report | charted | ({"faults_covered": max(levels)} if levels else {})
