@@ -8,9 +8,9 @@ from helpers import search
 
 from worldline.runner import Runner
 from worldline.search import engine
-from worldline.search.habits import MISPREDICTED
-from worldline.search.rules import Rules
-from worldline.search.sketch import Sketch
+from worldline.search.atlas.habits import MISPREDICTED
+from worldline.search.atlas.rules import Rules
+from worldline.search.atlas.sketch import Sketch
 from worldline.search.sweep import Sweep
 
 SEEDS = range(40)

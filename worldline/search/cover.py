@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from worldline.model.interventions import Schedule
-from worldline.search.atlas import Atlas, Need
-from worldline.search.habits import Astray
+from worldline.search.atlas.habits import Astray
+from worldline.search.atlas.walk import Atlas, Need
 from worldline.search.space import SpaceFor
 from worldline.search.sweep import Sweep
 from worldline.search.tasks import CALLS, Calls, Outcome, Task

@@ -14,14 +14,15 @@ from worldline.model.verdicts import FAIL, PASS, UNKNOWN
 from worldline.run import STEP_LIMIT
 from worldline.search import audit
 from worldline.search.causes import Causes
-from worldline.search.guide import Guided
+from worldline.search.guide.story import Story
+from worldline.search.guide.strategy import Guided
 from worldline.search.journal import Journal
 from worldline.search.pool import Pending, Pool
 from worldline.search.probe import Prober
 from worldline.search.sampler import STYLES, RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.sweep import Sweep
-from worldline.search.tasks import Leads, Outcome, Strategy, Task, pack
+from worldline.search.tasks import Outcome, Strategy, Task, pack
 
 
 def _random(styles: Sequence[str]) -> Callable[[int, SpaceFor], Strategy]:
@@ -150,8 +151,8 @@ class Search:
                 audit.check_here(self.prober.runner, schedule)
         # Worlds that run new code, and an ever thinner sample of the rest.
         paths = len(self._paths)
-        if outcome.leads is not None and len(self.audited) < MAX_AUDITED:
-            self._paths.add(Leads(*outcome.leads).code)
+        if outcome.story is not None and len(self.audited) < MAX_AUDITED:
+            self._paths.update(path[0] for path in Story(*outcome.story).paths)
         if schedule and (
             len(self._paths) > paths or self.branches < 9 or self.branches.bit_count() == 1
         ):

@@ -98,9 +98,3 @@ def timed_openings(run: Run, space: Space, faults: Sequence[int]) -> Iterator[Op
 def _crashed_since(run: Run, pause: Any) -> bool:
     later = run.applied[run.applied.index(pause) :]
     return any(hit.kind == "crash" and hit.role == pause.role for hit in later)
-
-
-def struck_roles(kind: str, who: Any) -> set[str]:
-    if kind in ("hold", "partition"):
-        return {to for _, to in who[0]}
-    return {who[0] if kind == "revoke" else who}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from random import Random
 from types import CodeType, FrameType
 from typing import Any, cast
@@ -16,7 +16,7 @@ from worldline.model.errors import is_user_file
 from worldline.model.events import Receipt
 from worldline.model.interventions import Intervention
 from worldline.search.space import Space
-from worldline.search.tasks import CALLS, CLOCK, LATEST, LEADS, RECEIPTS
+from worldline.search.tasks import CALLS, CLOCK, LATEST, RECEIPTS, STORY
 from worldline.sim.context import Context, Host
 from worldline.sim.fingerprint import WHOLE, Opaque, body_print, role_prints
 from worldline.sim.hosted import Hosted
@@ -27,11 +27,20 @@ from worldline.sim.node import Node
 # completeness.
 MAX_WATCHED_STEPS = 20_000
 MAX_WATCHED_PARTS = 400_000
-MAX_TRACED_STEPS = 4_000
+MAX_TRACED_STEPS = 3_000
 MAX_TRACED_PREFIX = 200  # Of the steps before any fault can strike.
 MAX_TRACED_LINES = 200_000
 
-Line = tuple[CodeType, int]
+# A line is one int, since hashing a code object is slow. This keeps each code's id its own.
+_codes: dict[int, CodeType | None] = {}
+_held: list[CodeType] = []
+_LINE_BITS = 24
+
+
+def line_of(line: int) -> tuple[CodeType, int]:
+    code = _codes[line >> _LINE_BITS]
+    assert code is not None
+    return code, line & ((1 << _LINE_BITS) - 1)
 
 
 @dataclass(slots=True)
@@ -44,9 +53,10 @@ class Step:
     end: int = 0
     uses: int = 0  # Which of CLOCK, LATEST and RECEIPTS it read.
     actions: list[tuple[Any, ...]] = field(default_factory=list)  # Even those that a crash lost.
+    before: dict[str, str] | None = None
     prints: dict[str, str] | None = None  # The role's state after it, if that can be compared.
     changed: frozenset[str] = frozenset({WHOLE})  # The attributes of the role that it changed.
-    lines: set[Line] | None = None  # None if it was not traced.
+    lines: set[int] | None = None  # None if it was not traced.
 
 
 @dataclass(slots=True)
@@ -104,9 +114,6 @@ class _TappedContext(Context):
             self.tap.receipts_count_as = RECEIPTS
 
 
-_is_user_file = lru_cache(maxsize=4096)(is_user_file)
-
-
 class Observer:
     def __init__(self, space: Space, detail: int) -> None:
         self.space, self.detail = space, detail
@@ -118,7 +125,7 @@ class Observer:
         self.bodies: dict[int, tuple[str, Any]] = {}
         self._contexts: dict[str, _TappedContext] = {}
         self._step: Step | None = None
-        self._traced: set[Line] = set()
+        self._traced: set[int] = set()
         self._parts = self._lines = self._traced_steps = 0
 
     def drive(self, kernel: Kernel) -> None:
@@ -142,7 +149,7 @@ class Observer:
 
     def _watch(self, node: Node, handler: Callable[..., None] | None) -> Callable[..., None] | None:
         kernel = self.kernel
-        traced = self.detail == LEADS and self._traced_steps < MAX_TRACED_STEPS
+        traced = self.detail == STORY and self._traced_steps < MAX_TRACED_STEPS
         if traced and not self.sites and len(self.steps) >= MAX_TRACED_PREFIX:
             traced = kernel.now >= self.space.first_timed_tick
         self.whole &= len(self.steps) < MAX_WATCHED_STEPS
@@ -183,6 +190,7 @@ class Observer:
             if step.lines is not None:
                 sys.settrace(previous)
             self._step, step.end = None, len(self.kernel.log)
+        step.before = before
         step.prints = after = self._print(node)
         if before is not None and after is not None:
             step.changed = frozenset(name for name, _ in before.items() ^ after.items())
@@ -202,12 +210,18 @@ class Observer:
         return prints
 
     def _trace_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        return self._trace_line if _is_user_file(frame.f_code.co_filename) else None
+        code = frame.f_code
+        if id(code) not in _codes:
+            if not is_user_file(code.co_filename) and code.co_filename.startswith("<"):
+                return None  # Generated, perhaps anew for each world.
+            _codes[id(code)] = code if is_user_file(code.co_filename) else None
+            _held.append(code)
+        return _codes[id(code)] and self._trace_line
 
     def _trace_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._lines += 1
         if self._lines >= MAX_TRACED_LINES:
             sys.settrace(None)
             return None
-        self._traced.add((frame.f_code, frame.f_lineno))
+        self._traced.add(id(frame.f_code) << _LINE_BITS | (frame.f_lineno or 0))
         return self._trace_line

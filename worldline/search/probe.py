@@ -11,13 +11,13 @@ from worldline.model.interventions import BEFORE_START, Intervention, Schedule
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run import Run
 from worldline.runner import Driver, Runner
-from worldline.search.calls import read_calls
+from worldline.search.atlas.calls import read_calls
 from worldline.search.family import family
-from worldline.search.leads import read_leads
+from worldline.search.guide.story import read_story
 from worldline.search.observer import Observer
 from worldline.search.sampler import Sample, pick_choices
 from worldline.search.space import Space
-from worldline.search.tasks import CALLS, LEADS, OPENINGS, VERDICT, Outcome, Task
+from worldline.search.tasks import CALLS, OPENINGS, STORY, VERDICT, Outcome, Task
 from worldline.sim import ambient
 from worldline.sim.kernel import Kernel
 
@@ -88,8 +88,8 @@ class Prober:
                 sum(i in seen.faults for seen in observer.sites) for i in range(len(space.faults))
             )
             outcome = outcome._replace(site_counts=tuple(counts))
-        if detail == LEADS:
-            outcome = outcome._replace(leads=read_leads(run, space, observer, since))
+        if detail == STORY:
+            outcome = outcome._replace(story=read_story(run, observer, since))
         return outcome
 
     @staticmethod

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
-from worldline.model.interventions import Intervention, Schedule, Target
+from worldline.model.interventions import Intervention, Schedule
 
 # How much a worker reports. Each level includes those before it.
-VERDICT, OPENINGS, CALLS, LEADS = range(4)
+VERDICT, OPENINGS, CALLS, STORY = range(4)
 
 # What a handler may read besides its role and its stimulus.
 CLOCK, LATEST, RECEIPTS = 1, 2, 4
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     actual: Any = None  # (schedule, ticks), if what applied is not what the task listed.
     admitted: bool = True  # Whether it is a world of the fault space.
     family: Any = None  # A Family, if it has children.
-    leads: Any = None  # A Leads.
+    story: Any = None  # A Story.
     site_counts: tuple[int, ...] = ()
     unwatched: bool = False  # It may have children, and they were not listed.
 
@@ -89,30 +89,6 @@ class Calls(NamedTuple):
     calls: tuple[Call, ...]
     corrupted: tuple[tuple[Any, ...], ...]  # A body, an amount, the result, its schema and subject.
     reads: tuple[str, ...]  # What invariants read.
-
-
-class Lead(NamedTuple):
-    """A place where guided search might strike next."""
-
-    kind: str
-    target: Target
-    tick: int
-    fault: int
-    score: float
-    effect: int  # What the step struck did. It changes when another path takes over.
-    amounts: tuple[Any, ...]  # The most telling first.
-    all_amounts: Any
-    goal: int = -1  # Leads with one goal support the same decision.
-
-
-class Leads(NamedTuple):
-    leads: tuple[Lead, ...]
-    since: int  # Before this tick the world is its parent, and so are its leads.
-    room: tuple[int, ...]  # How many more times each fault may strike; then all together.
-    features: tuple[tuple[int, int, float], ...]  # What it did: a kind of thing, which, its weight.
-    retunes: tuple[tuple[Any, ...], ...]  # For each intervention, other amounts worth trying.
-    ranges: tuple[Any, ...]  # For each intervention, all its amounts.
-    code: int  # Names the set of code paths that it ran.
 
 
 class Strategy(Protocol):

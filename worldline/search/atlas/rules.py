@@ -11,7 +11,7 @@ from worldline.api import trace
 from worldline.api.faults import Revoke, Site
 from worldline.model.interventions import Intervention, Target
 from worldline.model.values import show, subject_of
-from worldline.search.habits import Astray, Habits
+from worldline.search.atlas.habits import Astray, Habits
 from worldline.search.space import Space
 from worldline.search.tasks import LATEST, RECEIPTS, Calls
 from worldline.sim.fingerprint import Opaque, exact_print

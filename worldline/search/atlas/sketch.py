@@ -13,8 +13,8 @@ from operator import itemgetter
 from typing import Any
 
 from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
-from worldline.search.habits import Astray, DiskState, Unseen, written
-from worldline.search.rules import DECIDED, TRUE, Rules
+from worldline.search.atlas.habits import Astray, DiskState, Unseen, written
+from worldline.search.atlas.rules import DECIDED, TRUE, Rules
 from worldline.search.space import Usage
 from worldline.sim.kernel import FOREVER
 from worldline.sim.node import DOWN, PAUSED

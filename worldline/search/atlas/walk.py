@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from worldline.model.interventions import Intervention, Schedule, Target, count_faults
-from worldline.search.habits import MISPREDICTED, Astray, Unseen
-from worldline.search.rules import Rules, footprint_of
-from worldline.search.sketch import Sketch
+from worldline.search.atlas.habits import MISPREDICTED, Astray, Unseen
+from worldline.search.atlas.rules import Rules, footprint_of
+from worldline.search.atlas.sketch import Sketch
 from worldline.search.space import SpaceFor, Usage, spends_no_more
 from worldline.search.tasks import Calls
 

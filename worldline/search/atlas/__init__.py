@@ -1,0 +1,1 @@
+"""Proofs: the states of a fault space, walked without running a world for each."""

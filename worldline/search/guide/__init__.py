@@ -1,0 +1,1 @@
+"""Heuristics. They only choose the order of the search."""

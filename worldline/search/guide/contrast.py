@@ -1,0 +1,74 @@
+"""What a fault changed, and so where a further one is likeliest to add to it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from worldline.model.interventions import Intervention
+from worldline.search.guide.lineage import Lineage
+from worldline.search.guide.story import Act, Story
+
+STRANGER = 0.15
+
+
+def surprises(story: Story, parent: Story) -> set[int]:
+    """The acts that went a way, or made a decision, that their role did not in the parent."""
+
+    def ways(act: Act) -> list[tuple[str, int]]:
+        decided = [(act.role, text) for kind, _, text in act.outputs if kind == "decide"]
+        return [(act.role, act.path), *decided]
+
+    usual = {way for act in parent.acts for way in ways(act)}
+    seen: Counter[tuple[str, int]] = Counter()
+    found = set()
+    for at, act in enumerate(story.acts):
+        for way in ways(act) if act.tick >= story.since else ():
+            if way not in usual and seen[act.role, act.path] < 3:
+                seen[act.role, act.path] += 1
+                found.add(at)
+    return found
+
+
+def affinities(
+    lineage: Lineage, parent: Story, surprising: set[int], hits: tuple[Intervention, ...]
+) -> list[float]:
+    """For each act, how much it has to do with `hits`. Faults with nothing in common seldom add."""
+    acts = lineage.acts
+    if any(hit.kind in ("choose", "skew") for hit in hits):
+        return [1.0] * len(acts)
+    same = {(a.role, a.tick, a.peer, a.content, a.path) for a in parent.acts}
+    support = 0
+    near = set()
+    for at in surprising:
+        support |= lineage.support[at]
+        near.update(lineage.inputs[at])
+    found: list[float] = []
+    for at, act in enumerate(acts):
+        cause = lineage.parent[at]
+        if at in surprising:
+            value = 1.4
+        elif (act.role, act.tick, act.peer, act.content, act.path) not in same:
+            value = max(0.8, 0.95 * found[cause] if cause >= 0 else 0.0)
+        else:
+            value = 1.2 if at in near else 0.55 if support >> at & 1 else STRANGER
+        found.append(max(value, *(_kinship(hit, act) for hit in hits)))
+    return found
+
+
+def _kinship(hit: Intervention, act: Act) -> float:
+    form = hit.target[0]
+    if form == "message":
+        _, sender, to, schema, subject, _ = hit.target
+        if (act.schema, act.subject) == (schema, subject):
+            return 0.7  # A copy of it.
+        if act.subject == subject and {act.peer, act.role} == {sender, to}:
+            return 0.5
+        return 0.3 if act.subject == subject or act.role == to else 0.0
+    # A crash or a pause matters most to the traffic of the role that it strikes.
+    return 0.6 if not {act.role, act.peer}.isdisjoint(struck_roles(hit)) else 0.0
+
+
+def struck_roles(hit: Intervention) -> set[str | None]:
+    if hit.kind in ("hold", "partition"):
+        return {to for _, to in hit.target[3][0]}
+    return {hit.role}

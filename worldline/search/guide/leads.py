@@ -1,0 +1,203 @@
+"""Where one more fault could strike a world, how hard, and how promising that is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
+from worldline.search.guide.contrast import struck_roles
+from worldline.search.guide.lineage import MATTERS, Lineage
+from worldline.search.guide.races import Race, Races, best_within
+from worldline.search.guide.story import Spot
+from worldline.search.space import Space
+from worldline.search.tasks import unpack_amounts
+
+MAX_BURST = 8  # The most faults that one move adds.
+_KIND_WEIGHT = {"reorder": 0.8, "split": 0.5, "wake": 0.7}
+
+
+class Lead(NamedTuple):
+    kind: str
+    target: Target
+    tick: int
+    fault: int  # -1 for a choice.
+    score: float
+    act: int  # Its place in the story, or -1.
+    sort: Any  # Leads of one sort tend to fare alike.
+    options: Sequence[Any]  # All of its amounts.
+
+
+class Leads:
+    def __init__(
+        self, space: Space, schedule: Schedule, lineage: Lineage, affinity: Sequence[float] | None
+    ) -> None:
+        self.space, self.lineage, self.acts = space, lineage, lineage.acts
+        self.races = Races(lineage)
+        self.weight = lineage.weight
+        if affinity is not None:
+            self.weight = [w * a for w, a in zip(lineage.weight, affinity, strict=True)]
+        usage = lineage.story.usage
+        self.room = space.room(usage, MAX_BURST)
+        self._faults, self._struck = space.open_faults(usage), {hit.target for hit in schedule}
+        self.on_message: dict[int, dict[str, Lead]] = {}  # By the act that it causes, and by kind.
+        self.all = [*self._at_spots(), *self._at_ticks(), *self._before_start()]
+
+    def room_for(self, lead: Lead) -> int:
+        return 1 if lead.fault < 0 else min(self.room[lead.fault], self.room[-1])
+
+    def _at_spots(self) -> Iterator[Lead]:
+        following: dict[Any, int] = {}  # For each link, the tick of its next message.
+        for spot in reversed(self.lineage.story.spots):
+            at, target = self.lineage.index.get(spot.act, -1), spot.target
+            gap = following.get(target[1:3], -1) - spot.tick + 1
+            following[target[1:3]] = spot.tick
+            for position, index in enumerate(spot.faults):
+                if index in self._faults:
+                    fault = self.space.faults[index]
+                    options = (
+                        unpack_amounts(spot.amounts[position]) if spot.amounts else fault.amounts()
+                    )
+                    if options:
+                        yield self._lead(spot, at, index, options, gap)
+
+    def _lead(self, spot: Spot, at: int, index: int, options: Sequence[Any], gap: int) -> Lead:
+        kind, target = self.space.faults[index].kind, spot.target
+        if at < 0:
+            return Lead(kind, target, spot.tick, index, 0.05, at, target[:-1], options)
+        gain, rival = spot.fit * _KIND_WEIGHT.get(kind, 1.0), 0
+        if target[0] == "message" and self.weight[at] >= 0.05:
+            reach = gap if kind == "reorder" else options[-1]
+            more, rival = self._gain(kind, at, reach)
+            gain *= more
+        place = (target[2], target[4]) if target[0] == "output" else target[3][:8]
+        sort = (self.acts[at].path, place, rival)
+        lead = Lead(kind, target, spot.tick, index, self.weight[at] * gain, at, sort, options)
+        if target[0] == "message":
+            self.on_message.setdefault(at, {})[kind] = lead
+        return lead
+
+    def _gain(self, kind: str, at: int, reach: Any) -> tuple[float, int]:
+        """How much this kind of fault could change, and the sort of act that it would cross."""
+        races, lineage = self.races, self.lineage
+        if kind in ("delay", "reorder"):
+            if reach <= 0:
+                return 0.02, 0
+            race = best_within(races.of(at), reach)
+            least = 0.5 if races.is_timed(at) else 0.4 if lineage.deciding[at] else 0.2
+            return max(least, 1.15 * race.weight), race.rival
+        if kind == "duplicate":
+            race = best_within(races.of(at), reach)
+            act = self.acts[at]
+            counts = any(name in lineage.paths[act.path].loads for name in act.changed)
+            least = 0.6 if lineage.deciding[at] else 0.4 if counts or act.outputs else 0.15
+            return max(least, race.weight if race.rival >= 0 else 0.0), max(0, race.rival)
+        if kind == "drop" and (retry := self.retry(at)):
+            # A lost request only puts an effect off. A lost answer repeats it.
+            race = best_within(races.own(lineage.answers.get(at, at)), retry[1])
+            race = race if race.rival >= 0 else Race(0, 0.0, 0)
+            return (0.9 if at in lineage.answers else 0.6) + 0.5 * race.weight, race.rival
+        return 0.8, 0
+
+    def retry(self, at: int) -> tuple[int, int] | None:
+        """If a timer guards this message: the act that the timer would repeat, and how soon."""
+        chain = self.lineage.chain(at)
+        for request in chain[:6]:
+            sender = self.lineage.parent[request]
+            if sender >= 0:
+                act = self.acts[sender]
+                for kind, _, due in act.outputs:
+                    if kind == "set":
+                        return request, due - act.tick
+        return None
+
+    def _at_ticks(self) -> Iterator[Lead]:
+        space = self.space
+        for index in self._faults:
+            kind, window = space.faults[index].kind, space.windows[index]
+            options = space.faults[index].amounts() if space.spots[index] else ()
+            for who in space.spots[index]:
+                found: dict[int, tuple[float, int, int]] = {}
+                for at, offset, share in self._moments(kind, who):
+                    tick = max(window.start, min(self.acts[at].tick + offset, window.stop - 1))
+                    weight = share * self.weight[at]
+                    if tick in window and weight > found.get(tick, (0.0,))[0]:
+                        found[tick] = (weight, at, offset)
+                for tick, (weight, at, offset) in found.items():
+                    target, sort = ("tick", tick, kind, who), (self.acts[at].path, offset, 0)
+                    if target not in self._struck:
+                        yield Lead(kind, target, tick, index, weight, at, sort, options)
+
+    def _moments(self, kind: str, who: Any) -> Iterator[tuple[int, int, float]]:
+        """An act, how many ticks after it to strike, and how well that suits the fault."""
+        roles = struck_roles(Intervention(kind, ("tick", 0, kind, who)))
+        for at, act in enumerate(self.acts):
+            own = act.role in roles
+            if kind == "revoke":
+                yield at, 0, 0.9 if own else 0.7
+                yield at, 1, 0.8 if own else 0.3
+            elif kind in ("hold", "partition"):
+                if (act.peer, act.role) in who[0]:
+                    yield at, 0, 1.0
+            elif own:
+                yield at, 0, 0.3 if act.kind == "start" else 0.7
+                if kind == "crash" and act.changed:  # Just after it learned something.
+                    yield at, 1, 0.85
+
+    def _before_start(self) -> Iterator[Lead]:
+        space = self.space
+        for site in space.clocks:
+            for index in space.covering(site):
+                if index in self._faults and site.target not in self._struck:
+                    clocked = [
+                        self.weight[at]
+                        for at, act in enumerate(self.acts)
+                        if act.reads_clock and act.role == site.target[1]
+                    ]
+                    score, options = 0.8 * max(clocked, default=0.02), space.faults[index].amounts()
+                    yield Lead("skew", site.target, BEFORE_START, index, score, -1, 0, options)
+        for name, values in space.plan.choices.items():
+            if name not in space.plan.chosen and len(values) > 1:
+                yield Lead("choose", ("choice", name), BEFORE_START, -1, 1.0, -1, name, values[1:])
+
+    def amounts(self, lead: Lead) -> list[Any]:
+        """The most telling first: the longest, as it crosses the most; then just past each race."""
+        options = lead.options
+        if not isinstance(options, range) or len(options) < 2:
+            return list(reversed(options[-4:]) if lead.kind == "skew" else options[:8])
+        low, high = options[0], options[-1]
+        if lead.kind in ("split", "wake"):
+            return list(dict.fromkeys((low, (low + high) // 2, high)))
+        longest = self.longest(lead)
+        chosen = [low, longest] if lead.kind == "crash" else [longest]
+        races = self.races.of(lead.act) if lead.act >= 0 else []
+        return spread(chosen, {r.ticks: r.weight for r in reversed(races)}, options)
+
+    def longest(self, lead: Lead) -> Any:
+        """Leave time before the stop for a late arrival to do harm."""
+        options, stop = lead.options, self.space.plan.stop
+        if stop is None or not isinstance(options, range):
+            return options[-1]
+        return max(options[0], min(options[-1], (stop - lead.tick) * 3 // 4))
+
+    def retunes(self, hit: Intervention, tick: int, options: range) -> list[int]:
+        """This story shows what the struck role did meanwhile, which its parent's could not."""
+        roles = struck_roles(hit)
+        marks = {
+            act.tick + 1 - tick: self.weight[at] * (1.0 if act.role in roles else 0.5)
+            for at, act in enumerate(self.acts)
+            if self.lineage.weight[at] >= MATTERS and act.tick + 1 - tick < hit.amount
+        }
+        return spread([hit.amount], marks, options)[1:]
+
+
+def spread(chosen: list[int], marks: dict[int, float], options: range) -> list[int]:
+    """Add the weightiest amounts, far apart, so that a window between two races is met early."""
+    low, high = options[0], options[-1]
+    rest = {(low + high) // 2: 0.45, low: 0.2, high: 0.5}
+    rest |= {a: max(w, rest.get(a, 0.0)) for a, w in marks.items() if low <= a <= high}
+    chosen = list(dict.fromkeys(chosen))
+    while len(chosen) < 7 and (rest := {a: w for a, w in rest.items() if a not in chosen}):
+        ends = (*chosen, low - 1)
+        chosen.append(max(rest, key=lambda a: rest[a] * min(abs(a - c) for c in ends) ** 0.5))
+    return chosen

@@ -1,0 +1,65 @@
+"""Spending the rest of the budget at once, at random, on what matters and lies close together.
+
+This is for faults that show nothing until they meet.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from random import Random
+from typing import Any
+
+from worldline.model.interventions import Target
+from worldline.search.guide.leads import Lead, Leads
+from worldline.search.guide.moves import MAX_LEADS, Move, Strike, strike
+
+
+class Leaps:
+    def __init__(self, leads: Leads) -> None:
+        self.leads = leads
+        self.best = sorted(leads.all, key=lambda lead: (-lead.score, lead.tick))[:MAX_LEADS]
+        sizes = Counter((lead.kind, lead.sort) for lead in self.best)
+        self.weights = [x.score**1.5 / sizes[x.kind, x.sort] ** 0.5 for x in self.best]
+        self.rank = {tick: n for n, tick in enumerate(sorted({x.tick for x in self.best}))}
+
+    def draw(self, random: Random) -> Move | None:
+        best, weights = self.best, self.weights
+        *room, total = self.leads.room
+        if total > 3:
+            total = min(total, random.choice((2, 3, 3, 4, 5, total)))
+        strikes: dict[Target, Strike] = {}
+        last: Lead | None = None
+        for _ in range(total + sum(lead.fault < 0 for lead in best)):
+            weights = [
+                0.0
+                if x.target in strikes or (x.fault >= 0 and not (total and room[x.fault]))
+                else weight * (self._closeness(last, x) if last else 1.0)
+                for weight, x in zip(weights, best, strict=True)
+            ]
+            if not any(weights):
+                break
+            last = random.choices(best, weights)[0]
+            amount, count = self._amount(last, random), 1
+            if last.fault >= 0:
+                if last.kind in ("drop", "delay") and random.random() < 0.3:
+                    count = random.randint(1, min(total, room[last.fault]))
+                room[last.fault] -= count
+                total -= count
+            for retries in range(count):
+                found = strike(last, amount, retries)
+                strikes[found[0].target] = found
+        return Move(0.5, tuple(strikes.values())) if strikes else None
+
+    def _amount(self, lead: Lead, random: Random) -> Any:
+        draw = random.uniform(0.0 if self.leads.room[-1] > 1 else 0.45, 1.0)
+        if draw > 0.7 or lead.fault < 0:
+            return random.choice(lead.options)
+        telling = self.leads.amounts(lead)
+        return random.choice(telling[: 2 if lead.kind == "skew" else 1] if draw < 0.45 else telling)
+
+    def _closeness(self, a: Lead, b: Lead) -> float:
+        messages = a.target[0] == b.target[0] == "message"
+        copies = messages and a.target[3:5] == b.target[3:5]
+        akin = messages and a.target[4] is not None and a.target[4] == b.target[4]
+        near = 4.0 / (1 + abs(self.rank[a.tick] - self.rank[b.tick]) / 2)
+        return (1.0 + near) * (3.0 if copies else 2.0 if akin else 1.0)

@@ -1,0 +1,121 @@
+"""A world that the guide has run, and may go on from."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from random import Random
+from typing import Any
+
+from worldline.model.interventions import Schedule
+from worldline.search.guide.contrast import affinities, surprises
+from worldline.search.guide.leads import Leads
+from worldline.search.guide.leaps import Leaps
+from worldline.search.guide.lineage import Lineage
+from worldline.search.guide.moves import Move, moves_from, strike
+from worldline.search.guide.story import Story
+from worldline.search.space import Space
+from worldline.search.tasks import unpack_amounts
+
+# How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
+_FATIGUE = (0.15, 0.15, 0.4, 0.5)
+
+
+class Node:
+    """Its story is only analysed once the search turns to it."""
+
+    def __init__(
+        self, space: Space, world: tuple[Schedule, tuple[int, ...]], story: Story, random: Random
+    ) -> None:
+        self.space, self.story, self.random = space, story, random
+        self.schedule, self.ticks = world
+        self.before: tuple[Story, Schedule] | None = None  # The world that it came from.
+        self.unusual: frozenset[Any] = frozenset()
+        self.worth = 1.0
+        self.retuned = False
+        self.tries = 0
+        self._tried: Counter[Any] = Counter()
+        self._serial = itertools.count()
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.space.open_faults(self.story.usage) or self.space.plan.choices)
+
+    @cached_property
+    def leads(self) -> Leads:
+        if self.before is None:
+            return Leads(self.space, self.schedule, Lineage(self.story), None)
+        story, schedule = self.before
+        self.before = None
+        surprising = surprises(self.story, story)
+        lineage = Lineage(self.story, surprising)
+        hits = tuple(hit for hit in self.schedule if hit not in schedule) or self.schedule
+        affinity = affinities(lineage, story, surprising, hits)
+        return Leads(self.space, self.schedule, lineage, affinity)
+
+    @cached_property
+    def leaps(self) -> Leaps:
+        return Leaps(self.leads)
+
+    @cached_property
+    def _moves(self) -> list[tuple[float, int, Move]]:
+        moves = [*moves_from(self.leads, self.random), *self._retunes()]
+        for move in moves:
+            move.weight *= self.random.uniform(0.95, 1.05)
+        heap = [(-move.weight, next(self._serial), move) for move in moves]
+        heapq.heapify(heap)
+        return heap
+
+    def _retunes(self) -> Iterator[Move]:
+        if self.retuned:
+            return
+        if len(self.schedule) > 1 and not self.leads.room[-1]:
+            # It did something strange with its whole budget. Perhaps it can with less.
+            yield Move(0.5, (), (), len(self.schedule) - 1)
+        for position, (hit, tick) in enumerate(zip(self.schedule, self.ticks, strict=True)):
+            options = unpack_amounts(self.story.ranges[position])
+            if isinstance(options, range) and tick >= self.story.since:
+                rest = iter(self.leads.retunes(hit, tick, options))
+                for amount in itertools.islice(rest, 1):
+                    strikes = ((hit._replace(amount=amount), tick),)
+                    yield Move(0.7, strikes, ("retune",) * 4, position, rest, 1)
+
+    def urgency(self) -> float:
+        """Of its best move, or 0 if none is left."""
+        moves = self._moves
+        while moves:
+            stated, serial, move = moves[0]
+            value = move.weight
+            for level, name in enumerate(move.classes):
+                value /= (1 + self._tried[level, name]) ** _FATIGUE[level]
+            if value >= -stated * 0.999:
+                return value
+            heapq.heapreplace(moves, (-value, serial, move))
+        return 0.0
+
+    def next_move(self) -> Move | None:
+        if not self.urgency():
+            return None
+        move = heapq.heappop(self._moves)[2]
+        if (following := move.following()) is not None:
+            heapq.heappush(self._moves, (-following.weight, next(self._serial), following))
+        return move
+
+    def note_tried(self, move: Move) -> None:
+        self.tries += 1
+        self._tried.update(enumerate(move.classes))
+
+    def neighbours(self) -> Iterator[Move]:
+        """Of a failing world: nearby amounts, and one fault more."""
+        for distance in range(1, 6):
+            for position, (hit, tick) in enumerate(zip(self.schedule, self.ticks, strict=True)):
+                options = unpack_amounts(self.story.ranges[position])
+                for sign in (1, -1) if isinstance(options, range) else ():
+                    if (amount := hit.amount + sign * distance) in options:
+                        yield Move(0.0, ((hit._replace(amount=amount), tick),), (), position)
+        for lead in sorted(self.leads.all, key=lambda lead: (-lead.tick, lead.score)):
+            for amount in self.leads.amounts(lead) if lead.fault >= 0 else ():
+                yield Move(0.0, (strike(lead, amount),))

@@ -1,0 +1,157 @@
+"""A traced world as plain data: its steps, and where faults could have struck."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from worldline.model import events
+from worldline.model.interventions import Target
+from worldline.model.values import subject_of
+from worldline.run import Run
+from worldline.search.guide.paths import Path, path_of, stable_hash
+from worldline.search.observer import Observer, Seen, Step
+from worldline.search.tasks import CLOCK, pack_amounts
+from worldline.sim.fingerprint import WHOLE
+from worldline.sim.sharing import names_in
+
+_WORDS = re.compile(r"'[^']*'|\d+")
+
+
+class Act(NamedTuple):
+    """One call of a handler. It is known by `first`, its position in the log."""
+
+    first: int
+    parent: int  # The act that sent its message or set its timer, or -1.
+    role: str
+    tick: int
+    kind: str
+    peer: str | None
+    schema: str | None
+    subject: Any
+    content: int  # A hash of its body, or of its timer's name.
+    path: int
+    reads_clock: bool
+    changed: tuple[str, ...]
+    keyed: tuple[str, ...]  # The changed attributes that mention its subject.
+    forgot: tuple[str, ...]  # The words that the changed attributes no longer hold.
+    outputs: tuple[tuple[Any, ...], ...]  # Each is a kind, a name, and a tick or a hash.
+
+
+class Spot(NamedTuple):
+    """A site that no intervention struck."""
+
+    target: Target
+    tick: int
+    act: int  # The one that it falls in, or that its message caused, or -1.
+    faults: tuple[int, ...]
+    amounts: Any  # For each of `faults`, if they depend on the body.
+    fit: float  # For an output, how much of its handler's work is left undone.
+
+
+class Story(NamedTuple):
+    since: int  # Before this tick the world is its parent, and so is its story.
+    acts: tuple[Act, ...]
+    spots: tuple[Spot, ...]
+    paths: tuple[Path, ...]
+    judged: tuple[str, ...]  # The schemas of the decisions that invariants read.
+    inspected: tuple[tuple[str, str], ...]  # The roles and attributes that they read.
+    usage: tuple[int, ...]
+    ranges: tuple[Any, ...]  # For each intervention, all its amounts.
+
+
+def read_story(run: Run, observer: Observer, since: int) -> Story:
+    space, applied = observer.space, run.kernel.applied
+    paths: dict[int, Path] = {}
+    acts = tuple(
+        [_act(run, observer, step, paths) for step in observer.steps if step.lines is not None]
+    )
+    last = acts[-1].tick if acts else -1
+    spots = tuple([_spot(run, observer, seen) for seen in observer.sites if seen.site.tick <= last])
+    schemas = {name for kind, name in run.trace.focus if kind == "decide"}
+    judged = {
+        cls.__name__
+        for cls in {type(run.log[index][4]) for index in run.decided}
+        if None in schemas or any(base.__name__ in schemas for base in cls.__mro__)
+    }
+    named = frozenset().union(*(names_in(invariant.check) for invariant in run.plan.invariants))
+    inspected = []
+    for role in sorted(name for kind, name in run.trace.focus if kind == "state" and name):
+        own = (*getattr(run.kernel.nodes[role].role, "__dict__", ()), "disk")
+        inspected += [(role, name) for name in [n for n in own if n in named] or [WHOLE]]
+    return Story(
+        since,
+        acts,
+        spots,
+        tuple(paths.values()),
+        tuple(sorted(judged)),
+        tuple(inspected),
+        space.usage(applied),
+        tuple(pack_amounts(space.amounts(hit, site)) for hit, site in applied),
+    )
+
+
+def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Act:
+    log = run.log
+    kind, tick, role, peer, body, cause, detail = log[step.first]
+    received = kind == "receive"
+    schema = type(body).__name__ if received else None
+    subject = subject_of(body) if received else None
+    content = stable_hash(observer.text(body) if received else detail)
+    outputs, shape = [], {(kind, schema or "")}
+    for what, _, _, _, sent, _, more in log[step.first + 1 : step.end]:
+        if what == "send" or what == "decide":
+            name = type(sent).__name__
+            outputs.append(
+                (what, name, stable_hash(observer.text(sent)) if what == "decide" else 0)
+            )
+            shape.add((what, name))
+            if subject is None and not received:
+                subject = subject_of(sent)
+        elif what == "set" or what == "cancel":
+            outputs.append((what, more[0], min(more[1], 1 << 60)))
+            shape.add((what, ""))
+        elif what == "disk":
+            outputs.append((what, "", 0))
+    path = path_of(frozenset(step.lines or ()), frozenset(shape))
+    paths[path.name] = path
+    changed, keyed, forgot = tuple(sorted(step.changed)), [], []
+    if step.before is not None and step.prints is not None:
+        for name in changed:
+            before, after = step.before.get(name, ""), step.prints.get(name, "")
+            if after[:1] in ("[", "{", "<", "("):
+                if subject is not None and (repr(subject) in after or repr(subject) in before):
+                    keyed.append(name)
+                if len(before) < 2_000:
+                    forgot += [word for word in _WORDS.findall(before) if word not in after][:8]
+    parent = log[cause][5] if cause >= 0 and log[cause][0] in ("send", "set") else -1
+    return Act(
+        step.first, parent, role, tick, kind, peer, schema, subject, content, path.name,
+        bool(step.uses & CLOCK) or WHOLE in changed, changed, tuple(keyed), tuple(forgot),
+        tuple(outputs),
+    )  # fmt: skip
+
+
+def _spot(run: Run, observer: Observer, seen: Seen) -> Spot:
+    site, step, fit = seen.site, seen.step, 1.0
+    if site.target[0] == "output" and step is not None:
+        rest = {record[0] for record in run.log[seen.position : step.end]} & events.OUTPUTS
+        fit = 1.2 if rest - {site.target[2]} else 0.9 if rest else 0.5
+    amounts = None
+    if run.plan.has_processes:
+        amounts = tuple(pack_amounts(run.plan.faults[i].amounts(site.body)) for i in seen.faults)
+    return Spot(
+        site.target, site.tick, step.first if step else -1, tuple(seen.faults), amounts, fit
+    )
+
+
+def retold(packed: Any, parent: Story | None) -> Story:
+    """A worker's story, whole: with the part that it shares with its parent."""
+    story = Story(*packed)
+    acts, spots = tuple(map(Act._make, story.acts)), tuple(map(Spot._make, story.spots))
+    paths = tuple(map(Path._make, story.paths))
+    if parent is not None and story.since > 0:
+        acts = (*(act for act in parent.acts if act.tick < story.since), *acts)
+        spots = (*(spot for spot in parent.spots if spot.tick < story.since), *spots)
+        paths = tuple({path.name: path for path in (*parent.paths, *paths)}.values())
+    return story._replace(acts=acts, spots=spots, paths=paths)
