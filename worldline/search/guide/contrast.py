@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from worldline.model.interventions import Intervention
-from worldline.search.guide.lineage import Lineage
+from worldline.search.guide.lineage import MATTERS, Lineage
 from worldline.search.guide.story import Act, Story
 
 STRANGER = 0.15
@@ -38,10 +38,17 @@ def affinities(
         return [1.0] * len(acts)
     same = {(a.role, a.tick, a.peer, a.content, a.path) for a in parent.acts}
     support = 0
-    near = set()
+    near: set[int] = set()
     for at in surprising:
         support |= lineage.support[at]
         near.update(lineage.inputs[at])
+    roles = {role for hit in hits for role in (*struck_roles(hit), *hit.target[1:2])}
+    earlier = [
+        at
+        for at, act in enumerate(acts)
+        if act.tick < lineage.story.since and act.role in roles and act.peer
+    ]
+    near.update([at for at in earlier if lineage.weight[at] >= MATTERS][-2:])
     found: list[float] = []
     for at, act in enumerate(acts):
         cause = lineage.parent[at]

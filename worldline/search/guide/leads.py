@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
 from worldline.search.guide.contrast import struck_roles
 from worldline.search.guide.lineage import MATTERS, Lineage
-from worldline.search.guide.races import Race, Races, best_within
+from worldline.search.guide.races import Race, Races, best_within, independent
 from worldline.search.guide.story import Spot
 from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
@@ -37,6 +37,12 @@ class Leads:
         self.weight = lineage.weight
         if affinity is not None:
             self.weight = [w * a for w, a in zip(lineage.weight, affinity, strict=True)]
+        end = max(1, self.acts[-1].tick) if self.acts else 1
+        # A fault needs time to do harm.
+        self.weight = [
+            weight * (1.05 - 0.25 * (act.tick / end) ** 3)
+            for weight, act in zip(self.weight, self.acts, strict=True)
+        ]
         usage = lineage.story.usage
         self.room = space.room(usage, MAX_BURST)
         self._faults, self._struck = space.open_faults(usage), {hit.target for hit in schedule}
@@ -70,9 +76,12 @@ class Leads:
             reach = gap if kind == "reorder" else options[-1]
             more, rival = self._gain(kind, at, reach)
             gain *= more
+        elif kind == "pause":
+            gain *= 0.8
         place = (target[2], target[4]) if target[0] == "output" else target[3][:8]
-        sort = (self.acts[at].path, place, rival)
-        lead = Lead(kind, target, spot.tick, index, self.weight[at] * gain, at, sort, options)
+        eve = any(map(self.races.eve_of, self.lineage.chain(at)[:2]))
+        sort, score = (self.acts[at].path, place, rival, eve), self.weight[at] * gain * 1.15**eve
+        lead = Lead(kind, target, spot.tick, index, score, at, sort, options)
         if target[0] == "message":
             self.on_message.setdefault(at, {})[kind] = lead
         return lead
@@ -83,18 +92,18 @@ class Leads:
         if kind in ("delay", "reorder"):
             if reach <= 0:
                 return 0.02, 0
-            race = best_within(races.of(at), reach)
+            race = best_within(independent(races.of(at), at), reach)
             least = 0.5 if races.is_timed(at) else 0.4 if lineage.deciding[at] else 0.2
             return max(least, 1.15 * race.weight), race.rival
         if kind == "duplicate":
             race = best_within(races.of(at), reach)
             act = self.acts[at]
             counts = any(name in lineage.paths[act.path].loads for name in act.changed)
-            least = 0.6 if lineage.deciding[at] else 0.4 if counts or act.outputs else 0.15
+            least = 0.65 if lineage.deciding[at] or counts else 0.4 if act.outputs else 0.15
             return max(least, race.weight if race.rival >= 0 else 0.0), max(0, race.rival)
         if kind == "drop" and (retry := self.retry(at)):
             # A lost request only puts an effect off. A lost answer repeats it.
-            race = best_within(races.own(lineage.answers.get(at, at)), retry[1])
+            race = best_within(independent(races.own(lineage.answers.get(at, at)), at), retry[1])
             race = race if race.rival >= 0 else Race(0, 0.0, 0)
             return (0.9 if at in lineage.answers else 0.6) + 0.5 * race.weight, race.rival
         return 0.8, 0
@@ -118,7 +127,7 @@ class Leads:
             options = space.faults[index].amounts() if space.spots[index] else ()
             for who in space.spots[index]:
                 found: dict[int, tuple[float, int, int]] = {}
-                for at, offset, share in self._moments(kind, who):
+                for at, offset, share in self._moments(kind, who, options[-1]):
                     tick = max(window.start, min(self.acts[at].tick + offset, window.stop - 1))
                     weight = share * self.weight[at]
                     if tick in window and weight > found.get(tick, (0.0,))[0]:
@@ -128,7 +137,7 @@ class Leads:
                     if target not in self._struck:
                         yield Lead(kind, target, tick, index, weight, at, sort, options)
 
-    def _moments(self, kind: str, who: Any) -> Iterator[tuple[int, int, float]]:
+    def _moments(self, kind: str, who: Any, longest: Any) -> Iterator[tuple[int, int, float]]:
         """An act, how many ticks after it to strike, and how well that suits the fault."""
         roles = struck_roles(Intervention(kind, ("tick", 0, kind, who)))
         for at, act in enumerate(self.acts):
@@ -140,9 +149,13 @@ class Leads:
                 if (act.peer, act.role) in who[0]:
                     yield at, 0, 1.0
             elif own:
-                yield at, 0, 0.3 if act.kind == "start" else 0.7
+                if kind == "pause":
+                    share = 0.5 + 0.7 * best_within(self.races.of(at), longest).weight
+                else:
+                    share = 1.0 if longest is None else 0.7
+                yield at, 0, 0.3 if act.kind == "start" else share
                 if kind == "crash" and act.changed:  # Just after it learned something.
-                    yield at, 1, 0.85
+                    yield at, 1, 0.7 if longest is None else 0.9
 
     def _before_start(self) -> Iterator[Lead]:
         space = self.space
@@ -179,16 +192,6 @@ class Leads:
         if stop is None or not isinstance(options, range):
             return options[-1]
         return max(options[0], min(options[-1], (stop - lead.tick) * 3 // 4))
-
-    def retunes(self, hit: Intervention, tick: int, options: range) -> list[int]:
-        """This story shows what the struck role did meanwhile, which its parent's could not."""
-        roles = struck_roles(hit)
-        marks = {
-            act.tick + 1 - tick: self.weight[at] * (1.0 if act.role in roles else 0.5)
-            for at, act in enumerate(self.acts)
-            if self.lineage.weight[at] >= MATTERS and act.tick + 1 - tick < hit.amount
-        }
-        return spread([hit.amount], marks, options)[1:]
 
 
 def spread(chosen: list[int], marks: dict[int, float], options: range) -> list[int]:

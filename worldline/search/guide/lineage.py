@@ -82,7 +82,7 @@ class Lineage:
             wants, path = wanted[act.role], self.paths[act.path]
             value = 1.0 if self.deciding[at] else max(weight[at], 0.8 if at in surprises else 0.0)
             if wants:
-                share = 0.5 if WHOLE in act.changed else 0.85
+                share = 0.5 if WHOLE in act.changed else 0.92
                 for name in (*act.changed, WHOLE) if act.changed else ():
                     value = max(value, share * wants.get(name, 0.0))
                 for name in path.stores:  # The same value, this time.
@@ -125,7 +125,7 @@ class Lineage:
 
     def chain(self, at: int) -> list[int]:
         """The receipts that led to an act, nearest first."""
-        found = []
+        found: list[int] = []
         while at >= 0 and self.acts[at].kind == "receive" and len(found) < 12:
             found.append(at)
             at = self.parent[at]

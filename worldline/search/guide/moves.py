@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from worldline.model.interventions import Intervention
 from worldline.search.guide.leads import Lead, Leads
 from worldline.search.guide.lineage import MATTERS
-from worldline.search.guide.races import best_within
+from worldline.search.guide.races import Race, best_within, independent
 
 Strike = tuple[Intervention, int]  # And the earliest tick at which it can apply.
 
@@ -27,15 +27,15 @@ class Move:
     classes: tuple[Any, ...] = ()
     replaces: int | None = None  # The position of the intervention that it retunes or leaves out.
     rest: Iterator[Any] | None = None  # The amounts to try after this one.
-    turn: int = 0
+    options: Sequence[Any] = ()  # All amounts of a single strike.
 
     def following(self) -> Move | None:
         """The same place, with the next amount."""
         for amount in self.rest or ():
-            (hit, tick), turn = self.strikes[0], self.turn + 1
+            hit, tick = self.strikes[0]
             strikes = ((hit._replace(amount=amount), tick),)
             weight = self.weight * (1.0 if hit.kind == "choose" else 0.9)
-            return Move(weight, strikes, self.classes, self.replaces, self.rest, turn)
+            return Move(weight, strikes, self.classes, self.replaces, self.rest, self.options)
         return None
 
 
@@ -46,11 +46,19 @@ def strike(lead: Lead, amount: Any, retries: int = 0) -> Strike:
 
 
 def _classes(shape: str, lead: Lead, sort: Any = None) -> tuple[Any, ...]:
-    kind, target = (shape, lead.kind), lead.target
+    kind, target = lead.kind, lead.target
     form = target[0]
     place = target[1:3] if form == "message" else target[3] if form == "tick" else target[1]
-    sort = (kind, lead.sort, sort)
-    return kind, (kind, target[3] if form == "message" else None), sort, (sort, place)
+    sort = (shape, kind, lead.sort, sort)
+    subject = target[4] if form == "message" else None
+    return (
+        kind,
+        (shape, kind),
+        (kind, target[3] if form == "message" else place),
+        subject,
+        sort,
+        (sort, place),
+    )
 
 
 def _amounts(leads: Leads, lead: Lead, random: Random) -> Iterator[Any]:
@@ -68,49 +76,102 @@ def _first_amount(leads: Leads, lead: Lead) -> Any:
 def moves_from(leads: Leads, random: Random) -> Iterator[Move]:
     best = sorted(leads.all, key=lambda lead: (-lead.score, lead.tick))[:MAX_LEADS]
     for lead in best:
-        first = strike(lead, _first_amount(leads, lead))
+        amount, score = _first_amount(leads, lead), lead.score
+        matters = lead.act >= 0 and leads.weight[lead.act] >= MATTERS
+        if matters and lead.target[0] == "message" and leads.room[-1] > 1:
+            pushes = list(_Pushes(leads, lead))
+            yield from pushes
+            score *= 0.75 if any(move.classes[1][0] == "burst" for move in pushes) else 1.0
         rest = _amounts(leads, lead, random) if len(lead.options) > 1 else None
-        yield Move(lead.score, (first,), _classes("one", lead), None, rest)
-        if lead.target[0] == "message" and lead.act >= 0 and leads.room[-1] > 1:
-            if leads.weight[lead.act] >= MATTERS:
-                yield from _pushes(leads, lead)
+        yield Move(score, (strike(lead, amount),), _classes("one", lead), None, rest, lead.options)
+        if matters and lead.kind in ("delay", "duplicate", "pause"):
+            # Some failures need an amount inside a window, which the longest overshoots.
+            race = best_within(leads.races.of(lead.act), amount - 1, lead.options[0] - 1)
+            if race.weight > 0.55 and race.rival > 0:
+                weight = 0.9 * race.weight * leads.weight[lead.act]
+                strikes = (strike(lead, race.ticks),)
+                yield Move(weight, strikes, _classes("cross", lead), options=lead.options)
     if leads.room[-1] > 1:
         yield from _cuts(leads)
 
 
-def _pushes(leads: Leads, lead: Lead) -> Iterator[Move]:
-    """Spend the whole budget on making one message, or its repeat, as late as it can be."""
-    lineage, at, room = leads.lineage, lead.act, leads.room_for(lead)
-    weight, retry = leads.weight[at], leads.retry(at)
-    effect = lineage.answers.get(at, at)
-    races = [race for race in leads.races.of(effect) if race.rival >= 0]
-    omits = lead.kind == "drop" or (lead.kind == "delay" and "drop" not in leads.on_message[at])
-    amount, base = _first_amount(leads, lead), 1.0 if effect != at else 0.8
-    if omits and room > 1:
-        # One retry masks a fault, so strike them all at once. If none comes, it is free.
-        race = best_within(races, room * retry[1] if retry else 0)
-        burst = tuple(strike(lead, amount, n) for n in range(room))
-        score = weight * (base + 0.3 * race.weight) if retry else 1.05 * lead.score
-        yield Move(score, burst, _classes("burst", lead, race.rival))
-    if omits and retry is not None:
-        others = leads.on_message.get(retry[0], {})
-        late = others.get("delay") or others.get("duplicate")
+class _Pushes:
+    """Ways to spend the whole budget on making one message, or its repeat, as late as it can be."""
+
+    def __init__(self, leads: Leads, lead: Lead) -> None:
+        self.leads, self.lead, self.at = leads, lead, lead.act
+        self.room, self.amount = leads.room_for(lead), _first_amount(leads, lead)
+        self.weight = leads.weight[lead.act] * 1.15 ** lead.sort[-1]
+        self.effect = leads.lineage.answers.get(lead.act, lead.act)
+        races = independent(leads.races.of(self.effect), lead.act)
+        self.races = [race for race in races if race.rival >= 0]
+        request, self.patience = leads.retry(lead.act) or (-1, 0)
+        self.on_request = leads.on_message.get(request, {})
+
+    def __iter__(self) -> Iterator[Move]:
+        kind = self.lead.kind
+        if kind == "drop" or (kind == "delay" and "drop" not in self.leads.on_message[self.at]):
+            yield from self._burst()
+            yield from self._late_retry()
+        if kind == "delay":
+            yield from self._slow_path()
+            yield from self._silence()
+
+    def _repeated(self, count: int) -> tuple[Strike, ...]:
+        return tuple(strike(self.lead, self.amount, n) for n in range(count))
+
+    def _move(self, shape: str, share: float, race: Race, *strikes: Strike) -> Move:
+        return Move(self.weight * share, strikes, _classes(shape, self.lead, race.rival))
+
+    def _burst(self) -> Iterator[Move]:
+        """One retry masks a fault, so strike them all at once. If none comes, it is free."""
+        if self.room > 1:
+            race = best_within(self.races, self.room * self.patience)
+            share = (1.05 if self.effect != self.at else 0.95) + 0.2 * race.weight
+            if not self.patience:
+                share = self.lead.score / self.weight
+            yield self._move("burst", share, race, *self._repeated(self.room))
+
+    def _late_retry(self) -> Iterator[Move]:
+        """Cause a retry, and hold that up."""
+        leads, spare = self.leads, self.leads.room[-1] - 1
+        timed = leads.races.is_timed(self.effect)
+        late = self.on_request.get("delay") or self.on_request.get("duplicate")
         if late is not None:
-            count, extra = min(room, leads.room[-1] - 1), leads.longest(late)
-            race = best_within(races, count * retry[1] + extra, max(extra, retry[1]))
-            timed = 0.5 * leads.races.is_timed(effect)
-            strikes = (*(strike(lead, amount, n) for n in range(count)), strike(late, extra, count))
-            score = weight * max(0.2, timed, race.weight) * (0.8 if extra < retry[1] else 1.1)
-            yield Move(score, strikes, _classes("late retry", lead, race.rival))
-    if lead.kind == "delay" and room > 1:
-        hops = (leads.on_message.get(hop, {}).get("delay") for hop in lineage.chain(at))
-        chain = [hop for hop in hops if hop is not None][:room]
+            count, extra = min(self.room, spare), leads.longest(late)
+            reach = count * self.patience + extra
+            race = best_within(self.races, reach, max(extra, self.patience))
+            share = max(0.3, 0.6 * timed, race.weight) * (0.9 if extra < self.patience else 1.2)
+            strikes = (*self._repeated(count), strike(late, extra, count))
+            yield self._move("late retry", share, race, *strikes)
+        lost = self.on_request.get("drop")
+        if lost is not None and self.effect != self.at and self.room > 1:
+            race = best_within(self.races, self.room * self.patience, self.patience)
+            retries = (strike(lost, None, n) for n in range(1, self.room))
+            share = 1.1 * max(0.3, 0.8 * timed, race.weight)
+            yield self._move("lost retry", share, race, *self._repeated(1), *retries)
+
+    def _slow_path(self) -> Iterator[Move]:
+        """Delay each hop that leads to it."""
+        leads = self.leads
+        hops = (leads.on_message.get(hop, {}).get("delay") for hop in leads.lineage.chain(self.at))
+        chain = [hop for hop in hops if hop is not None][: self.room]
         if len(chain) > 1:
             reach = sum(map(leads.longest, chain))
-            race = best_within(leads.races.own(at), reach, amount)
-            score = weight * max(0.35 * leads.races.is_timed(at), 0.1, race.weight)
-            strikes = tuple(strike(hop, leads.longest(hop)) for hop in reversed(chain))
-            yield Move(score, strikes, _classes("slow path", lead, race.rival))
+            races = independent(leads.races.own(self.at), self.at)
+            race = best_within(races, reach, self.amount)
+            share = max(0.5 * leads.races.is_timed(self.at), 0.1, race.weight)
+            strikes = (strike(hop, leads.longest(hop)) for hop in reversed(chain))
+            yield self._move("slow path", share * (0.6 if race.rival < 0 else 1.0), race, *strikes)
+
+    def _silence(self) -> Iterator[Move]:
+        """Delay it, and lose the retries or renewals that would make up for that."""
+        lost = self.on_request.get("drop")
+        if lost is not None:
+            count = min(self.leads.room_for(lost), self.leads.room[-1] - 1)
+            retries = (strike(lost, None, n + 1) for n in range(count))
+            share = 0.9 if self.leads.acts[self.at].reads_clock else 0.5
+            yield self._move("silence", share, Race(0, 0.0, 0), *self._repeated(1), *retries)
 
 
 def _cuts(leads: Leads) -> Iterator[Move]:
@@ -128,8 +189,8 @@ def _cuts(leads: Leads) -> Iterator[Move]:
         copies: dict[Any, list[Lead]] = defaultdict(list)
         for at, lead in omissions.items():
             if support >> at & 1:
-                act = acts[at]
-                copies[act.schema, act.subject, acts[lineage.origin[at]].tick].append(lead)
+                act, began = acts[at], acts[lineage.origin[at]].tick
+                copies[act.schema, act.subject, began, len(lineage.chain(at))].append(lead)
         for group in copies.values():
             count = min(len(group), leads.room_for(group[0]))
             whole = count == len(group) and goal >= 0

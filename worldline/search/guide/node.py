@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from random import Random
 from typing import Any
 
-from worldline.model.interventions import Schedule
+from worldline.model.interventions import Schedule, Target
 from worldline.search.guide.contrast import affinities, surprises
+from worldline.search.guide.edges import Edges, behaviour
 from worldline.search.guide.leads import Leads
 from worldline.search.guide.leaps import Leaps
 from worldline.search.guide.lineage import Lineage
@@ -21,7 +22,7 @@ from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
 
 # How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
-_FATIGUE = (0.15, 0.15, 0.4, 0.5)
+_FATIGUE = (0.12, 0.08, 0.15, 0.08, 0.3, 0.5)
 
 
 class Node:
@@ -35,9 +36,10 @@ class Node:
         self.before: tuple[Story, Schedule] | None = None  # The world that it came from.
         self.unusual: frozenset[Any] = frozenset()
         self.worth = 1.0
-        self.retuned = False
+        self._edges: dict[Any, Edges] = {}
         self.tries = 0
-        self._tried: Counter[Any] = Counter()
+        self.unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
+        self._tried: dict[Any, float] = defaultdict(float)
         self._serial = itertools.count()
 
     @property
@@ -62,26 +64,41 @@ class Node:
 
     @cached_property
     def _moves(self) -> list[tuple[float, int, Move]]:
-        moves = [*moves_from(self.leads, self.random), *self._retunes()]
+        moves = [*moves_from(self.leads, self.random), *self._without_one()]
         for move in moves:
             move.weight *= self.random.uniform(0.95, 1.05)
         heap = [(-move.weight, next(self._serial), move) for move in moves]
         heapq.heapify(heap)
         return heap
 
-    def _retunes(self) -> Iterator[Move]:
-        if self.retuned:
-            return
-        if len(self.schedule) > 1 and not self.leads.room[-1]:
-            # It did something strange with its whole budget. Perhaps it can with less.
+    def _without_one(self) -> Iterator[Move]:
+        """It did something strange with its whole budget. Perhaps it can with less."""
+        if len(self.schedule) > 1 and not self.has_room:
             yield Move(0.5, (), (), len(self.schedule) - 1)
-        for position, (hit, tick) in enumerate(zip(self.schedule, self.ticks, strict=True)):
-            options = unpack_amounts(self.story.ranges[position])
-            if isinstance(options, range) and tick >= self.story.since:
-                rest = iter(self.leads.retunes(hit, tick, options))
-                for amount in itertools.islice(rest, 1):
-                    strikes = ((hit._replace(amount=amount), tick),)
-                    yield Move(0.7, strikes, ("retune",) * 4, position, rest, 1)
+
+    def note_outcome(self, move: Move, story: Story, strangeness: float) -> None:
+        """Learn from the world that one of its moves led to."""
+        for name in enumerate(move.classes):
+            self._tried[name] += 0.5 - strangeness
+        if len(move.strikes) != 1 or not move.classes:
+            return
+        ((hit, tick),) = move.strikes
+        if hit.target[0] == "message":
+            again = (*hit.target[:-1], hit.target[-1] + 1)
+            if self.leads.room[-1] > 1 and all(spot.target != again for spot in story.spots):
+                self.unretried.add(hit.target)
+        if isinstance(move.options, range):
+            unstruck = {move.options[0] - 1: behaviour(self.story)}
+            edges = self._edges.setdefault(hit[:2], Edges(unstruck))
+            edges.tried[hit.amount] = behaviour(story)
+            if (middle := edges.next_amount()) is not None:
+                share = 0.6 if self.leads.room[-1] > 1 and len(edges.tried) == 2 else 0.9
+                strikes = ((hit._replace(amount=middle), tick),)
+                classes = (*move.classes[:1], "edge", *move.classes[2:4], hit[:2])
+                self._offer(Move(share * move.weight, strikes, classes, options=move.options))
+
+    def _offer(self, move: Move) -> None:
+        heapq.heappush(self._moves, (-move.weight, next(self._serial), move))
 
     def urgency(self) -> float:
         """Of its best move, or 0 if none is left."""
@@ -90,7 +107,7 @@ class Node:
             stated, serial, move = moves[0]
             value = move.weight
             for level, name in enumerate(move.classes):
-                value /= (1 + self._tried[level, name]) ** _FATIGUE[level]
+                value /= (1 + self._tried.get((level, name), 0)) ** _FATIGUE[level]
             if value >= -stated * 0.999:
                 return value
             heapq.heapreplace(moves, (-value, serial, move))
@@ -101,12 +118,13 @@ class Node:
             return None
         move = heapq.heappop(self._moves)[2]
         if (following := move.following()) is not None:
-            heapq.heappush(self._moves, (-following.weight, next(self._serial), following))
+            self._offer(following)
         return move
 
     def note_tried(self, move: Move) -> None:
         self.tries += 1
-        self._tried.update(enumerate(move.classes))
+        for name in enumerate(move.classes):
+            self._tried[name] += 1
 
     def neighbours(self) -> Iterator[Move]:
         """Of a failing world: nearby amounts, and one fault more."""

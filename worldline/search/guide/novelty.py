@@ -36,6 +36,7 @@ class Novelty:
                 continue
             found[("path", role), act.path] = 0.4 * weight
             found[("order", role), (before.get(role), act.path)] = 0.25 * weight
+            found[("after", before.get(role), act.schema), act.content] = 0.6 * weight
             before[role] = act.path
             if act.schema is not None:
                 found[("gets", role, act.schema), act.content] = 0.6 * weight

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from worldline.search.guide.lineage import MATTERS, Lineage
@@ -16,6 +17,7 @@ class Race(NamedTuple):
     ticks: int  # How much later is enough.
     weight: float
     rival: int  # Names the kind of thing that it crosses.
+    needs: int = 0  # A bit for each act without which the rival would not have come.
 
 
 class Races:
@@ -33,6 +35,9 @@ class Races:
         for own in by_role.values():
             for position, at in enumerate(own):
                 self._later[at] = own[position + 1 : position + 1 + LOOKAHEAD]
+        self._usual = Counter(act.path for act in self.acts)
+        deciding = [at for at, decides in enumerate(lineage.deciding) if decides]
+        self._next_decisions = {at: deciding[n + 1 : n + 5] for n, at in enumerate(deciding)}
         for at in sorted(self._later, reverse=True):
             self._all[at] = self._inherit(at)
 
@@ -51,10 +56,27 @@ class Races:
                     rival = self.acts[other]
                     if weight <= 0.15:  # Enough of these may fill a cache.
                         weight = crowd = min(0.55, crowd + 0.08)
+                    elif weight > 0.55:
+                        weight *= 0.85 + 0.2 / self._usual[rival.path]
                     ticks = rival.tick - act.tick + 1
-                    races.append(Race(ticks, weight, rival.path if weight > 0.55 else 0))
+                    sort = rival.path if weight > 0.55 else 0
+                    races.append(Race(ticks, weight, sort, self._needs(other)))
+            for other in self._next_decisions.get(at, ()):  # Invariants may judge their order.
+                if (rival := self.acts[other]).role != act.role:
+                    races.append(
+                        Race(rival.tick - act.tick + 1, 0.6, rival.path, self._needs(other))
+                    )
             self._own[at] = races
         return self._own[at]
+
+    def _needs(self, at: int) -> int:
+        """The messages and timers that lead to an act. State may only change what it does."""
+        needs, parent = 0, self.lineage.parent
+        for _ in range(LOOKAHEAD):
+            if (at := parent[at]) < 0:
+                break
+            needs |= 1 << at
+        return needs
 
     def _conflict(self, at: int, other: int) -> float:
         lineage, act, rival = self.lineage, self.acts[at], self.acts[other]
@@ -73,7 +95,7 @@ class Races:
         if act.content == rival.content or WHOLE in shared:
             return 0.35
         same = act.subject is not None and not apart
-        return (1.0 if same else 0.75) * lineage.weight[other] ** 0.3
+        return (0.95 if same else 0.75) * math.pow(lineage.weight[other], 0.3)
 
     def _inherit(self, at: int) -> list[Race]:
         """An act that comes late makes all that it causes late."""
@@ -83,7 +105,9 @@ class Races:
             races += [race._replace(weight=share * race.weight) for race in self._all[child]]
         # Keep those that no sooner race outweighs, and then the weightiest.
         races.sort(key=lambda race: (race.ticks, -race.weight))
-        best, kept, rest = 0.0, [], []
+        kept: list[Race] = []
+        rest: list[Race] = []
+        best = 0.0
         for race in races:
             (kept if race.weight > best else rest).append(race)
             best = max(best, race.weight)
@@ -91,6 +115,17 @@ class Races:
 
     def of(self, at: int) -> list[Race]:
         return self._all.get(at, [])
+
+    def eve_of(self, at: int) -> int:
+        """If it is the last of its kind before its role does something rare: what that is."""
+        path = self.acts[at].path
+        for other in self._later.get(at, ()) if self._usual[path] > 2 else ():
+            rival = self.acts[other].path
+            if rival == path:
+                break
+            if self._usual[rival] == 1:
+                return rival
+        return 0
 
     def is_timed(self, at: int) -> bool:
         """Whether any delay at all changes what it, or an act that it causes, leaves behind."""
@@ -100,6 +135,11 @@ class Races:
             or any(output[0] == "set" for output in act.outputs)
             or any(self.acts[child].reads_clock for child in self._children.get(at, ()))
         )
+
+
+def independent(races: list[Race], at: int) -> list[Race]:
+    """Those whose rival would still come on time, though this act came late."""
+    return [race for race in races if not race.needs >> at & 1]
 
 
 def best_within(races: list[Race], reach: int, beyond: int = 0) -> Race:

@@ -14,6 +14,7 @@ from random import Random
 from typing import Any
 
 from worldline.search.cover import Cover
+from worldline.search.guide.lineage import MATTERS
 from worldline.search.guide.moves import Move
 from worldline.search.guide.node import Node
 from worldline.search.guide.novelty import Novelty
@@ -22,6 +23,9 @@ from worldline.search.sampler import RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import OPENINGS, STORY, Outcome, Task
 
+import os, json
+
+P = {"nt": 4, "rt": 20, "we": 1, "cs": 0.75} | json.loads(os.environ.get("P", "{}"))
 MAX_NODES = 1_000
 MAX_ACTS = 200_000  # In the stories of all nodes together.
 SMALL_FRONTIER = 150  # Below this the sweep is nearly done, and a jump may only repeat its work.
@@ -30,7 +34,7 @@ PATIENCE = 6  # After this many moves in a row that would show nothing new, the 
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the cover.
 # "root" goes on from the baseline; "random" is there for failures that the heuristics miss.
 _TURNS = (
-    (12, "root root root root best random best best leap root best best".split()),
+    (12, "root root root hedge best random root leap best root best best".split()),
     (400, "best leap best best root best leap best random best leap cover".split()),
     (2_000, "best leap cover cover leap cover random cover".split()),
     (1 << 62, ["best", "leap", "random", *["cover"] * 60]),
@@ -43,14 +47,14 @@ class Guided:
     def __init__(self, seed: int, space_for: SpaceFor) -> None:
         self.cover, self._space_for = Cover(space_for), space_for
         self._random = Random(seed)
-        self._sampler = RandomSearch(seed)
+        self._sampler = RandomSearch(seed, ("count", "whole", "swarm"))
         self._serial = itertools.count()
         self._nodes: list[tuple[float, int, Node]] = []
         self._root: Node | None = None
         self._origins: deque[Origin | None] = deque()  # Of the tasks in flight.
         self._failing: deque[tuple[Node, Iterator[Move]]] = deque(maxlen=MAX_NODES // 10)
         self._turn = self._repeats = self._foreseen = self._patience = 0
-        self._deep = False
+        self._dense = False  # Whether so much matters that a fault at random is a fair guess.
 
     def propose(self) -> Task | None:
         found = self._guided(self._root) if self._root is not None else None
@@ -69,6 +73,8 @@ class Guided:
             turn //= 2
         pattern = next(pattern for until, pattern in _TURNS if turn < until)
         who = pattern[turn % len(pattern)]
+        if who == "hedge":
+            who = "random" if self._dense else "root"
         if who == "cover" or not self._has_scope():
             return None
         if who == "random" and self._foreseen < turn and self._repeats * 10 < turn + 50:
@@ -100,7 +106,12 @@ class Guided:
         while nodes and self._patience > 0:
             _, serial, node = heapq.heappop(nodes)
             if urgency := node.urgency():
-                priority = node.worth * urgency / (1 + node.tries / (4 if node.schedule else 20))
+                priority = (
+                    node.worth ** P["we"]
+                    * (P["cs"] if node.schedule else 1)
+                    * urgency
+                    / (1 + node.tries / (P["nt"] if node.schedule else P["rt"]))
+                )
                 outranked = bool(nodes) and priority < -nodes[0][0]
                 heapq.heappush(nodes, (-priority, serial, node))
                 if not outranked and (found := self._next_from(node)):
@@ -132,6 +143,9 @@ class Guided:
         struck = {hit.target for hit, _ in kept}
         if any(hit.target in struck for hit, _ in move.strikes):
             return None
+        if len(move.strikes) > 1 and move.strikes[0][0].target in node.unretried:
+            if move.strikes[0][0].target[:-1] == move.strikes[1][0].target[:-1]:
+                return None
         # What came after the change may now come at another time, but no sooner than it.
         schedule, ticks = zip(
             *((hit, min(tick, first)) for hit, tick in (*kept, *move.strikes)), strict=True
@@ -149,6 +163,8 @@ class Guided:
     def _detail(self, node: Node, move: Move) -> int:
         """Tracing costs several plain runs. It pays for a world that the guide may go on from."""
         spends = len(move.strikes) - (move.replaces is not None)
+        if "edge" in move.classes:
+            return STORY
         if self._turn < 40 or self._failing or spends < node.leads.room[-1] or not move.strikes:
             return STORY
         return OPENINGS
@@ -166,27 +182,33 @@ class Guided:
         node = Node(self._space_for(world[0]), world, story, self._random)
         if origin is None:
             self._root, self._novelty = node, Novelty(node.leads.lineage)
+            weights = node.leads.lineage.weight
+            self._dense = sum(weight >= MATTERS for weight in weights) > 0.7 * len(weights)
         else:
             self._appraise(node, *origin)
         if outcome.failed:
             self._failing.append((node, node.neighbours()))
         else:
-            hope = 1.3 if node.has_room else 0.7
-            heapq.heappush(self._nodes, (-hope * node.worth, -next(self._serial), node))
+            self._push(node)
         most = min(MAX_NODES, 10 + MAX_ACTS // (1 + len(story.acts)))
         if len(self._nodes) > most:
             self._nodes = heapq.nsmallest(most // 2, self._nodes)
         return fresh
 
+    def _push(self, node: Node) -> None:
+        """Until it is analysed, its best move is taken to be a good one."""
+        hope = 1.3 if node.has_room else 1.0
+        heapq.heappush(self._nodes, (-hope * node.worth, -next(self._serial), node))
+
     def _appraise(self, node: Node, parent: Node, move: Move) -> None:
         strangeness, node.unusual = self._novelty.appraise(node.story, parent.unusual)
         node.before = (parent.story, parent.schedule)
+        parent.note_outcome(move, node.story, strangeness)
         if not move.strikes:  # It is its parent, with a fault to spare.
             strangeness = max(strangeness, parent.worth)
             assert self._root is not None
             node.before = (self._root.story, ())
         node.worth = max(strangeness, 0.25 * parent.worth * min(1.0, move.weight), 0.01)
-        node.retuned = bool(move.strikes) and (move.replaces is not None or move.turn > 0)
 
     def progress(self) -> dict[str, Any]:
         return self.cover.progress()
