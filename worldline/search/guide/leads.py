@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class Leads:
         self.weight = lineage.weight
         if affinity is not None:
             self.weight = [w * a for w, a in zip(lineage.weight, affinity, strict=True)]
-        end = max(1, self.acts[-1].tick) if self.acts else 1
+        end = space.plan.stop or math.inf
         # A fault needs time to do harm.
         self.weight = [
             weight * (1.05 - 0.25 * (act.tick / end) ** 3)

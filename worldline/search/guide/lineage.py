@@ -60,7 +60,7 @@ class Lineage:
                 if cell := cells.get(self._cell(act, name)):
                     inputs.append(cell[0])
                     support |= cell[1]
-            for name in act.changed:
+            for name in (*act.changed, *(n for n in path.stores if n not in act.changed)):
                 cell_name = self._cell(act, name)
                 kept = cells[cell_name][1] if name in path.loads and cell_name in cells else 0
                 cells[cell_name] = cells[role, name, None] = (at, support | kept)

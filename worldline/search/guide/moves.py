@@ -53,7 +53,7 @@ def _classes(shape: str, lead: Lead, sort: Any = None) -> tuple[Any, ...]:
     subject = target[4] if form == "message" else None
     return (
         kind,
-        (shape, kind),
+        shape,
         (kind, target[3] if form == "message" else place),
         subject,
         sort,
@@ -81,18 +81,27 @@ def moves_from(leads: Leads, random: Random) -> Iterator[Move]:
         if matters and lead.target[0] == "message" and leads.room[-1] > 1:
             pushes = list(_Pushes(leads, lead))
             yield from pushes
-            score *= 0.75 if any(move.classes[1][0] == "burst" for move in pushes) else 1.0
+            score *= 0.75 if any(move.classes[1] == "burst" for move in pushes) else 1.0
         rest = _amounts(leads, lead, random) if len(lead.options) > 1 else None
         yield Move(score, (strike(lead, amount),), _classes("one", lead), None, rest, lead.options)
         if matters and lead.kind in ("delay", "duplicate", "pause"):
-            # Some failures need an amount inside a window, which the longest overshoots.
-            race = best_within(leads.races.of(lead.act), amount - 1, lead.options[0] - 1)
-            if race.weight > 0.55 and race.rival > 0:
-                weight = 0.9 * race.weight * leads.weight[lead.act]
-                strikes = (strike(lead, race.ticks),)
-                yield Move(weight, strikes, _classes("cross", lead), options=lead.options)
+            yield from _inside(leads, lead, amount)
     if leads.room[-1] > 1:
         yield from _cuts(leads)
+
+
+def _inside(leads: Leads, lead: Lead, longest: int) -> Iterator[Move]:
+    """Some failures need an amount inside a window, which the longest overshoots."""
+    low, options = lead.options[0], lead.options
+    races = [race for race in leads.races.of(lead.act) if race.rival > 0]
+    race = best_within(races, longest - 1, low - 1)
+    if race.weight > 0.55:
+        weight = 0.9 * race.weight * leads.weight[lead.act]
+        yield Move(weight, (strike(lead, race.ticks),), _classes("cross", lead), options=options)
+    if longest - low > 4:
+        weight = lead.score * (0.95 if leads.room[-1] == 1 else 0.6)
+        middle = strike(lead, (low + longest + 1) // 2)
+        yield Move(weight, (middle,), _classes("middle", lead), options=options)
 
 
 class _Pushes:
@@ -177,30 +186,29 @@ class _Pushes:
 def _cuts(leads: Leads) -> Iterator[Move]:
     """Copies mask a fault too: strike together those that one decision rests on."""
     lineage, acts = leads.lineage, leads.acts
-    omissions = {
-        at: lead
-        for at, kinds in reversed(leads.on_message.items())
-        if (lead := kinds.get("drop") or kinds.get("delay")) and lineage.weight[at] >= MATTERS
-    }
+    copies: dict[Any, list[Lead]] = defaultdict(list)
+    for at, kinds in reversed(leads.on_message.items()):
+        if (lead := kinds.get("drop") or kinds.get("delay")) and lineage.weight[at] >= MATTERS:
+            began = acts[lineage.origin[at]].tick
+            copies[acts[at].schema, acts[at].subject, began, len(lineage.chain(at))].append(lead)
     goals = [at for at, decides in enumerate(lineage.deciding) if decides]
-    supports = [(at, lineage.support[at]) for at in goals[:2] + goals[2:][-MAX_GOALS:]]
-    seen = set()
-    for goal, support in (*supports, (-1, -1)):
-        copies: dict[Any, list[Lead]] = defaultdict(list)
-        for at, lead in omissions.items():
-            if support >> at & 1:
-                act, began = acts[at], acts[lineage.origin[at]].tick
-                copies[act.schema, act.subject, began, len(lineage.chain(at))].append(lead)
-        for group in copies.values():
-            count = min(len(group), leads.room_for(group[0]))
-            whole = count == len(group) and goal >= 0
-            for size in (count, count - 1):
-                cut = tuple(strike(lead, _first_amount(leads, lead)) for lead in group[:size])
-                if size > 1 and cut not in seen:
-                    seen.add(cut)
-                    # What another chain of messages left behind is data. Without it the
-                    # decision is still made, but on something else.
-                    data = goal >= 0 and lineage.origin[group[0].act] != lineage.origin[goal]
-                    share = (1.4 if data else 0.9) if whole and size == count else 0.6
-                    weight = max(leads.weight[lead.act] for lead in group[:size])
-                    yield Move(share * weight, cut, _classes("cut", group[0], (data, size)))
+    for group in (group for group in copies.values() if len(group) > 1):
+        room = leads.room_for(group[0])
+        # For each cut: its share of the weight, and whether it takes data from a decision.
+        cuts = {
+            tuple(range(size)): (0.65, False)
+            for size in (min(room, len(group)), min(room, len(group)) - 1)
+        }
+        for goal in goals[:2] + goals[2:][-MAX_GOALS:]:
+            cut = tuple(n for n, lead in enumerate(group) if lineage.support[goal] >> lead.act & 1)
+            # What another chain of messages left behind is data. Without it the decision is
+            # still made, but on something else.
+            data = bool(cut) and lineage.origin[group[cut[0]].act] != lineage.origin[goal]
+            share = (1.4 if data else 0.9) if len(cut) <= room else 0.6
+            for part, value in ((cut[:room], (share, data)), (cut[:room][:-1], (0.6, False))):
+                cuts[part] = max(cuts.get(part, value), value)
+        for cut, (share, data) in cuts.items():
+            if len(cut) > 1:
+                strikes = tuple(strike(group[n], _first_amount(leads, group[n])) for n in cut)
+                weight = share * max(leads.weight[group[n].act] for n in cut)
+                yield Move(weight, strikes, _classes("cut", group[0], (data, len(cut))))

@@ -22,7 +22,7 @@ from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
 
 # How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
-_FATIGUE = (0.12, 0.08, 0.15, 0.08, 0.3, 0.5)
+_FATIGUE = (0.12, 0.1, 0.15, 0.08, 0.3, 0.5)
 
 
 class Node:
@@ -64,7 +64,7 @@ class Node:
 
     @cached_property
     def _moves(self) -> list[tuple[float, int, Move]]:
-        moves = [*moves_from(self.leads, self.random), *self._without_one()]
+        moves = list(moves_from(self.leads, self.random) if self.has_room else self._without_one())
         for move in moves:
             move.weight *= self.random.uniform(0.95, 1.05)
         heap = [(-move.weight, next(self._serial), move) for move in moves]
@@ -73,8 +73,8 @@ class Node:
 
     def _without_one(self) -> Iterator[Move]:
         """It did something strange with its whole budget. Perhaps it can with less."""
-        if len(self.schedule) > 1 and not self.has_room:
-            yield Move(0.5, (), (), len(self.schedule) - 1)
+        if len(self.schedule) > 1:
+            yield Move(0.8, (), (), len(self.schedule) - 1)
 
     def note_outcome(self, move: Move, story: Story, strangeness: float) -> None:
         """Learn from the world that one of its moves led to."""

@@ -34,7 +34,7 @@ PATIENCE = 6  # After this many moves in a row that would show nothing new, the 
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the cover.
 # "root" goes on from the baseline; "random" is there for failures that the heuristics miss.
 _TURNS = (
-    (12, "root root root hedge best random root leap best root best best".split()),
+    (12, "root root root hedge best random hedge best root leap best best".split()),
     (400, "best leap best best root best leap best random best leap cover".split()),
     (2_000, "best leap cover cover leap cover random cover".split()),
     (1 << 62, ["best", "leap", "random", *["cover"] * 60]),
@@ -165,7 +165,7 @@ class Guided:
         spends = len(move.strikes) - (move.replaces is not None)
         if "edge" in move.classes:
             return STORY
-        if self._turn < 40 or self._failing or spends < node.leads.room[-1] or not move.strikes:
+        if self._turn < 40 or self._failing or not move.strikes or spends < node.leads.room[-1]:
             return STORY
         return OPENINGS
 
@@ -197,7 +197,7 @@ class Guided:
 
     def _push(self, node: Node) -> None:
         """Until it is analysed, its best move is taken to be a good one."""
-        hope = 1.3 if node.has_room else 1.0
+        hope = 0.9 if node.has_room else 0.4
         heapq.heappush(self._nodes, (-hope * node.worth, -next(self._serial), node))
 
     def _appraise(self, node: Node, parent: Node, move: Move) -> None:
