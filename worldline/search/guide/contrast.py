@@ -49,6 +49,11 @@ def affinities(
         if act.tick < lineage.story.since and act.role in roles and act.peer
     ]
     near.update([at for at in earlier if lineage.weight[at] >= MATTERS][-2:])
+    by_first = {act.first: act for act in parent.acts}
+    targets = {hit.target for hit in hits}
+    struck = [by_first[s.act] for s in parent.spots if s.target in targets and s.act in by_first]
+    messages = [act for act in struck if act.peer and any(h.target[0] == "message" for h in hits)]
+    halted = {role for hit in hits if hit.target[0] != "message" for role in struck_roles(hit)}
     found: list[float] = []
     for at, act in enumerate(acts):
         cause = lineage.parent[at]
@@ -58,21 +63,18 @@ def affinities(
             value = max(0.8, 0.95 * found[cause] if cause >= 0 else 0.0)
         else:
             value = 1.2 if at in near else 0.55 if support >> at & 1 else STRANGER
-        found.append(max(value, *(_kinship(hit, act) for hit in hits)))
+        if act.role in halted or (act.peer and act.peer in halted):
+            value = max(value, 0.6)  # A crash or a pause matters most to that role's traffic.
+        found.append(max([value, *(_kinship(message, act) for message in messages)]))
     return found
 
 
-def _kinship(hit: Intervention, act: Act) -> float:
-    form = hit.target[0]
-    if form == "message":
-        _, sender, to, schema, subject, _ = hit.target
-        if (act.schema, act.subject) == (schema, subject):
-            return 0.7  # A copy of it.
-        if act.subject == subject and {act.peer, act.role} == {sender, to}:
-            return 0.5
-        return 0.3 if act.subject == subject or act.role == to else 0.0
-    # A crash or a pause matters most to the traffic of the role that it strikes.
-    return 0.6 if not {act.role, act.peer}.isdisjoint(struck_roles(hit)) else 0.0
+def _kinship(struck: Act, act: Act) -> float:
+    if act.subject != struck.subject:
+        return 0.3 if act.role == struck.role else 0.0
+    if act.schema == struck.schema:
+        return 0.7  # A copy of it.
+    return 0.5 if {act.peer, act.role} == {struck.peer, struck.role} else 0.3
 
 
 def struck_roles(hit: Intervention) -> set[str | None]:

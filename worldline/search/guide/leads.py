@@ -27,6 +27,7 @@ class Lead(NamedTuple):
     act: int  # Its place in the story, or -1.
     sort: Any  # Leads of one sort tend to fare alike.
     options: Sequence[Any]  # All of its amounts.
+    subject: Any = None
 
 
 class Leads:
@@ -52,6 +53,18 @@ class Leads:
 
     def room_for(self, lead: Lead) -> int:
         return 1 if lead.fault < 0 else min(self.room[lead.fault], self.room[-1])
+
+    def skipped(self, lead: Lead, ticks: int) -> int:
+        """How many messages about other things take an `nth` at its address, within `ticks`."""
+        if lead.subject == lead.target[4]:
+            return 0
+        return sum(
+            other.target[:-1] == lead.target[:-1]
+            and other.subject != lead.subject
+            and lead.tick < other.tick <= lead.tick + ticks
+            for kinds in self.on_message.values()
+            if (other := kinds.get(lead.kind))
+        )
 
     def _at_spots(self) -> Iterator[Lead]:
         following: dict[Any, int] = {}  # For each link, the tick of its next message.
@@ -82,7 +95,7 @@ class Leads:
         place = (target[2], target[4]) if target[0] == "output" else target[3][:8]
         eve = any(map(self.races.eve_of, self.lineage.chain(at)[:2]))
         sort, score = (self.acts[at].path, place, rival, eve), self.weight[at] * gain * 1.15**eve
-        lead = Lead(kind, target, spot.tick, index, score, at, sort, options)
+        lead = Lead(kind, target, spot.tick, index, score, at, sort, options, self.acts[at].subject)
         if target[0] == "message":
             self.on_message.setdefault(at, {})[kind] = lead
         return lead

@@ -59,7 +59,7 @@ class Leaps:
 
     def _closeness(self, a: Lead, b: Lead) -> float:
         messages = a.target[0] == b.target[0] == "message"
-        copies = messages and a.target[3:5] == b.target[3:5]
-        akin = messages and a.target[4] is not None and a.target[4] == b.target[4]
+        akin = messages and a.subject == b.subject
+        copies = akin and a.target[3] == b.target[3]
         near = 4.0 / (1 + abs(self.rank[a.tick] - self.rank[b.tick]) / 2)
         return (1.0 + near) * (3.0 if copies else 2.0 if akin else 1.0)

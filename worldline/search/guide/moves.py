@@ -50,12 +50,11 @@ def _classes(shape: str, lead: Lead, sort: Any = None) -> tuple[Any, ...]:
     form = target[0]
     place = target[1:3] if form == "message" else target[3] if form == "tick" else target[1]
     sort = (shape, kind, lead.sort, sort)
-    subject = target[4] if form == "message" else None
     return (
         kind,
         shape,
         (kind, target[3] if form == "message" else place),
-        subject,
+        lead.subject,
         sort,
         (sort, place),
     )
@@ -127,7 +126,10 @@ class _Pushes:
             yield from self._silence()
 
     def _repeated(self, count: int) -> tuple[Strike, ...]:
-        return tuple(strike(self.lead, self.amount, n) for n in range(count))
+        return tuple(self._again(self.lead, self.amount, n) for n in range(count))
+
+    def _again(self, lead: Lead, amount: Any, retry: int) -> Strike:
+        return strike(lead, amount, retry + self.leads.skipped(lead, retry * self.patience))
 
     def _move(self, shape: str, share: float, race: Race, *strikes: Strike) -> Move:
         return Move(self.weight * share, strikes, _classes(shape, self.lead, race.rival))
@@ -151,12 +153,12 @@ class _Pushes:
             reach = count * self.patience + extra
             race = best_within(self.races, reach, max(extra, self.patience))
             share = max(0.3, 0.6 * timed, race.weight) * (0.9 if extra < self.patience else 1.2)
-            strikes = (*self._repeated(count), strike(late, extra, count))
+            strikes = (*self._repeated(count), self._again(late, extra, count))
             yield self._move("late retry", share, race, *strikes)
         lost = self.on_request.get("drop")
         if lost is not None and self.effect != self.at and self.room > 1:
             race = best_within(self.races, self.room * self.patience, self.patience)
-            retries = (strike(lost, None, n) for n in range(1, self.room))
+            retries = (self._again(lost, None, n) for n in range(1, self.room))
             share = 1.1 * max(0.3, 0.8 * timed, race.weight)
             yield self._move("lost retry", share, race, *self._repeated(1), *retries)
 
@@ -178,7 +180,7 @@ class _Pushes:
         lost = self.on_request.get("drop")
         if lost is not None:
             count = min(self.leads.room_for(lost), self.leads.room[-1] - 1)
-            retries = (strike(lost, None, n + 1) for n in range(count))
+            retries = (self._again(lost, None, n + 1) for n in range(count))
             share = 0.9 if self.leads.acts[self.at].reads_clock else 0.5
             yield self._move("silence", share, Race(0, 0.0, 0), *self._repeated(1), *retries)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from worldline.model import events
 from worldline.model.interventions import Target
-from worldline.model.values import subject_of
+from worldline.model.values import field_names, subject_of, token
 from worldline.run import Run
 from worldline.search.guide.paths import Path, path_of, stable_hash
 from worldline.search.observer import Observer, Seen, Step
@@ -28,7 +28,7 @@ class Act(NamedTuple):
     kind: str
     peer: str | None
     schema: str | None
-    subject: Any
+    subject: Any  # Or what stands in for one.
     content: int  # A hash of its body, or of its timer's name.
     path: int
     reads_clock: bool
@@ -91,12 +91,22 @@ def read_story(run: Run, observer: Observer, since: int) -> Story:
     )
 
 
+def _topic(body: Any) -> Any:
+    """A body with no subject most often leads with what it is about."""
+    subject = subject_of(body)
+    if subject is None and not hasattr(body, "subject"):
+        for name in field_names(type(body))[:1]:
+            if type(value := getattr(body, name)) in (str, int):
+                return token(value)
+    return subject
+
+
 def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Act:
     log = run.log
     kind, tick, role, peer, body, cause, detail = log[step.first]
     received = kind == "receive"
     schema = type(body).__name__ if received else None
-    subject = subject_of(body) if received else None
+    subject = _topic(body) if received else None
     content = stable_hash(observer.text(body) if received else detail)
     outputs, shape = [], {(kind, schema or "")}
     for what, _, _, _, sent, _, more in log[step.first + 1 : step.end]:
@@ -107,7 +117,7 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
             )
             shape.add((what, name))
             if subject is None and not received:
-                subject = subject_of(sent)
+                subject = _topic(sent)
         elif what == "set" or what == "cancel":
             outputs.append((what, more[0], min(more[1], 1 << 60)))
             shape.add((what, ""))
