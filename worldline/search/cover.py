@@ -22,7 +22,9 @@ class Cover:
     def __init__(self, space_for: SpaceFor) -> None:
         self.sweep = Sweep(reducing=True)
         self.atlas: Atlas | None = Atlas(space_for)
-        self._gave_up: str | None = None
+        self.foreseen = 0
+        self._looks = 8.0  # How many more may be in vain.
+        self._last_word: dict[str, Any] = {}  # Of an atlas that gave up.
         self._in_flight: deque[tuple[Need | None, bool]] = deque()  # And whether it is a rerun.
 
     @contextmanager
@@ -30,18 +32,17 @@ class Cover:
         try:
             yield
         except Astray as reason:
-            self.atlas, self._gave_up = None, str(reason)
-
-    def is_complete(self) -> bool:
-        """Walk the atlas as far as the worlds so far allow."""
-        with self._trying():
-            if self.atlas is not None:
-                return self.atlas.need() is None and self.atlas.complete
-        return False
+            self.atlas, self._last_word = None, {"unmerged": str(reason)}
 
     def foresees(self, schedule: Schedule) -> bool:
+        """Whether a world would show nothing new. It seldom looks, if that is seldom so."""
+        self._looks += 0.2
         with self._trying():
-            return self.atlas is not None and self.atlas.foresees(schedule)
+            if self.atlas is not None and self._looks >= 1:
+                known = self.atlas.foresees(schedule)
+                self.foreseen += known
+                self._looks += 6 if known else -1
+                return known
         return False
 
     def issue(self, task: Task) -> Task:
@@ -53,7 +54,6 @@ class Cover:
         with self._trying():
             if self.atlas is not None and self.sweep.seen:
                 if need := self.atlas.need():
-                    self.atlas.ask(need)
                     rerun = not self.sweep.claim(need.schedule)
                     self._in_flight.append((need, rerun))
                     task = Task(need.schedule, need.ticks, CALLS)
@@ -80,12 +80,14 @@ class Cover:
         return not rerun and self.sweep.absorb(task, outcome)
 
     def progress(self) -> dict[str, Any]:
-        complete = self.is_complete()
+        with self._trying():
+            if self.atlas is not None and not self._in_flight:
+                self.atlas.need()  # The last world may have been all that it lacked.
+        if self.atlas is not None and self.atlas.complete:
+            return {"complete": True, **self.atlas.progress()}
         report = self.sweep.progress()
-        if self.atlas is None:
-            return report | {"unmerged": self._gave_up}
+        if self.atlas is None or report["complete"]:
+            return report | self._last_word
         charted = self.atlas.progress()
-        if complete or report["complete"]:
-            return {"complete": True, **charted} if complete else report
         levels = [r["faults_covered"] for r in (report, charted) if "faults_covered" in r]
         return report | charted | ({"faults_covered": max(levels)} if levels else {})

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from worldline.model.errors import InputError, suggest
@@ -47,6 +49,17 @@ def make_strategy(name: str, seed: int, space_for: SpaceFor) -> Strategy:
     return STRATEGIES[name](seed, space_for)
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A strategy keeps millions of small objects, which each full collection scans."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20_000, 10, 50)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 class Search:
     def __init__(self, prober: Prober, strategy: Strategy, find_all: bool) -> None:
         self.prober, self.strategy, self.find_all = prober, strategy, find_all
@@ -76,11 +89,12 @@ class Search:
         return "still fails" if run.names(FAIL) else "no longer fails"
 
     def run(self, pool: Pool, cap: int, journal: Journal | None, tick: Callable[[], None]) -> None:
-        for task, outcome in self._outcomes(pool, cap - self.branches, journal):
-            self._count(task, outcome, self.strategy.absorb(task, outcome))
-            tick()
-            if self.stop_reason is not None:
-                break
+        with _collecting_seldom():
+            for task, outcome in self._outcomes(pool, cap - self.branches, journal):
+                self._count(task, outcome, self.strategy.absorb(task, outcome))
+                tick()
+                if self.stop_reason is not None:
+                    break
         self.settled = self.worlds > 0
 
     def _outcomes(

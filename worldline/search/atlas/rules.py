@@ -66,7 +66,14 @@ class Rules:
                 spots[fault.kind, who] = spots.get((fault.kind, who), 0) | 1 << index
         self.spots = [(*spot, covering) for spot, covering in sorted(spots.items())]
         self.timed = _mask([index for index, whom in enumerate(space.spots) if whom])
-        self.halting = any(fault.kind in ("pause", "crash") for fault in plan.faults)
+        self.halting = _mask(
+            [
+                index
+                for index, fault in enumerate(plan.faults)
+                if fault.kind in ("pause", "crash") and getattr(fault, "mid_handler", True)
+            ]
+        )
+        self._breadths = [len(fault.amounts()) for fault in plan.faults]
         self.busiest: dict[int, int] = {}
         self._steps = len(plan.facts) + len(plan.roles)
         self._in_time: dict[int, int] = {}
@@ -119,6 +126,10 @@ class Rules:
         if number == len(self._latest):
             self._latest.append(bodies)
         return number
+
+    def breadth(self, faults: int) -> int:
+        """How many ways these faults have to strike one site."""
+        return sum(size for index, size in enumerate(self._breadths) if faults >> index & 1)
 
     def in_time(self, tick: int) -> int:
         """The faults whose time filters let this tick through."""

@@ -80,6 +80,13 @@ class Sketch:
         other.armed = {hit.target: hit for hit in hits}
         return other
 
+    def may_branch(self) -> bool:
+        """Whether a fault might find a site in the next step."""
+        room, rules = self.room, self.rules
+        return bool(room) and bool(
+            self.opening or room & rules.halting or (room & ~rules.timed and self.now in self.whens)
+        )
+
     def key(self) -> bytes:
         """All that the future depends on, and as much of the past as anyone reads."""
         parts = (

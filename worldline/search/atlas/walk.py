@@ -12,19 +12,20 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from worldline.model.interventions import Intervention, Schedule, Target, count_faults
+from worldline.search.atlas.frontier import Frontier
 from worldline.search.atlas.habits import MISPREDICTED, Astray, Unseen
 from worldline.search.atlas.rules import Rules, footprint_of
 from worldline.search.atlas.sketch import Sketch
 from worldline.search.space import SpaceFor, Usage, spends_no_more
 from worldline.search.tasks import Calls
 
-# Past any of these the atlas gives up, and the sweep carries on alone.
-MAX_STATES = 1_500_000
+# The atlas gives up when it has passed one of these, or expects to. The sweep carries on alone.
+MAX_STEPS = 3_000_000
 MAX_HABITS = 200_000
 MAX_PLANS = 2_000
-TRIAL_WORLDS = 1_000  # From here on, it must save one world for every two that it asks for.
+TRIAL_STEPS = 60_000  # It makes no forecast before this.
+TRIAL_WORLDS = 500  # From here on, it must save one world for every two that it asks for.
 
-MAX_FORKS = 40_000  # Past this it goes depth first, which drains them.
 STEPS_IN_TURN = 20_000  # So that a cap on branches bounds the time too.
 
 
@@ -57,12 +58,12 @@ class Atlas:
         self._begin()
 
     def _begin(self) -> None:
-        self.merged = self.predicted = self._saved = 0
+        self.merged = self.predicted = self._saved = self._steps = 0
         self._views: set[Any] = set()
         self._origins: dict[int, Sketch] = {}
         self._states: dict[bytes, Usage] = {}
-        self._levels: dict[int, deque[Iterator[Path]]] = {0: deque([self._plans(())])}
-        self._forks = 1
+        self._frontier: Frontier[Path] = Frontier()
+        self._frontier.push(0, self._plans(()), 1)
         self._ready: deque[Path] = deque()
         self._waiting: dict[Hashable, list[Path]] = {}
         self._in_levels = True  # Whether the levels still say which worlds are covered.
@@ -137,61 +138,37 @@ class Atlas:
 
     @property
     def complete(self) -> bool:
-        return not (self._levels or self._ready or self._waiting)
+        return not (self._frontier.levels or self._ready or self._waiting)
 
     @property
     def is_waiting(self) -> bool:
         """Whether all that is left waits for worlds that have been asked for."""
-        return not (self._levels or self._ready) and bool(self._waiting)
+        return not (self._frontier.levels or self._ready) and bool(self._waiting)
 
     def need(self) -> Need | None:
         """Walk on until a path needs a world that has not been asked for, or the turn is over."""
-        self._credit = STEPS_IN_TURN
-        while self._credit > 0 and (path := self._next_path()):
+        if self._steps > TRIAL_STEPS:
+            steps = self._steps * (1 + self._frontier.forecast())
+            habits = sum(rules.habits.size for rules in self._rules.values())
+            if steps > MAX_STEPS or habits > MAX_HABITS:
+                raise Astray("there are too many states")
+        if self._asked >= TRIAL_WORLDS and 2 * self._saved < self._asked:
+            raise Astray("comparing states costs more than it saves")
+        end = self._steps + STEPS_IN_TURN
+        while self._steps < end:
+            path = self._ready.popleft() if self._ready else self._frontier.pop()
+            if path is None:
+                break
             if need := self._follow(path):
+                self._asked += 1
                 return need
-        if self._size() > MAX_STATES:
-            raise Astray("there are too many states")
         return None
 
-    def ask(self, need: Need) -> None:
-        """The world that `need` just gave is going to run."""
-        self._waiting[need.key] = [self._ready.popleft()]
-        self._asked += 1
-        if self._asked >= TRIAL_WORLDS and self._asked % 64 == 0:
-            if 2 * self._saved < self._asked:
-                raise Astray("comparing states costs more than it saves")
-            habits = sum(rules.habits.size for rules in self._rules.values())
-            if self._size() > MAX_STATES or habits > MAX_HABITS:
-                raise Astray("there are too many states")
-
     def answer(self, need: Need) -> None:
-        """That world has run, and has been learned from."""
+        """The world that it needed has run, and has been learned from."""
         if not self._worlds or self._worlds[-1] != need.schedule:
             raise Astray("a world could not be watched")
         self._ready.extendleft(reversed(self._waiting.pop(need.key, ())))
-
-    def _size(self) -> int:
-        chains = sum(len(rules.chains) for rules in self._rules.values())
-        return len(self._states) + 3 * (chains + len(self._views))
-
-    def _next_path(self) -> Path | None:
-        if self._ready:
-            return self._ready.popleft()
-        while self._levels:
-            level = max(self._levels) if self._forks > MAX_FORKS else min(self._levels)
-            queue = self._levels[level]
-            if path := next(queue[0], None):
-                return path
-            queue.popleft()
-            self._forks -= 1
-            if not queue:
-                del self._levels[level]
-        return None
-
-    def _push(self, level: int, paths: Iterator[Path]) -> None:
-        self._levels.setdefault(level, deque()).append(paths)
-        self._forks += 1
 
     def _plans(self, picks: Schedule) -> Iterator[Path]:
         """One path for each combination of choices."""
@@ -204,46 +181,54 @@ class Atlas:
 
     def _follow(self, path: Path) -> Need | None:
         start, hits, done, waited = path
-        sketch, states = start.fork(hits), self._states
+        sketch = start.fork(hits)
         for _ in range(done):
             sketch.step()
         sketch.sites.clear()
+        tick = sketch.now
         try:
             while True:
-                before = start if not done else sketch.fork() if sketch.room else None
+                before = start
+                if done and ((forks := sketch.may_branch()) or sketch.now > tick or done == 1):
+                    tick = sketch.now
+                    if not (waited and done == path.done) and self._is_merged(sketch):
+                        return None
+                    before = sketch.fork() if forks else start
                 if not sketch.step():
                     break
                 if sketch.sites:
-                    assert before is not None
                     self._branch(before, () if done else hits, sketch)
                 done += 1
-                self._credit -= 1
-                # With no fault left to spend, it is enough to look at the start of each tick.
-                if sketch.room or done == 1 or not sketch.work:
-                    key = sketch.key()
-                    owner = states.get(key)
-                    if owner is not None and spends_no_more(owner, sketch.usage):
-                        self.merged += 1
-                        self._saved += 10 if sketch.room else 1
-                        return None
-                    if owner is None or len(sketch.usage) < len(owner):
-                        states[key] = sketch.usage
             view = sketch.view()
             if view is not None and view not in self._views:
                 raise Unseen(view)
         except Unseen as unseen:
             missing = (sketch.rules.number, unseen.args[0])
             return self._wait(missing, Path(start, hits, done, waited=True))
+        finally:
+            self._steps += 1 + done - path.done
         if not waited:
             self.predicted += 1
             self._saved += 1
         return None
 
+    def _is_merged(self, sketch: Sketch) -> bool:
+        """Whether another path has been here with no less budget."""
+        key = sketch.key()
+        owner = self._states.get(key)
+        if owner is not None and spends_no_more(owner, sketch.usage):
+            self.merged += 1
+            self._saved += 10 if sketch.room else 1
+            return True
+        if owner is None or len(sketch.usage) < len(owner):
+            self._states[key] = sketch.usage
+        return False
+
     def _wait(self, key: Hashable, path: Path) -> Need | None:
         if key in self._waiting:
             self._waiting[key].append(path)
             return None
-        self._ready.appendleft(path)
+        self._waiting[key] = [path]
         # All of its own hits fall in its first step, and so on one tick.
         start = path.start
         return Need(key, start.schedule + path.hits, start.ticks + (start.now,) * len(path.hits))
@@ -252,7 +237,8 @@ class Atlas:
         faults = count_faults(after.schedule)
         # Unlimited faults are not counted, so the state that stands in may have more of them.
         self._in_levels &= len(after.usage) == faults
-        self._push(faults + 1, _children(before, hits, after.sites, after.room))
+        size = sum(after.rules.breadth(covering & after.room) for _, covering in after.sites)
+        self._frontier.push(faults + 1, _children(before, hits, after.sites, after.room), size)
         after.sites = []
 
     def progress(self) -> dict[str, Any]:
@@ -264,7 +250,7 @@ class Atlas:
         if self._in_levels and not self.complete:
             paths = [*self._ready, *(path for paths in self._waiting.values() for path in paths)]
             open_levels = [count_faults(p.start.schedule) + len(p.hits) for p in paths]
-            report["faults_covered"] = min([*self._levels, *open_levels]) - 1
+            report["faults_covered"] = min([*self._frontier.levels, *open_levels]) - 1
         return report
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from worldline.search.guide.story import Story
@@ -23,7 +24,7 @@ class Edges:
         amounts = sorted(self.tried)
         gaps = [
             (high - low, high)
-            for low, high in zip(amounts, amounts[1:], strict=False)
+            for low, high in itertools.pairwise(amounts)
             if high - low > 1 and self.tried[low] != self.tried[high]
         ]
         width, high = max(gaps, default=(0, 0))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
 from worldline.search.guide.contrast import struck_roles
-from worldline.search.guide.lineage import MATTERS, Lineage
+from worldline.search.guide.lineage import Lineage
 from worldline.search.guide.races import Race, Races, best_within, independent
 from worldline.search.guide.story import Spot
 from worldline.search.space import Space

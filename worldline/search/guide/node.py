@@ -38,7 +38,7 @@ class Node:
         self.worth = 1.0
         self._edges: dict[Any, Edges] = {}
         self.tries = 0
-        self.unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
+        self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
         self._tried: dict[Any, float] = defaultdict(float)
         self._serial = itertools.count()
 
@@ -86,7 +86,7 @@ class Node:
         if hit.target[0] == "message":
             again = (*hit.target[:-1], hit.target[-1] + 1)
             if self.leads.room[-1] > 1 and all(spot.target != again for spot in story.spots):
-                self.unretried.add(hit.target)
+                self._unretried.add(hit.target)
         if isinstance(move.options, range):
             unstruck = {move.options[0] - 1: behaviour(self.story)}
             edges = self._edges.setdefault(hit[:2], Edges(unstruck))
@@ -100,7 +100,13 @@ class Node:
     def _offer(self, move: Move) -> None:
         heapq.heappush(self._moves, (-move.weight, next(self._serial), move))
 
-    def urgency(self) -> float:
+    def priority(self) -> float:
+        """Among nodes. The baseline tires more slowly, so that the search stays broad."""
+        if not self.schedule:
+            return self._urgency() / (1 + self.tries / 20)
+        return 0.75 * self.worth * self._urgency() / (1 + self.tries / 4)
+
+    def _urgency(self) -> float:
         """Of its best move, or 0 if none is left."""
         moves = self._moves
         while moves:
@@ -114,12 +120,30 @@ class Node:
         return 0.0
 
     def next_move(self) -> Move | None:
-        if not self.urgency():
+        if not self._urgency():
             return None
         move = heapq.heappop(self._moves)[2]
         if (following := move.following()) is not None:
             self._offer(following)
         return move
+
+    def after(self, move: Move) -> tuple[Schedule, tuple[int, ...]] | None:
+        """The schedule that a move leads to, with ticks for a task. None if it is pointless."""
+        kept = list(zip(self.schedule, self.ticks, strict=True))
+        first = min(tick for _, tick in move.strikes or kept[-1:])
+        if move.replaces is not None:
+            del kept[move.replaces]
+        targets = [hit.target for hit, _ in move.strikes]
+        if any(hit.target in targets for hit, _ in kept):
+            return None
+        if targets[1:] and targets[0] in self._unretried and targets[0][:-1] == targets[1][:-1]:
+            return None
+        # What came after the change may now come at another time, but no sooner than it.
+        pairs = (*kept, *move.strikes)
+        return tuple(hit for hit, _ in pairs), tuple(min(tick, first) for _, tick in pairs)
+
+    def may_go_on_from(self, move: Move) -> bool:
+        return not move.strikes or "edge" in move.classes or len(move.strikes) < self.leads.room[-1]
 
     def note_tried(self, move: Move) -> None:
         self.tries += 1

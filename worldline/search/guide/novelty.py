@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from worldline.search.guide.lineage import MATTERS, Lineage
+from worldline.search.guide.paths import stable_hash
 from worldline.search.guide.story import Story
 
 MAX_FEATURES = 500_000
@@ -19,6 +20,7 @@ class Novelty:
         for act, weight in zip(baseline.acts, baseline.weight, strict=True):
             self._weights[act.path] = max(weight, self._weights.get(act.path, 0.0))
         self._usual = set(self._features(baseline.story))
+        self._usual.update(("line", line) for path in baseline.story.paths for line in path.lines)
         self._counts: Counter[Any] = Counter()
         self._variety: Counter[Any] = Counter()
 
@@ -27,7 +29,7 @@ class Novelty:
         before: dict[str, int] = {}
         decisions = []
         for path in story.paths:
-            if path.name not in self._weights or not hasattr(self, "_usual"):
+            if path.name not in self._weights:
                 found["path", path.name] = 0.6
                 found |= {("line", line): 0.9 for line in path.lines}
         for act in story.acts:
@@ -44,8 +46,8 @@ class Novelty:
                 if kind == "decide" and name in story.judged:
                     decisions.append((role, name, text))
                     found[("decides", name), (role, text)] = 0.8
-        found["decisions", hash_of(decisions)] = 0.5
-        found["tally", hash_of(sorted(decision[:2] for decision in decisions))] = 0.6
+        found["decisions", stable_hash(decisions)] = 0.5
+        found["tally", stable_hash(sorted(decision[:2] for decision in decisions))] = 0.6
         return found
 
     def appraise(self, story: Story, inherited: frozenset[Any]) -> tuple[float, frozenset[Any]]:
@@ -64,7 +66,3 @@ class Novelty:
                 scores.append(0.5 * score if key in inherited else score)
         best = heapq.nlargest(3, scores)
         return min(1.0, sum(0.7 * score / 2**n for n, score in enumerate(best))), frozenset(unusual)
-
-
-def hash_of(items: list[Any]) -> tuple[Any, ...]:
-    return (len(items), *items[-40:])

@@ -54,11 +54,9 @@ def _attributes(code: CodeType) -> dict[int, tuple[set[str], set[str], set[str]]
     for line, ops in by_line.items():
         loads = {op.argval for op in ops if op.opname in ("LOAD_ATTR", "LOAD_METHOD")}
         stores = {op.argval for op in ops if op.opname == "STORE_ATTR"}
-        names = [op.opname for op in ops]
-        updates = bool(stores) or "STORE_SUBSCR" in names or "POP_TOP" in names
-        used = any(
-            word in name and name[5:] != "FORWARD" for name in names for word in _USES_A_VALUE
-        )
+        names = {op.opname for op in ops} - {"JUMP_FORWARD"}
+        updates = bool(stores or names & {"STORE_SUBSCR", "POP_TOP"})
+        used = any(word in name for name in names for word in _USES_A_VALUE)
         passive = updates and not used and not loads & _OUTPUTS
         found[line] = (set(), loads, stores) if passive else (loads, set(), stores)
     return found

@@ -1,4 +1,4 @@
-"""Guided search: a complete cover, with most turns given to the likeliest next world.
+"""Guided search: a complete cover, with most early turns given to the likeliest next world.
 
 The guide only changes the order. It may forget any lead, because every world that it runs
 leaves its children with the cover.
@@ -23,21 +23,21 @@ from worldline.search.sampler import RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import OPENINGS, STORY, Outcome, Task
 
-import os, json
-
-P = {"nt": 4, "rt": 20, "we": 1, "cs": 0.75} | json.loads(os.environ.get("P", "{}"))
 MAX_NODES = 1_000
 MAX_ACTS = 200_000  # In the stories of all nodes together.
 SMALL_FRONTIER = 150  # Below this the sweep is nearly done, and a jump may only repeat its work.
 PATIENCE = 6  # After this many moves in a row that would show nothing new, the cover has the turn.
+EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
 
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the cover.
-# "root" goes on from the baseline; "random" is there for failures that the heuristics miss.
+#   root    the best move from the baseline      leap    weighty faults, at random
+#   best    the best move from any world         random  a plain sample, for what heuristics miss
+#   hedge   random, if most of the run matters   spare   random, if no proof is in sight
 _TURNS = (
     (12, "root root root hedge best random hedge best root leap best best".split()),
-    (400, "best leap best best root best leap best random best leap cover".split()),
-    (2_000, "best leap cover cover leap cover random cover".split()),
-    (1 << 62, ["best", "leap", "random", *["cover"] * 60]),
+    (300, "best leap best best root best leap best random best leap cover".split()),
+    (1_500, "best leap cover spare leap cover random cover".split()),
+    (1 << 62, ["best", "leap", "leap", *["cover", "cover", "spare"] * 20]),
 )
 
 Origin = tuple[Node, Move]
@@ -53,7 +53,7 @@ class Guided:
         self._root: Node | None = None
         self._origins: deque[Origin | None] = deque()  # Of the tasks in flight.
         self._failing: deque[tuple[Node, Iterator[Move]]] = deque(maxlen=MAX_NODES // 10)
-        self._turn = self._repeats = self._foreseen = self._patience = 0
+        self._turn = self._repeats = self._patience = 0
         self._dense = False  # Whether so much matters that a fault at random is a fair guess.
 
     def propose(self) -> Task | None:
@@ -68,33 +68,46 @@ class Guided:
     def _guided(self, root: Node) -> tuple[Origin | None, Task] | None:
         turn, self._patience = self._turn, PATIENCE
         if self._failing:
-            if turn % 2 and (found := self._near_failure()):
+            if (turn % 2 if turn < _TURNS[-2][0] else turn % 16 == 1) and (
+                found := self._near_failure()
+            ):
                 return found
             turn //= 2
+        who = self._whose(turn)
+        if who == "cover":
+            return None
+        if who == "random":
+            return None, self.cover.issue(Task((), (), OPENINGS, self._sampler.sample()))
+        if who == "leap" and (found := self._leap(root)):
+            return found
+        return (self._next_from(root) if who == "root" else None) or self._best()
+
+    def _whose(self, turn: int) -> str:
+        cover = self.cover
         pattern = next(pattern for until, pattern in _TURNS if turn < until)
         who = pattern[turn % len(pattern)]
         if who == "hedge":
             who = "random" if self._dense else "root"
-        if who == "cover" or not self._has_scope():
-            return None
-        if who == "random" and self._foreseen < turn and self._repeats * 10 < turn + 50:
-            return None, self.cover.issue(Task((), (), OPENINGS, self._sampler.sample()))
-        if who in ("leap", "random") and (found := self._leap(root)):
-            return found
-        return (self._next_from(root) if who == "root" else None) or self._best()
-
-    def _has_scope(self) -> bool:
-        """In a space that is running out, a jump mostly repeats a world."""
-        if self.cover.atlas is not None:
-            return self._foreseen < 40 + 2 * self._turn
-        return self._repeats < 4 or self.cover.sweep.pending > SMALL_FRONTIER + self._turn
+        elif who == "spare":
+            who = "random" if not cover.atlas and cover.sweep.pending > 10 * turn else "cover"
+        # In a space that is running out, a jump mostly repeats a world.
+        if cover.atlas is not None:
+            running_out = cover.foreseen > 40 + 2 * turn
+        else:
+            running_out = self._repeats > 3 and cover.sweep.pending < SMALL_FRONTIER + turn
+        if running_out:
+            return "cover"
+        if who == "random" and (cover.foreseen >= turn or self._repeats * 4 > turn + 20):
+            return "leap" if turn < _TURNS[-2][0] else "cover"
+        return who
 
     def _leap(self, node: Node) -> tuple[Origin, Task] | None:
         random = self._random
         if random.random() < 0.5:
             some = random.sample(self._nodes, min(len(self._nodes), 12))
-            if roomy := [node for _, _, node in some if node.has_room]:
-                node = random.choices(roomy, [node.worth**2 for node in roomy])[0]
+            eager = self._turn < EAGER_TURNS
+            if able := [n for _, _, n in some if n.has_room and (eager or n.tries)]:
+                node = random.choices(able, [n.worth**2 for n in able])[0]
         for _ in range(3):
             move = node.leaps.draw(random)
             if move is not None and (task := self._task(node, move)):
@@ -105,13 +118,7 @@ class Guided:
         nodes = self._nodes
         while nodes and self._patience > 0:
             _, serial, node = heapq.heappop(nodes)
-            if urgency := node.urgency():
-                priority = (
-                    node.worth ** P["we"]
-                    * (P["cs"] if node.schedule else 1)
-                    * urgency
-                    / (1 + node.tries / (P["nt"] if node.schedule else P["rt"]))
-                )
+            if priority := node.priority():
                 outranked = bool(nodes) and priority < -nodes[0][0]
                 heapq.heappush(nodes, (-priority, serial, node))
                 if not outranked and (found := self._next_from(node)):
@@ -137,37 +144,16 @@ class Guided:
         return None
 
     def _task(self, node: Node, move: Move) -> Task | None:
-        first = min((tick for _, tick in move.strikes), default=node.ticks[-1] if node.ticks else 0)
-        pairs = zip(node.schedule, node.ticks, strict=True)
-        kept = [pair for position, pair in enumerate(pairs) if position != move.replaces]
-        struck = {hit.target for hit, _ in kept}
-        if any(hit.target in struck for hit, _ in move.strikes):
+        world, sweep = node.after(move), self.cover.sweep
+        if world is None or sweep.has_run(world[0]):
             return None
-        if len(move.strikes) > 1 and move.strikes[0][0].target in node.unretried:
-            if move.strikes[0][0].target[:-1] == move.strikes[1][0].target[:-1]:
-                return None
-        # What came after the change may now come at another time, but no sooner than it.
-        schedule, ticks = zip(
-            *((hit, min(tick, first)) for hit, tick in (*kept, *move.strikes)), strict=True
-        )
-        sweep = self.cover.sweep
-        if sweep.has_run(schedule):
-            return None
-        if self.cover.foresees(schedule):
-            self._foreseen += 1
+        if self.cover.foresees(world[0]):
             self._patience -= 1
             return None
-        sweep.claim(schedule)
-        return self.cover.issue(Task(schedule, ticks, self._detail(node, move), guess=True))
-
-    def _detail(self, node: Node, move: Move) -> int:
-        """Tracing costs several plain runs. It pays for a world that the guide may go on from."""
-        spends = len(move.strikes) - (move.replaces is not None)
-        if "edge" in move.classes:
-            return STORY
-        if self._turn < 40 or self._failing or not move.strikes or spends < node.leads.room[-1]:
-            return STORY
-        return OPENINGS
+        sweep.claim(world[0])
+        # Tracing costs several plain runs. It pays for a world that the guide may go on from.
+        traced = self._turn < EAGER_TURNS or self._failing or node.may_go_on_from(move)
+        return self.cover.issue(Task(*world, STORY if traced else OPENINGS, guess=True))
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         origin = self._origins.popleft()
@@ -189,16 +175,13 @@ class Guided:
         if outcome.failed:
             self._failing.append((node, node.neighbours()))
         else:
-            self._push(node)
+            # Until it is analysed, its best move is taken to be a good one.
+            hope = node.worth * (0.9 if node.has_room else 0.6)
+            heapq.heappush(self._nodes, (-hope, -next(self._serial), node))
         most = min(MAX_NODES, 10 + MAX_ACTS // (1 + len(story.acts)))
         if len(self._nodes) > most:
             self._nodes = heapq.nsmallest(most // 2, self._nodes)
         return fresh
-
-    def _push(self, node: Node) -> None:
-        """Until it is analysed, its best move is taken to be a good one."""
-        hope = 0.9 if node.has_room else 0.4
-        heapq.heappush(self._nodes, (-hope * node.worth, -next(self._serial), node))
 
     def _appraise(self, node: Node, parent: Node, move: Move) -> None:
         strangeness, node.unusual = self._novelty.appraise(node.story, parent.unusual)
