@@ -133,17 +133,17 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_dies():
 
 
 def test_a_stopped_search_resumes_without_running_a_world_twice(tmp_path, monkeypatch):
-    whole = wl.explore("blind_retry:fixed")
-    wl.explore("blind_retry:fixed", branches=400, out=tmp_path)
-    journal = tmp_path / "blind_retry-fixed/search-1.journal"
+    whole = wl.explore("shard_lease:fixed")
+    wl.explore("shard_lease:fixed", branches=300, out=tmp_path)
+    journal = tmp_path / "shard_lease-fixed/search-1.journal"
     journal.write_bytes(journal.read_bytes()[:-5])  # As a crash would leave it.
     probed, probe = [], engine.Prober.probe
     monkeypatch.setattr(
         engine.Prober, "probe", lambda self, task: probed.append(task) or probe(self, task)
     )
     with pytest.raises(wl.InputError, match="the seed changed"):
-        wl.explore("blind_retry:fixed", resume=True, seed=1, out=tmp_path)
-    resumed = wl.explore("blind_retry:fixed", resume=True, out=tmp_path)
+        wl.explore("shard_lease:fixed", resume=True, seed=1, out=tmp_path)
+    resumed = wl.explore("shard_lease:fixed", resume=True, out=tmp_path)
     assert outline(resumed) == outline(whole) and not journal.exists()
     assert (resumed.resumed_branches, len(probed)) == (256, whole.branches - 256)
 

@@ -1,7 +1,7 @@
 """The finished trace, as invariants read it.
 
-Every read is noted in `reads`. The search merges two worlds only if they agree on all that
-was ever read, so anything added here must note what it exposes.
+Every read is noted in `reads`. The search leaves a world out only if another agrees with it on
+all that was ever read, so anything added here must note what it exposes.
 """
 
 from __future__ import annotations
@@ -207,7 +207,7 @@ class Trace:
         return Events([Event(world, index) for index in indexes])
 
     def _receipts(self, role: str) -> Events:
-        self.focus.add(("state", self._known(role)))
+        self.focus.add(("receipts", self._known(role)))
         self._world.reads.add(receipts_of(role))
         return self._events(self._world.received(role))
 

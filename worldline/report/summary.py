@@ -43,8 +43,12 @@ def coverage(case: Json) -> str:
     text = plural(case["worlds"], "world") + " run"
     if case.get("pruned"):
         text += f", and {case['pruned']:,} more, with all that follows from them, shown equivalent"
+    if case.get("states"):
+        text += f" ({plural(case['states'], 'state')})"
     if case["complete"]:
         return text
+    if "unmerged" in case:
+        text += f"; merging stopped, as {case['unmerged']}"
     if case.get("faults_covered", 0) > 0:
         text += f"; every world with up to {plural(case['faults_covered'], 'fault')} is covered"
     return text + (

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from worldline.model.interventions import Schedule
-from worldline.search.atlas.habits import Astray
+from worldline.search.atlas.habits import Astray, TooLarge
 from worldline.search.atlas.walk import Atlas, Need
 from worldline.search.space import SpaceFor
 from worldline.search.sweep import Sweep
@@ -24,7 +24,8 @@ class Cover:
         self.atlas: Atlas | None = Atlas(space_for)
         self.foreseen = 0
         self._looks = 8.0  # How many more may be in vain.
-        self._last_word: dict[str, Any] = {}  # Of an atlas that gave up.
+        self._charted: dict[str, Any] = {}
+        self._why_not: dict[str, str] = {}
         self._in_flight: deque[tuple[Need | None, bool]] = deque()  # And whether it is a rerun.
 
     @contextmanager
@@ -32,7 +33,9 @@ class Cover:
         try:
             yield
         except Astray as reason:
-            self.atlas, self._last_word = None, {"unmerged": str(reason)}
+            if self.atlas is not None and isinstance(reason, TooLarge):
+                self._charted = self.atlas.progress()
+            self.atlas, self._why_not = None, {"unmerged": str(reason)}
 
     def foresees(self, schedule: Schedule) -> bool:
         """Whether a world would show nothing new. It seldom looks, if that is seldom so."""
@@ -67,13 +70,13 @@ class Cover:
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         need, rerun = self._in_flight.popleft()
+        if outcome.failed:  # No proof is left, and worlds that look alike may differ in cause.
+            self.atlas, self._charted = None, {}
         with self._trying():
             if self.atlas is not None:
-                if outcome.failed:  # Worlds that look alike to invariants may differ in cause.
-                    raise Astray("a world failed")
                 if outcome.calls is not None:
                     self.atlas.learn(outcome.world(task)[0], Calls(*outcome.calls))
-                elif need is not None or task == Task(detail=task.detail, reducing=True):
+                elif need is not None or not (task.schedule or task.sample):
                     raise Astray("its states cannot be compared")
                 if need is not None:
                     self.atlas.answer(need)
@@ -86,8 +89,8 @@ class Cover:
         if self.atlas is not None and self.atlas.complete:
             return {"complete": True, **self.atlas.progress()}
         report = self.sweep.progress()
-        if self.atlas is None or report["complete"]:
-            return report | self._last_word
-        charted = self.atlas.progress()
+        if report["complete"]:
+            return report | self._why_not
+        charted = (self.atlas.progress() if self.atlas else self._charted) | self._why_not
         levels = [r["faults_covered"] for r in (report, charted) if "faults_covered" in r]
         return report | charted | ({"faults_covered": max(levels)} if levels else {})

@@ -22,6 +22,7 @@ from worldline.sim.fingerprint import WHOLE, Opaque, body_print, role_prints
 from worldline.sim.hosted import Hosted
 from worldline.sim.kernel import Kernel
 from worldline.sim.node import Node
+from worldline.sim.sharing import Outside
 
 # Past these, a world is watched only for its sites. That costs reductions and guidance, never
 # completeness.
@@ -31,16 +32,13 @@ MAX_TRACED_STEPS = 3_000
 MAX_TRACED_PREFIX = 200  # Of the steps before any fault can strike.
 MAX_TRACED_LINES = 200_000
 
-# A line is one int, since hashing a code object is slow. This keeps each code's id its own.
-_codes: dict[int, CodeType | None] = {}
-_held: list[CodeType] = []
+# A line is one int, since hashing a code object is slow. Holding the code keeps its id unique.
+_codes: dict[int, tuple[CodeType, bool]] = {}  # And whether it is the user's.
 _LINE_BITS = 24
 
 
 def line_of(line: int) -> tuple[CodeType, int]:
-    code = _codes[line >> _LINE_BITS]
-    assert code is not None
-    return code, line & ((1 << _LINE_BITS) - 1)
+    return _codes[line >> _LINE_BITS][0], line & ((1 << _LINE_BITS) - 1)
 
 
 @dataclass(slots=True)
@@ -52,6 +50,7 @@ class Step:
     first: int  # Its records are log[first:end].
     end: int = 0
     uses: int = 0  # Which of CLOCK, LATEST and RECEIPTS it read.
+    recalls: tuple[str, ...] = ()  # The schemas that it asked `ctx.latest` for.
     actions: list[tuple[Any, ...]] = field(default_factory=list)  # Even those that a crash lost.
     before: dict[str, str] | None = None
     prints: dict[str, str] | None = None  # The role's state after it, if that can be compared.
@@ -108,6 +107,7 @@ class _TappedContext(Context):
 
     def latest(self, schema: type | str, subject: Any = ANY) -> Any:
         self.tap.receipts_count_as = LATEST
+        self.tap.step.recalls += (str(getattr(schema, "__name__", schema)),)
         try:
             return super().latest(schema, subject)
         finally:
@@ -134,6 +134,10 @@ class Observer:
         kernel.visit(self._visit)
         if self.detail >= CALLS:
             kernel.watcher = self._watch
+            self.whole = not any(isinstance(node.role, Hosted) for node in kernel.nodes.values())
+            if self.whole:
+                forked = kernel.plan is self.space.plan
+                self._stirred = (self.space.outside if forked else Outside(kernel.plan)).watcher()
 
     def text(self, body: Any) -> str:
         return body_print(body, self.bodies)
@@ -190,6 +194,7 @@ class Observer:
             if step.lines is not None:
                 sys.settrace(previous)
             self._step, step.end = None, len(self.kernel.log)
+        self.whole = self.whole and not self._stirred()
         step.before = before
         step.prints = after = self._print(node)
         if before is not None and after is not None:
@@ -211,12 +216,11 @@ class Observer:
 
     def _trace_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
+        if code.co_filename == "<string>":  # Such as a dataclass's, made anew for each world.
+            return None
         if id(code) not in _codes:
-            if not is_user_file(code.co_filename) and code.co_filename.startswith("<"):
-                return None  # Generated, perhaps anew for each world.
-            _codes[id(code)] = code if is_user_file(code.co_filename) else None
-            _held.append(code)
-        return _codes[id(code)] and self._trace_line
+            _codes[id(code)] = (code, is_user_file(code.co_filename))
+        return self._trace_line if _codes[id(code)][1] else None
 
     def _trace_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._lines += 1

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from worldline.api.faults import Fault, Site
 from worldline.api.world import Plan
 from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
+from worldline.sim.sharing import Outside, names_in
 
 Applied = Sequence[tuple[Intervention, Site]]
 Usage = tuple[int, ...]  # For each intervention, a bit for each fault that admits it. Sorted.
@@ -33,6 +35,16 @@ class Space:
         self._reach: dict[Any, int] = {}
         self._open: dict[Usage, tuple[int, ...]] = {}
         self._room: dict[Usage, tuple[int, ...]] = {}
+
+    @cached_property
+    def outside(self) -> Outside:
+        return Outside(self.plan)
+
+    @cached_property
+    def named(self) -> set[str]:
+        """The attributes that invariants mention."""
+        checks = (invariant.check for invariant in self.plan.invariants)
+        return names_in(checks, {type(role) for role in self.plan.roles.values()})
 
     def covering(self, site: Site) -> list[int]:
         return [index for index, fault in enumerate(self.faults) if fault.covers(site)]

@@ -98,7 +98,7 @@ def fingerprint(value: Any, skip: Collection[int] = (), room: int = MAX_PARTS) -
     """Raises Opaque. Objects whose ids are in `skip` are left out."""
     try:
         return _Writer(skip, room).text(value)
-    except RecursionError:
+    except (RecursionError, ValueError):  # An int may be too long to print.
         raise Opaque from None
 
 
@@ -129,7 +129,7 @@ def role_prints(node: Node) -> tuple[dict[str, str], int]:
             prints = dict(zip(vars(role), writer.items(vars(role).values()), strict=True))
         else:
             prints = {WHOLE: writer.text(role)}
-    except RecursionError:
+    except (RecursionError, ValueError):  # An int may be too long to print.
         raise Opaque from None
     if node.stream is not None:
         prints[STREAM] = hashlib.blake2b(pickle.dumps(node.stream.getstate()[1:])).hexdigest()[:32]

@@ -14,7 +14,7 @@ import gc
 import logging
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -129,6 +129,40 @@ def _contents(value: Any) -> Any:
     return vars(value) if hasattr(value, "__dict__") else gc.get_referents(value)
 
 
+def _saved(values: Iterable[Any]) -> list[tuple[Any, Any]]:
+    return [(value, copy.copy(_contents(value))) for value in values]
+
+
+def _watcher(saved: list[tuple[Any, Any]], slots: list[tuple[Slot, Any]]) -> Callable[[], bool]:
+    """Says whether any of these objects, or of these names, is no longer as it was."""
+    bound = [
+        (holder if isinstance(holder, dict) else vars(holder), name, value)
+        for (holder, name), value in slots
+    ]
+
+    def changed() -> bool:
+        for value, was in saved:
+            if (value if type(value) is type(was) else _contents(value)) != was:
+                return True
+        for names, name, was in bound:  # noqa: SIM110
+            if names.get(name) is not was:
+                return True
+        return False
+
+    return changed
+
+
+class Outside:
+    """The globals and class attributes that any role can reach. No role's state shows them."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._slots = list(_Reach(tuple(plan.roles.values())).slots.values())
+        self._objects = list(_Reach(tuple(map(_read, self._slots))).objects.values())
+
+    def watcher(self) -> Callable[[], bool]:
+        return _watcher(_saved(self._objects), [(slot, _read(slot)) for slot in self._slots])
+
+
 class Sharing:
     def __init__(self, plan: Plan) -> None:
         roles = [_Reach(role) for role in plan.roles.values()]
@@ -142,15 +176,11 @@ class Sharing:
         # A closure is state that no copy of its role holds, even if it has one owner.
         cells = list({k: cell for r in roles for k, cell in r.cells.items()}.values())
         enclosed = _Reach(tuple(value for cell in cells for value in _contents(cell))).objects
-        self._outside = self._saved([*cells, *(enclosed | self._globals).values()])
+        self._outside = _saved([*cells, *(enclosed | self._globals).values()])
         self.objects = list(objects.values())
         self.any = bool(self.objects or self._slots or cells)
         self.stirred = False
         self.uses_sets = any(reach.uses_sets for reach in reaches)
-
-    @staticmethod
-    def _saved(values: list[Any]) -> list[tuple[Any, Any]]:
-        return [(value, copy.copy(_contents(value))) for value in values]
 
     def watch(self, kernel: Kernel, objects: list[Any]) -> None:
         """Set `stirred` if anything shared changes. `objects` is this world's copy of its own.
@@ -158,19 +188,10 @@ class Sharing:
         It looks after every step, because a shared mailbox may be empty again by the end.
         """
         self.stirred = False
-        watched = self._outside + self._saved(objects)
-        bound = [
-            (holder if isinstance(holder, dict) else vars(holder), name, value)
-            for (holder, name), value in self._slots
-        ]
+        changed = _watcher(self._outside + _saved(objects), self._slots)
 
         def look() -> None:
-            for value, was in watched:
-                if (value if type(value) is type(was) else _contents(value)) != was:
-                    self.stirred = True
-            for names, name, was in bound:
-                if names.get(name) is not was:
-                    self.stirred = True
+            self.stirred = self.stirred or changed()
 
         if self.any:
             kernel.after_step.append(look)
@@ -188,7 +209,19 @@ class Sharing:
                 (live.update if isinstance(live, dict | set) else live.extend)(saved)
 
 
-def names_in(function: Any) -> frozenset[str]:
-    """The attributes that a function names."""
-    code = getattr(function, "__code__", None)
-    return frozenset() if code is None else _names(code)[1]
+def names_in(functions: Iterable[Any], classes: Collection[type]) -> set[str]:
+    """The attributes that functions name, with the user's helpers and methods that they call."""
+    found: set[str] = set()
+    seen, stack = set(), list(functions)
+    while stack:
+        function = stack.pop()
+        function = function.fget if isinstance(function, property) else function
+        if isinstance(function, FunctionType) and function not in seen:
+            seen.add(function)
+            if is_user_file(function.__code__.co_filename):
+                used, attributes = _names(function.__code__)
+                found |= attributes
+                stack += [function.__globals__.get(name) for name in used]
+                stack += [inner for cell in function.__closure__ or () for inner in _contents(cell)]
+                stack += [getattr(cls, name, None) for cls in classes for name in attributes]
+    return found

@@ -27,6 +27,10 @@ class Astray(Exception):
     """The atlas cannot follow this scenario."""
 
 
+class TooLarge(Astray):
+    """It cannot finish, though what it has covered so far stands."""
+
+
 class Habits:
     def __init__(self) -> None:
         self.corrupted: dict[Any, bytes] = {}

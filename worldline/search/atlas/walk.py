@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from worldline.model.interventions import Intervention, Schedule, Target, count_faults
 from worldline.search.atlas.frontier import Frontier
-from worldline.search.atlas.habits import MISPREDICTED, Astray, Unseen
+from worldline.search.atlas.habits import MISPREDICTED, Astray, TooLarge, Unseen
 from worldline.search.atlas.rules import Rules, footprint_of
 from worldline.search.atlas.sketch import Sketch
 from worldline.search.space import SpaceFor, Usage, spends_no_more
@@ -151,9 +151,9 @@ class Atlas:
             steps = self._steps * (1 + self._frontier.forecast())
             habits = sum(rules.habits.size for rules in self._rules.values())
             if steps > MAX_STEPS or habits > MAX_HABITS:
-                raise Astray("there are too many states")
+                raise TooLarge("there are too many states")
         if self._asked >= TRIAL_WORLDS and 2 * self._saved < self._asked:
-            raise Astray("comparing states costs more than it saves")
+            raise TooLarge("comparing states costs more than it saves")
         end = self._steps + STEPS_IN_TURN
         while self._steps < end:
             path = self._ready.popleft() if self._ready else self._frontier.pop()

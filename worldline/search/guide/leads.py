@@ -92,7 +92,7 @@ class Leads:
             gain *= more
         elif kind == "pause":
             gain *= 0.8
-        place = (target[2], target[4]) if target[0] == "output" else target[3][:8]
+        place = (target[2], target[4]) if target[0] == "output" else target[3].split("#")[0]
         eve = any(map(self.races.eve_of, self.lineage.chain(at)[:2]))
         sort, score = (self.acts[at].path, place, rival, eve), self.weight[at] * gain * 1.15**eve
         lead = Lead(kind, target, spot.tick, index, score, at, sort, options, self.acts[at].subject)

@@ -7,14 +7,28 @@ the attributes that it consulted and an earlier act changed.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from worldline.search.guide.story import Act, Story
+from worldline.search.guide.story import ANY_RECEIPT, Act, Story
 from worldline.sim.fingerprint import WHOLE
 
 FLOOR = 0.02
 MATTERS = 0.2  # An act with less weight than this is background.
+
+
+def _with_receipts(story: Story) -> Sequence[Act]:
+    """Where a role's receipts are read, each arrival changes them as it would an attribute."""
+    read = {(act.role, name) for act in story.acts for name in act.recalls}
+    read.update(pair for pair in story.inspected if pair[1] == ANY_RECEIPT)
+    if not read:
+        return story.acts
+    acts = []
+    for act in story.acts:
+        names = [n for n in (act.schema, ANY_RECEIPT) if n and act.schema and (act.role, n) in read]
+        keyed = names if act.subject is not None else ()
+        acts.append(act._replace(changed=(*act.changed, *names), keyed=(*act.keyed, *keyed)))
+    return acts
 
 
 class Lineage:
@@ -22,7 +36,7 @@ class Lineage:
 
     def __init__(self, story: Story, surprises: Collection[int] = ()) -> None:
         """What `surprises` rest on matters too."""
-        self.story, self.acts = story, story.acts
+        self.story, self.acts = story, _with_receipts(story)
         self.paths = {path.name: path for path in story.paths}
         self.index = {act.first: at for at, act in enumerate(self.acts)}
         self.parent = [self.index.get(act.parent, -1) for act in self.acts]
@@ -50,9 +64,10 @@ class Lineage:
         cells: dict[Any, tuple[int, int]] = {}  # The last writer, and its support.
         for at, act in enumerate(self.acts):
             role, path, parent = act.role, self.paths[act.path], self.parent[at]
-            reads = known.get(key := (role, act.path, act.changed))
+            reads = known.get(key := (role, act.path, act.changed, act.recalls))
             if reads is None:
                 names = {*path.consults, *(n for n in path.loads if n not in act.changed)}
+                names.update(act.recalls)
                 whole = {WHOLE} if WHOLE in act.changed else ()
                 reads = known[key] = frozenset((names & written[role]).union(whole))
             support, inputs = 1 << at | (self.support[parent] if parent >= 0 else 0), []
@@ -77,21 +92,29 @@ class Lineage:
         weight, wanted = self.weight, self.wanted
         for role, name in self.story.inspected:
             wanted[role][name] = 0.9
+        aimless = not (self.story.inspected or any(self.deciding))
+        topics: set[tuple[str, Any]] = set()
         for at in range(len(self.acts) - 1, -1, -1):
             act = self.acts[at]
             wants, path = wanted[act.role], self.paths[act.path]
             value = 1.0 if self.deciding[at] else max(weight[at], 0.8 if at in surprises else 0.0)
+            if aimless and any(output[0] == "cancel" for output in act.outputs):
+                value = max(value, 0.8)  # What it calls off may be what invariants look for.
             if wants:
-                share = 0.5 if WHOLE in act.changed else 0.92
+                # Where a role's state cannot be seen, a shared subject is the best clue.
+                known = WHOLE not in act.changed or (act.role, act.subject) in topics
+                share = 0.92 if known else 0.4
                 for name in (*act.changed, WHOLE) if act.changed else ():
                     value = max(value, share * wants.get(name, 0.0))
                 for name in path.stores:  # The same value, this time.
                     value = max(value, 0.7 * wants.get(name, 0.0))
             weight[at] = value
+            if value > 0.5 and act.subject is not None:
+                topics.add((act.role, act.subject))
             if (parent := self.parent[at]) >= 0:
                 weight[parent] = max(weight[parent], 0.95 * value)
-            if value < 0.3 and path.may_decide:
-                value = 0.3  # It decided nothing, but might have: what it read holds it back.
+            if path.may_decide:  # If it decided nothing, what it read may have held it back.
+                value = max(value, 0.8 if aimless else 0.3)
             for name in self.reads[at]:
                 if value > wants.get(name, 0.0):
                     wants[name] = value

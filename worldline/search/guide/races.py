@@ -92,9 +92,9 @@ class Races:
         apart = act.subject != rival.subject and None not in (act.subject, rival.subject)
         if apart and all((act.role, name) in lineage.keyed for name in names):
             return 0.15
-        if act.content == rival.content or WHOLE in shared:
+        same = act.subject is not None and act.subject == rival.subject
+        if act.content == rival.content or (WHOLE in shared and not same):
             return 0.35
-        same = act.subject is not None and not apart
         return (0.95 if same else 0.75) * math.pow(lineage.weight[other], 0.3)
 
     def _inherit(self, at: int) -> list[Race]:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from worldline.api.trace import EVERYTHING
 from worldline.model import events
 from worldline.model.interventions import Target
 from worldline.model.values import field_names, subject_of, token
 from worldline.run import Run
 from worldline.search.guide.paths import Path, path_of, stable_hash
 from worldline.search.observer import Observer, Seen, Step
-from worldline.search.tasks import CLOCK, pack_amounts
+from worldline.search.space import Space
+from worldline.search.tasks import CLOCK, RECEIPTS, pack_amounts
 from worldline.sim.fingerprint import WHOLE
-from worldline.sim.sharing import names_in
 
+ANY_RECEIPT = "any receipt"
 _WORDS = re.compile(r"'[^']*'|\d+")
 
 
@@ -32,6 +34,7 @@ class Act(NamedTuple):
     content: int  # A hash of its body, or of its timer's name.
     path: int
     reads_clock: bool
+    recalls: tuple[str, ...]  # The schemas that it looked for among its role's receipts.
     changed: tuple[str, ...]
     keyed: tuple[str, ...]  # The changed attributes that mention its subject.
     forgot: tuple[str, ...]  # The words that the changed attributes no longer hold.
@@ -56,7 +59,7 @@ class Story(NamedTuple):
     paths: tuple[Path, ...]
     judged: tuple[str, ...]  # The schemas of the decisions that invariants read.
     inspected: tuple[tuple[str, str], ...]  # The roles and attributes that they read.
-    usage: tuple[int, ...]
+    usage: tuple[Any, ...]  # As text on its way, since a mask may be too wide to pack.
     ranges: tuple[Any, ...]  # For each intervention, all its amounts.
 
 
@@ -68,27 +71,35 @@ def read_story(run: Run, observer: Observer, since: int) -> Story:
     )
     last = acts[-1].tick if acts else -1
     spots = tuple([_spot(run, observer, seen) for seen in observer.sites if seen.site.tick <= last])
-    schemas = {name for kind, name in run.trace.focus if kind == "decide"}
-    judged = {
-        cls.__name__
-        for cls in {type(run.log[index][4]) for index in run.decided}
-        if None in schemas or any(base.__name__ in schemas for base in cls.__mro__)
-    }
-    named = frozenset().union(*(names_in(invariant.check) for invariant in run.plan.invariants))
-    inspected = []
-    for role in sorted(name for kind, name in run.trace.focus if kind == "state" and name):
-        own = (*getattr(run.kernel.nodes[role].role, "__dict__", ()), "disk")
-        inspected += [(role, name) for name in [n for n in own if n in named] or [WHOLE]]
     return Story(
         since,
         acts,
         spots,
         tuple(paths.values()),
-        tuple(sorted(judged)),
-        tuple(inspected),
-        space.usage(applied),
+        *_focus(run, space),
+        tuple(map(str, space.usage(applied))),
         tuple(pack_amounts(space.amounts(hit, site)) for hit, site in applied),
     )
+
+
+def _focus(run: Run, space: Space) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+    """What the invariants read. If they do not say, it may be anything."""
+    nodes, focus = run.kernel.nodes, run.trace.focus
+    vague = not focus or EVERYTHING in run.reads
+    schemas = {name for kind, name in focus if kind == "decide"}
+    judged = {
+        cls.__name__
+        for cls in {type(run.log[index][4]) for index in run.decided}
+        if vague or None in schemas or any(base.__name__ in schemas for base in cls.__mro__)
+    }
+    inspected = []
+    for role, node in nodes.items():
+        if ("state", role) in focus or not (focus or judged):
+            own = (*getattr(node.role, "__dict__", ()), "disk")
+            inspected += [(role, name) for name in [n for n in own if n in space.named] or [WHOLE]]
+        if ("receipts", role) in focus:
+            inspected.append((role, ANY_RECEIPT))
+    return tuple(sorted(judged)), tuple(inspected)
 
 
 def _topic(body: Any) -> Any:
@@ -126,7 +137,9 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     path = path_of(frozenset(step.lines or ()), frozenset(shape))
     paths[path.name] = path
     changed, keyed, forgot = tuple(sorted(step.changed)), [], []
-    if step.before is not None and step.prints is not None:
+    if WHOLE in changed:  # Its lines still hint at what it changed.
+        changed = (WHOLE, *sorted({*path.stores, *path.loads}))
+    elif step.before is not None and step.prints is not None:
         for name in changed:
             before, after = step.before.get(name, ""), step.prints.get(name, "")
             if after[:1] in ("[", "{", "<", "("):
@@ -137,8 +150,9 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     parent = log[cause][5] if cause >= 0 and log[cause][0] in ("send", "set") else -1
     return Act(
         step.first, parent, role, tick, kind, peer, schema, subject, content, path.name,
-        bool(step.uses & CLOCK) or WHOLE in changed, changed, tuple(keyed), tuple(forgot),
-        tuple(outputs),
+        bool(step.uses & CLOCK) or WHOLE in changed,
+        (ANY_RECEIPT,) if step.uses & RECEIPTS else step.recalls,
+        changed, tuple(keyed), tuple(forgot), tuple(outputs),
     )  # fmt: skip
 
 
@@ -164,4 +178,4 @@ def retold(packed: Any, parent: Story | None) -> Story:
         acts = (*(act for act in parent.acts if act.tick < story.since), *acts)
         spots = (*(spot for spot in parent.spots if spot.tick < story.since), *spots)
         paths = tuple({path.name: path for path in (*parent.paths, *paths)}.values())
-    return story._replace(acts=acts, spots=spots, paths=paths)
+    return story._replace(acts=acts, spots=spots, paths=paths, usage=tuple(map(int, story.usage)))
