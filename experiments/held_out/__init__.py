@@ -1,0 +1,1 @@
+"""Scenarios written once the heuristics were fixed. Tuning on them would spoil them."""
