@@ -19,7 +19,8 @@ Target = tuple[Any, ...]
 
 BEFORE_START = -1  # The tick at which choices and skews apply.
 SPAN_KINDS = frozenset({"hold", "partition", "pause", "crash"})
-SIZED_KINDS = SPAN_KINDS | {"delay", "duplicate", "skew", "split", "wake"}
+LASTING_KINDS = SPAN_KINDS | {"delay", "duplicate"}  # Their amount is a number of ticks to come.
+SIZED_KINDS = LASTING_KINDS | {"skew", "split", "wake"}
 
 
 class Intervention(NamedTuple):

@@ -31,7 +31,7 @@ def _place(hit: Intervention) -> Any:
     return (hit.kind, hit.target[3]) if hit.target[0] == "tick" else (hit.kind, hit.target)
 
 
-def _kind_of_place(hit: Intervention) -> str:
+def kind_of_place(hit: Intervention) -> str:
     """Where it strikes, whatever the subject, the count or the amount."""
     form, *address = hit.target
     if form in ("message", "output"):
@@ -83,7 +83,7 @@ class Causes:
         del self.found[None]
         self.oracle_calls += shrunk.oracle_calls
         minimal = shrunk.run.applied
-        key = (invariant, *sorted(map(_kind_of_place, minimal)))
+        key = (invariant, *sorted(map(kind_of_place, minimal)))
         self._minimal[invariant].append((minimal, key))
         known = self.found.get(key)
         if known is None or _size(minimal) < _size(known.shrunk.run.applied):

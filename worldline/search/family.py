@@ -9,13 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from worldline.model.interventions import BEFORE_START, SPAN_KINDS
+from worldline.model.interventions import BEFORE_START, LASTING_KINDS
 from worldline.run import Run
 from worldline.search.observer import Observer
 from worldline.search.space import Space
 from worldline.search.tasks import Family, Opening, pack, pack_amounts
-
-_LASTING = SPAN_KINDS | {"delay", "duplicate"}
 
 
 def family(run: Run, space: Space, observer: Observer, reducing: bool) -> Family | None:
@@ -43,7 +41,7 @@ def family(run: Run, space: Space, observer: Observer, reducing: bool) -> Family
 
 def _before_stop(opening: Opening, stop: int) -> Opening:
     """Nothing after the stop runs, so all amounts that reach past it give one world."""
-    if opening.kind not in _LASTING or len(opening.amounts) != 2:
+    if opening.kind not in LASTING_KINDS or len(opening.amounts) != 2:
         return opening
     least, end = opening.amounts
     enough = max(least + 1, stop - opening.first + 2)

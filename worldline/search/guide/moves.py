@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from worldline.model.interventions import Intervention
+from worldline.model.interventions import LASTING_KINDS, Intervention
 from worldline.search.guide.leads import Lead, Leads
 from worldline.search.guide.lineage import MATTERS
 from worldline.search.guide.races import Race, best_within, independent
@@ -68,7 +68,7 @@ def _amounts(leads: Leads, lead: Lead, random: Random) -> Iterator[Any]:
 
 
 def _first_amount(leads: Leads, lead: Lead) -> Any:
-    timed = lead.kind in ("delay", "duplicate", "pause", "hold", "partition")
+    timed = lead.kind in LASTING_KINDS and lead.kind != "crash"
     return leads.longest(lead) if timed else leads.amounts(lead)[0]
 
 

@@ -10,12 +10,13 @@ from functools import cached_property
 from random import Random
 from typing import Any
 
-from worldline.model.interventions import Schedule, Target
+from worldline.model.interventions import LASTING_KINDS, Intervention, Schedule, Target
+from worldline.search.causes import kind_of_place
 from worldline.search.guide.contrast import affinities, surprises
 from worldline.search.guide.edges import Edges, behaviour
 from worldline.search.guide.leads import Leads
 from worldline.search.guide.leaps import Leaps
-from worldline.search.guide.lineage import Lineage
+from worldline.search.guide.lineage import MATTERS, Lineage
 from worldline.search.guide.moves import Move, moves_from, strike
 from worldline.search.guide.story import Story
 from worldline.search.space import Space
@@ -36,6 +37,7 @@ class Node:
         self.before: tuple[Story, Schedule] | None = None  # The world that it came from.
         self.unusual: frozenset[Any] = frozenset()
         self.worth = 1.0
+        self._stood_in: set[str] = set()
         self._edges: dict[Any, Edges] = {}
         self.tries = 0
         self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
@@ -134,7 +136,7 @@ class Node:
         if move.replaces is not None:
             del kept[move.replaces]
         targets = [hit.target for hit, _ in move.strikes]
-        if any(hit.target in targets for hit, _ in kept):
+        if len({*targets, *(hit.target for hit, _ in kept)}) < len(targets) + len(kept):
             return None
         if targets[1:] and targets[0] in self._unretried and targets[0][:-1] == targets[1][:-1]:
             return None
@@ -161,3 +163,15 @@ class Node:
         for lead in sorted(self.leads.all, key=lambda lead: (-lead.tick, lead.score)):
             for amount in self.leads.amounts(lead) if lead.fault >= 0 else ():
                 yield Move(0.0, (strike(lead, amount),))
+
+    def stand_ins(self, move: Move) -> Iterator[Move]:
+        """One of its moves failed. So may a fault of each other kind that ends at the same tick."""
+        hit, tick = move.strikes[-1]
+        end = tick + ((hit.amount or 0) if hit.kind in LASTING_KINDS else 0)
+        for lead in sorted(self.leads.all, key=lambda x: -x.score / (1 + abs(x.tick - tick) / 8)):
+            place = kind_of_place(Intervention(lead.kind, lead.target))
+            timed = isinstance(lead.options, range) and end > tick
+            amount = end - lead.tick if timed else self.leads.longest(lead)
+            if place not in self._stood_in and amount in lead.options and lead.score >= MATTERS:
+                self._stood_in.add(place)
+                yield Move(0.0, (*move.strikes[:-1], strike(lead, amount)))

@@ -174,6 +174,8 @@ class Guided:
             self._appraise(node, *origin)
         if outcome.failed:
             self._failing.append((node, node.neighbours()))
+            if origin is not None and origin[1].strikes and origin[1].replaces is None:
+                self._failing.append((origin[0], origin[0].stand_ins(origin[1])))
         else:
             # Until it is analysed, its best move is taken to be a good one.
             hope = node.worth * (0.9 if node.has_room else 0.6)
