@@ -1,36 +1,47 @@
 """The worlds that it takes to cover each safe protocol, with reductions and without."""
 
 import statistics
+from functools import partial
 
-from experiments.common import record, search
+from experiments.common import fastest, record, search
 from worldline.loader import load
+from worldline.search.results import Exploration
 
+SIDES = ("plain", "reduced")
 SAFE = (
     "retry_delivery:safe", "classic_delivery:safe", "redundant_delivery", "ack_delivery",
     "two_phase_commit:safe", "three_phase_commit:safe", "kafka_replication:safe",
 )  # fmt: skip
 
 
+def cover(name: str, case: str, strategy: str) -> Exploration:
+    result = search(name, case=case, strategy=strategy, branches=10**6)
+    assert result.evidence == "PROVED_WITHIN_MODEL"
+    return result
+
+
+def measure(name: str, case: str) -> dict[str, float]:
+    plain, reduced = (partial(cover, name, case, strategy) for strategy in ("exhaustive", "guided"))
+    seconds, result = fastest({"plain": plain, "reduced": reduced}, 3), reduced()
+    return {
+        "plain": plain().branches,
+        "reduced": result.branches,
+        "states": result.cases[0]["states"],
+        **{f"{side}_seconds": round(value, 3) for side, value in seconds.items()},
+    }
+
+
 def main() -> None:
-    rows = {}
-    for name in SAFE:
-        for case in load(name).cases:
-            results = [
-                search(name, case=case, strategy=s, branches=10**6)
-                for s in ("exhaustive", "guided")
-            ]
-            assert all(result.evidence == "PROVED_WITHIN_MODEL" for result in results)
-            rows[f"{name} {case}"] = {"plain": results[0].branches, "reduced": results[1].branches}
-    plain, reduced = (sum(row[key] for row in rows.values()) for key in ("plain", "reduced"))
-    mean = statistics.geometric_mean(row["plain"] / row["reduced"] for row in rows.values())
-    record(
-        "reductions",
-        {
-            "worlds": rows,
-            "ratio_of_totals": round(plain / reduced, 1),
+    rows = {f"{name} {case}": measure(name, case) for name in SAFE for case in load(name).cases}
+    ratios = {}
+    for what, end in (("worlds", ""), ("time", "_seconds")):
+        plain, reduced = ([row[side + end] for row in rows.values()] for side in SIDES)
+        mean = statistics.geometric_mean(a / b for a, b in zip(plain, reduced, strict=True))
+        ratios[what] = {
+            "total": round(sum(plain) / sum(reduced), 1),
             "geometric_mean": round(mean, 1),
-        },
-    )
+        }
+    record("reductions", {"settings": rows, "ratios": ratios})
 
 
 if __name__ == "__main__":

@@ -1,19 +1,30 @@
-"""Two workers against one, on a search that runs to its cap."""
+"""Two workers against one, on searches that run to their cap."""
 
 from functools import partial
 
 from experiments.common import fastest, record, search
 from experiments.scale import wide
+from worldline.api.scenario import Scenario
 
-BRANCHES = 20_000
+SEARCHES: dict[str, tuple[Scenario | str, int]] = {
+    "rally": (wide, 100_000),
+    "raft:fixed": ("raft:fixed", 30_000),
+}
 
 
-def long_search(workers: int) -> None:
-    result = search(wide, branches=BRANCHES, workers=workers)
-    assert result.branches == BRANCHES
+def long_search(scenario: Scenario | str, branches: int, workers: int) -> None:
+    assert search(scenario, branches=branches, workers=workers).branches == branches
+
+
+def measure(scenario: Scenario | str, branches: int) -> dict[str, float]:
+    times = fastest({str(n): partial(long_search, scenario, branches, n) for n in (1, 2)}, 1)
+    return {
+        "branches": branches,
+        "seconds_on_one": round(times["1"], 1),
+        "seconds_on_two": round(times["2"], 1),
+        "speedup": round(times["1"] / times["2"], 2),
+    }
 
 
 if __name__ == "__main__":
-    times = fastest({"one": partial(long_search, 1), "two": partial(long_search, 2)}, 1)
-    seconds = {name: round(value, 1) for name, value in times.items()}
-    record("workers", {"seconds": seconds, "speedup": round(times["one"] / times["two"], 2)})
+    record("workers", {name: measure(*settings) for name, settings in SEARCHES.items()})

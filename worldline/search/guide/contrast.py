@@ -8,7 +8,7 @@ from worldline.model.interventions import Intervention
 from worldline.search.guide.lineage import MATTERS, Lineage
 from worldline.search.guide.story import Act, Story
 
-STRANGER = 0.15
+STRANGER = 0.25  # For an act that has nothing to do with the last fault.
 
 
 def surprises(story: Story, parent: Story) -> set[int]:

@@ -23,7 +23,7 @@ from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
 
 # How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
-_FATIGUE = (0.12, 0.1, 0.15, 0.08, 0.3, 0.5)
+_FATIGUE = (0.18, 0.12, 0.2, 0.08, 0.35, 0.5)
 
 
 class Node:
