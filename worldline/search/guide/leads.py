@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
@@ -58,13 +61,17 @@ class Leads:
         """How many messages about other things take an `nth` at its address, within `ticks`."""
         if lead.subject == lead.target[4]:
             return 0
-        return sum(
-            other.target[:-1] == lead.target[:-1]
-            and other.subject != lead.subject
-            and lead.tick < other.tick <= lead.tick + ticks
-            for kinds in self.on_message.values()
-            if (other := kinds.get(lead.kind))
-        )
+        others = self._by_address[lead.kind, lead.target[:-1]]
+        start, end = (bisect_right(others, lead.tick + t, key=lambda x: x.tick) for t in (0, ticks))
+        return sum(other.subject != lead.subject for other in others[start:end])
+
+    @cached_property
+    def _by_address(self) -> dict[Any, list[Lead]]:
+        found = defaultdict(list)
+        for kinds in reversed(self.on_message.values()):
+            for lead in kinds.values():
+                found[lead.kind, lead.target[:-1]].append(lead)
+        return found
 
     def _at_spots(self) -> Iterator[Lead]:
         following: dict[Any, int] = {}  # For each link, the tick of its next message.

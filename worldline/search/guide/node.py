@@ -10,17 +10,16 @@ from functools import cached_property
 from random import Random
 from typing import Any
 
-from worldline.model.interventions import LASTING_KINDS, Intervention, Schedule, Target
-from worldline.search.causes import kind_of_place
+from worldline.model.interventions import Schedule, Target
 from worldline.search.guide.contrast import affinities, surprises
 from worldline.search.guide.edges import Edges, behaviour
 from worldline.search.guide.leads import Leads
 from worldline.search.guide.leaps import Leaps
-from worldline.search.guide.lineage import MATTERS, Lineage
-from worldline.search.guide.moves import Move, moves_from, strike
+from worldline.search.guide.lineage import Lineage
+from worldline.search.guide.moves import Move
+from worldline.search.guide.shapes import moves_from
 from worldline.search.guide.story import Story
 from worldline.search.space import Space
-from worldline.search.tasks import unpack_amounts
 
 # How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
 _FATIGUE = (0.18, 0.12, 0.2, 0.08, 0.35, 0.5)
@@ -37,9 +36,9 @@ class Node:
         self.before: tuple[Story, Schedule] | None = None  # The world that it came from.
         self.unusual: frozenset[Any] = frozenset()
         self.worth = 1.0
-        self._stood_in: set[str] = set()
-        self._edges: dict[Any, Edges] = {}
         self.tries = 0
+        self.stood_in: set[str] = set()
+        self._edges: dict[Any, Edges] = {}
         self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
         self._tried: dict[Any, float] = defaultdict(float)
         self._serial = itertools.count()
@@ -151,27 +150,3 @@ class Node:
         self.tries += 1
         for name in enumerate(move.classes):
             self._tried[name] += 1
-
-    def neighbours(self) -> Iterator[Move]:
-        """Of a failing world: nearby amounts, and one fault more."""
-        for distance in range(1, 6):
-            for position, (hit, tick) in enumerate(zip(self.schedule, self.ticks, strict=True)):
-                options = unpack_amounts(self.story.ranges[position])
-                for sign in (1, -1) if isinstance(options, range) else ():
-                    if (amount := hit.amount + sign * distance) in options:
-                        yield Move(0.0, ((hit._replace(amount=amount), tick),), (), position)
-        for lead in sorted(self.leads.all, key=lambda lead: (-lead.tick, lead.score)):
-            for amount in self.leads.amounts(lead) if lead.fault >= 0 else ():
-                yield Move(0.0, (strike(lead, amount),))
-
-    def stand_ins(self, move: Move) -> Iterator[Move]:
-        """One of its moves failed. So may a fault of each other kind that ends at the same tick."""
-        hit, tick = move.strikes[-1]
-        end = tick + ((hit.amount or 0) if hit.kind in LASTING_KINDS else 0)
-        for lead in sorted(self.leads.all, key=lambda x: -x.score / (1 + abs(x.tick - tick) / 8)):
-            place = kind_of_place(Intervention(lead.kind, lead.target))
-            timed = isinstance(lead.options, range) and end > tick
-            amount = end - lead.tick if timed else self.leads.longest(lead)
-            if place not in self._stood_in and amount in lead.options and lead.score >= MATTERS:
-                self._stood_in.add(place)
-                yield Move(0.0, (*move.strikes[:-1], strike(lead, amount)))

@@ -14,6 +14,7 @@ from random import Random
 from typing import Any
 
 from worldline.search.cover import Cover
+from worldline.search.guide.kin import neighbours, stand_ins
 from worldline.search.guide.lineage import MATTERS
 from worldline.search.guide.moves import Move
 from worldline.search.guide.node import Node
@@ -28,6 +29,7 @@ MAX_ACTS = 200_000  # In the stories of all nodes together.
 SMALL_FRONTIER = 150  # Below this the sweep is nearly done, and a jump may only repeat its work.
 PATIENCE = 6  # After this many moves in a row that would show nothing new, the cover has the turn.
 EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
+LATE = 1_500  # From this turn on, nearly all worlds are plain runs, which workers can share out.
 
 # Whose turn it is. The longer that guidance has found nothing, the more turns go to the cover.
 #   root    the best move from the baseline      leap    weighty faults, at random
@@ -36,7 +38,7 @@ EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
 _TURNS = (
     (12, "root root root hedge best random hedge best root leap best best".split()),
     (300, "best leap best best root best leap best random best leap cover".split()),
-    (1_500, "best leap cover spare leap cover random cover".split()),
+    (LATE, "best leap cover spare leap cover random cover".split()),
     (1 << 62, ["best", "leap", "leap", *["cover", "cover", "spare"] * 20]),
 )
 
@@ -68,9 +70,7 @@ class Guided:
     def _guided(self, root: Node) -> tuple[Origin | None, Task] | None:
         turn, self._patience = self._turn, PATIENCE
         if self._failing:
-            if (turn % 2 if turn < _TURNS[-2][0] else turn % 16 == 1) and (
-                found := self._near_failure()
-            ):
+            if turn % (2 if turn < LATE else 16) == 1 and (found := self._near_failure()):
                 return found
             turn //= 2
         who = self._whose(turn)
@@ -98,7 +98,7 @@ class Guided:
         if running_out:
             return "cover"
         if who == "random" and (cover.foreseen >= turn or self._repeats * 4 > turn + 20):
-            return "leap" if turn < _TURNS[-2][0] else "cover"
+            return "leap" if turn < LATE else "cover"
         return who
 
     def _leap(self, node: Node) -> tuple[Origin, Task] | None:
@@ -133,7 +133,6 @@ class Guided:
         return None
 
     def _near_failure(self) -> tuple[Origin, Task] | None:
-        """With --all: how far does a failure reach, and what else fails beside it?"""
         while self._failing:
             node, moves = self._failing[0]
             for move in moves:
@@ -173,9 +172,9 @@ class Guided:
         else:
             self._appraise(node, *origin)
         if outcome.failed:
-            self._failing.append((node, node.neighbours()))
+            self._failing.append((node, neighbours(node)))
             if origin is not None and origin[1].strikes and origin[1].replaces is None:
-                self._failing.append((origin[0], origin[0].stand_ins(origin[1])))
+                self._failing.append((origin[0], stand_ins(*origin)))
         else:
             # Until it is analysed, its best move is taken to be a good one.
             hope = node.worth * (0.9 if node.has_room else 0.6)
