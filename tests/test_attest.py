@@ -474,26 +474,3 @@ def test_a_pipeline_fits_its_schema_and_its_commands_run(project, name, schema):
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on the PATH")
 def test_actionlint_accepts_the_workflow():
     assert subprocess.run(["actionlint", PIPELINES / "github.yml"], check=False).returncode == 0
-
-
-def test_the_demo_leaves_evidence_that_still_authorizes(cli, tmp_path):
-    steps = cli("demo", "--out", "kept", "--json").json["steps"]
-    assert [step["exit"] for step in steps if step["command"].startswith("authorize")] == [
-        1,
-        0,
-        1,
-        1,
-    ]
-    done = run_cli(
-        tmp_path / "kept/repository",
-        "authorize",
-        "../bundle.wlb",
-        "--key",
-        "../public.pem",
-        "--policy",
-        "../policy.toml",
-        "--commit",
-        "repaired",
-    )
-    assert done.returncode == 0 and not list(tmp_path.rglob("private.pem"))
-    assert cli("demo", "--out", "kept").returncode == 2

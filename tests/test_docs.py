@@ -9,27 +9,26 @@ import sys
 import zipfile
 
 import pytest
-from conftest import GIT_IDENTITY, ROOT
+from conftest import GIT_IDENTITY, ROOT, run_cli
 
 from worldline.attest.policy import read_policy
 from worldline.cli.main import cli
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+EVIDENCE = ROOT / "docs/evidence.md"
 BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
-def as_script(block):
+def as_script(block, done):
     for line in block.splitlines():
         command, _, code = line.partition("  # exits ")
         if command.startswith("make "):  # This test is itself run by make.
             yield f"make -n -C {shlex.quote(str(ROOT))} {command[5:]}"
-        elif command != "pip install .":  # The wheel has a test of its own.
+        elif command not in ("pip install .", done):  # The wheel has a test of its own.
             yield f"{command}\n[ $? = {code or 0} ] || {{ echo {shlex.quote(line)}; exit 1; }}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, tmp_path):
-    (folder := tmp_path / "work").mkdir()
+def follow(page, folder, done=None):
     env = os.environ | GIT_IDENTITY
     env["PATH"] = os.path.dirname(sys.executable) + os.pathsep + env["PATH"]
     text = page.read_text()
@@ -40,17 +39,31 @@ def test_a_page(page, tmp_path):
             assert language != "toml" or read_policy(folder / title)
             continue
         command = {
-            "sh": ["bash", "-c", "\n".join(as_script(block))],
+            "sh": ["bash", "-c", "\n".join(as_script(block, done))],
             "python": [sys.executable, "-c", block],
         }
-        done = subprocess.run(
+        ran = subprocess.run(
             command[language], cwd=folder, env=env, capture_output=True, text=True, check=False
         )
-        assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+        assert ran.returncode == 0, ran.stdout[-2000:] + ran.stderr[-2000:]
     for link in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / link).exists(), link
     for module in set(re.findall(r"python -m (experiments\.\w+)", text)):
         assert importlib.util.find_spec(module), module
+
+
+def test_the_demo_leaves_evidence_that_the_evidence_page_can_use(tmp_path):
+    steps = run_cli(tmp_path, "demo", "--out", "kept", "--json").json["steps"]
+    exits = [step["exit"] for step in steps if step["command"].startswith("authorize")]
+    assert exits == [1, 0, 1, 1] and not list(tmp_path.rglob("private.pem"))
+    follow(EVIDENCE, tmp_path, done="worldline demo --out kept")
+    assert run_cli(tmp_path, "demo", "--out", "kept").returncode == 2
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p != EVIDENCE], ids=lambda page: page.name)
+def test_a_page(page, tmp_path):
+    (tmp_path / "work").mkdir()
+    follow(page, tmp_path / "work")
 
 
 @pytest.mark.parametrize("name", cli.commands)

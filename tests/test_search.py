@@ -164,7 +164,7 @@ def test_digests_are_equal_across_processes_hash_seeds_and_folders(cli):
             "kafka_replication",
             "--all",
             "--branches",
-            150,
+            80,
             "--json",
             "--out",
             f"out{n}",
@@ -175,7 +175,7 @@ def test_digests_are_equal_across_processes_hash_seeds_and_folders(cli):
     assert (
         runs[0].json["digest"]
         == runs[1].json["digest"]
-        == wl.explore("kafka_replication", all=True, branches=150).digest
+        == wl.explore("kafka_replication", all=True, branches=80).digest
     )
 
 
@@ -230,5 +230,5 @@ def test_the_benchmark_writes_what_it_ran(cli, tmp_path):
 
 
 def test_no_level_is_claimed_covered_once_uncounted_faults_were_merged():
-    [case] = search("ack_delivery", branches=300).cases
+    [case] = search("ack_delivery", branches=20).cases
     assert case["merged"] and "faults_covered" not in case

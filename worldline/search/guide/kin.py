@@ -26,8 +26,13 @@ def neighbours(node: Node) -> Iterator[Move]:
 
 
 def stand_ins(node: Node, move: Move) -> Iterator[Move]:
-    """One of its moves failed. So may a fault of each other kind that ends at the same tick."""
+    """One of its moves failed. So may the same fault on a retry, or another that ends with it."""
     hit, tick = move.strikes[-1]
+    if hit.kind != "drop" and len(move.strikes) == 1 < node.leads.room[-1]:
+        for lead in node.leads.all:
+            if (lead.kind, lead.target) == ("drop", hit.target):
+                again = strike(lead._replace(kind=hit.kind), hit.amount, retries=1)
+                yield Move(0.0, (strike(lead, None), again))
     end = tick + ((hit.amount or 0) if hit.kind in LASTING_KINDS else 0)
     for lead in sorted(node.leads.all, key=lambda x: -x.score / (1 + abs(x.tick - tick) / 8)):
         place = kind_of_place(Intervention(lead.kind, lead.target))
