@@ -7,8 +7,8 @@ from experiments.scale import wide
 from worldline.api.scenario import Scenario
 
 SEARCHES: dict[str, tuple[Scenario | str, int]] = {
-    "rally": (wide, 100_000),
-    "raft:fixed": ("raft:fixed", 30_000),
+    "rally": (wide, 60_000),
+    "raft:fixed": ("raft:fixed", 20_000),
 }
 
 
