@@ -14,6 +14,8 @@ test: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	@# The tests start hundreds of processes, which PYTHONDONTWRITEBYTECODE would have each compile.
+	$(BIN)/python -m compileall -q worldline
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 $(VENV)/installed: pyproject.toml

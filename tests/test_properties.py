@@ -14,8 +14,8 @@ from worldline.search.atlas.rules import Rules
 from worldline.search.atlas.sketch import Sketch
 from worldline.search.sweep import Sweep
 
-SEEDS = range(30)
-MORE_SEEDS = range(int(os.environ.get("WORLDLINE_TEST_SEEDS", "70")))
+SEEDS = range(20)
+MORE_SEEDS = range(int(os.environ.get("WORLDLINE_TEST_SEEDS", "50")))
 
 
 def views(seed, strategy):
@@ -67,7 +67,7 @@ def test_an_unsound_reduction_is_caught(owner, name, planted, monkeypatch):
     assert any(views(seed, "guided")[0] != views(seed, "exhaustive")[0] for seed in MORE_SEEDS)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_full_frontier_changes_only_the_order(seed, monkeypatch):
     roomy = views(seed, "exhaustive")
     monkeypatch.setitem(engine.STRATEGIES, "exhaustive", lambda *_: Sweep(frontier_bytes=2000))

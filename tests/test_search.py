@@ -230,5 +230,5 @@ def test_the_benchmark_writes_what_it_ran(cli, tmp_path):
 
 
 def test_no_level_is_claimed_covered_once_uncounted_faults_were_merged():
-    [case] = search("ack_delivery", branches=20).cases
-    assert case["merged"] and "faults_covered" not in case
+    charted = search("ack_delivery", branches=20)._searches[0].strategy.cover.atlas.progress()
+    assert charted["merged"] and "faults_covered" not in charted
