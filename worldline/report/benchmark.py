@@ -95,5 +95,6 @@ def benchmark_lines(data: Json, out: Path) -> Iterator[Line]:
             "bold",
         )
     for metric, lost in summary["losses"].items():
-        yield f"Losses, {metrics[metric]}: {', '.join(lost) or 'none'}", ""
+        among = " on those hard for random" if metric == "cpu" else ""
+        yield f"Losses, {metrics[metric]}{among}: {', '.join(lost) or 'none'}", ""
     yield f"Wrote {out / 'benchmark.json'} and {out / 'benchmark.svg'}", ""
