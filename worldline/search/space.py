@@ -25,8 +25,8 @@ class Space:
         last = _NO_LAST_TICK if plan.stop is None else plan.stop
         self.windows = [fault.window(last) for fault in plan.faults]
         self.clocks = [Site(("clock", role), BEFORE_START, BEFORE_START) for role in roles]
-        self._free = sum(
-            1 << index
+        self._free = mask_of(
+            index
             for index, fault in enumerate(plan.faults)
             if plan.budget is None and fault.at_most is None
         )
@@ -82,7 +82,7 @@ class Space:
         return usage if mask & self._free else tuple(sorted((*usage, mask)))
 
     def open_mask(self, usage: Usage) -> int:
-        return sum(1 << index for index in self.open_faults(usage))
+        return mask_of(self.open_faults(usage))
 
     def admitting(self, kind: str, site: Site) -> list[Fault]:
         """The faults of one kind whose filters let them strike at `site`."""
@@ -172,6 +172,11 @@ class Space:
 
 
 SpaceFor = Callable[[Schedule], Space]  # A schedule's choices decide its plan.
+
+
+def mask_of(faults: Iterable[int]) -> int:
+    """A bit for each fault, by its position in the plan."""
+    return sum(1 << index for index in faults)
 
 
 def spends_no_more(small: Iterable[int], large: Iterable[int]) -> bool:

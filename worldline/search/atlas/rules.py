@@ -12,7 +12,7 @@ from worldline.api.faults import Revoke, Site
 from worldline.model.interventions import Intervention, Target
 from worldline.model.values import show, subject_of
 from worldline.search.atlas.habits import Astray, Habits
-from worldline.search.space import Space
+from worldline.search.space import Space, mask_of
 from worldline.search.tasks import LATEST, RECEIPTS, Calls
 from worldline.sim.fingerprint import Opaque, exact_print
 from worldline.sim.kernel import FOREVER
@@ -59,14 +59,14 @@ class Rules:
             for fault in reversed(plan.faults)
             if isinstance(fault, Revoke)
         }
-        self.clocks = [(site.target, _mask(space.covering(site))) for site in space.clocks]
+        self.clocks = [(site.target, mask_of(space.covering(site))) for site in space.clocks]
         spots: dict[tuple[str, Any], int] = {}
         for index, fault in enumerate(plan.faults):
             for who in space.spots[index]:
                 spots[fault.kind, who] = spots.get((fault.kind, who), 0) | 1 << index
         self.spots = [(*spot, covering) for spot, covering in sorted(spots.items())]
-        self.timed = _mask([index for index, whom in enumerate(space.spots) if whom])
-        self.halting = _mask(
+        self.timed = mask_of([index for index, whom in enumerate(space.spots) if whom])
+        self.halting = mask_of(
             [
                 index
                 for index, fault in enumerate(plan.faults)
@@ -136,7 +136,7 @@ class Rules:
         found = self._in_time.get(tick)
         if found is None:
             windows = enumerate(self.space.windows)
-            found = self._in_time[tick] = _mask([i for i, window in windows if tick in window])
+            found = self._in_time[tick] = mask_of([i for i, window in windows if tick in window])
         return found
 
     def next_open_tick(self, room: int, now: int) -> int:
@@ -162,7 +162,3 @@ class Rules:
         self.busiest[tick] = work
         if self._steps >= min(self.plan.max_steps, MAX_PENDING):
             raise Astray("a world may meet the step limit")
-
-
-def _mask(indexes: Collection[int]) -> int:
-    return sum(1 << index for index in indexes)

@@ -17,6 +17,7 @@ from worldline.search.guide.story import Spot
 from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
 
+MAX_LEADS = 200  # Only the best of a world give rise to moves.
 MAX_BURST = 8  # The most faults that one move adds.
 _KIND_WEIGHT = {"reorder": 0.8, "split": 0.5, "wake": 0.7}
 
@@ -53,6 +54,10 @@ class Leads:
         self._faults, self._struck = space.open_faults(usage), {hit.target for hit in schedule}
         self.on_message: dict[int, dict[str, Lead]] = {}  # By the act that it causes, and by kind.
         self.all = [*self._at_spots(), *self._at_ticks(), *self._before_start()]
+
+    @cached_property
+    def best(self) -> list[Lead]:
+        return sorted(self.all, key=lambda lead: (-lead.score, lead.tick))[:MAX_LEADS]
 
     def room_for(self, lead: Lead) -> int:
         return 1 if lead.fault < 0 else min(self.room[lead.fault], self.room[-1])

@@ -11,13 +11,13 @@ from typing import Any
 
 from worldline.model.interventions import Target
 from worldline.search.guide.leads import Lead, Leads
-from worldline.search.guide.moves import MAX_LEADS, Move, Strike, strike
+from worldline.search.guide.moves import Move, Strike, strike
 
 
 class Leaps:
     def __init__(self, leads: Leads) -> None:
         self.leads = leads
-        self.best = sorted(leads.all, key=lambda lead: (-lead.score, lead.tick))[:MAX_LEADS]
+        self.best = leads.best
         sizes = Counter((lead.kind, lead.sort) for lead in self.best)
         self.weights = [x.score**1.5 / sizes[x.kind, x.sort] ** 0.5 for x in self.best]
         self.rank = {tick: n for n, tick in enumerate(sorted({x.tick for x in self.best}))}

@@ -11,8 +11,6 @@ from worldline.search.guide.leads import Lead
 
 Strike = tuple[Intervention, int]  # And the earliest tick at which it can apply.
 
-MAX_LEADS = 200  # Only the best of a world give rise to moves.
-
 
 @dataclass(slots=True)
 class Move:

@@ -10,7 +10,7 @@ from typing import Any
 from worldline.model.interventions import LASTING_KINDS
 from worldline.search.guide.leads import Lead, Leads
 from worldline.search.guide.lineage import MATTERS
-from worldline.search.guide.moves import MAX_LEADS, Move, Strike, strike
+from worldline.search.guide.moves import Move, Strike, strike
 from worldline.search.guide.races import Race, best_within, independent
 
 MAX_GOALS = 12
@@ -44,8 +44,7 @@ def _first_amount(leads: Leads, lead: Lead) -> Any:
 
 
 def moves_from(leads: Leads, random: Random) -> Iterator[Move]:
-    best = sorted(leads.all, key=lambda lead: (-lead.score, lead.tick))[:MAX_LEADS]
-    for lead in best:
+    for lead in leads.best:
         amount, score = _first_amount(leads, lead), lead.score
         matters = lead.act >= 0 and leads.weight[lead.act] >= MATTERS
         if matters and lead.target[0] == "message" and leads.room[-1] > 1:
