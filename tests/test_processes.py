@@ -274,3 +274,16 @@ def test_the_examples_on_real_releases(cli, example, release, invariant):
             "digest": failure["digest"],
             "where": "a fresh process",
         }
+
+
+def test_the_loops_own_futures_can_be_hashed_and_keep_one_order_in_a_set():
+    async def main():
+        loop = asyncio.get_running_loop()
+        futures = [loop.run_in_executor(None, int, n) for n in range(3)]
+        return [f.result() for f in (await asyncio.wait(futures))[0]], await asyncio.gather(
+            *futures
+        )
+
+    scenario = wl.scenario(lambda world: world.process("p", main))
+    first, second = (wl.replay(scenario).trace.state("p").result for _ in range(2))
+    assert first == second and first[1] == [0, 1, 2]

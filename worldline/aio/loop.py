@@ -46,11 +46,12 @@ class Task(asyncio.Task[Any]):
 class Future(asyncio.Future[Any]):
     """It hashes by when it was first hashed, for the same reason."""
 
+    serial = 0
+
     def __hash__(self) -> int:
-        serial: int | None = self.__dict__.get("serial")
-        if serial is None:
-            serial = self.__dict__["serial"] = self.get_loop().next_serial()  # type: ignore[attr-defined]
-        return serial
+        if not self.serial:
+            self.serial = self.get_loop().next_serial()  # type: ignore[attr-defined]
+        return self.serial
 
 
 class TickLoop(asyncio.BaseEventLoop):
