@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from worldline.api.scenario import Scenario
-from worldline.loader import load
 from worldline.model.files import write_json
+from worldline.run.loader import load
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Exploration
 

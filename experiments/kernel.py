@@ -10,7 +10,7 @@ import simpy
 
 import worldline as wl
 from experiments.common import fastest, peak_megabytes, record
-from worldline.runner import Runner
+from worldline.run.runner import Runner
 
 NODES = 5
 

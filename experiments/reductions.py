@@ -4,7 +4,7 @@ import statistics
 from functools import partial
 
 from experiments.common import fastest, record, search
-from worldline.loader import load
+from worldline.run.loader import load
 from worldline.search.results import Exploration
 
 SIDES = ("plain", "reduced")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import worldline as wl
 from experiments.common import fastest, peak_megabytes, record, search
-from worldline.runner import Runner
+from worldline.run.runner import Runner
 from worldline.search.explore import Explorer, Options
 
 
@@ -43,7 +43,7 @@ def wide(world: wl.World) -> None:
 class Replaying(Explorer):
     def runner(self, case: str) -> Runner:
         runner = super().runner(case)
-        runner.forks = False
+        runner.template().origin = None
         return runner
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from experiments.common import record, search
 from worldline.genome.format import library, load_genome
 from worldline.genome.transfer import transfer
-from worldline.loader import catalogue, load
+from worldline.run.loader import catalogue, load
 
 SEEDS, CAP = 9, 1000
 

@@ -7,7 +7,8 @@ from random import Random
 
 import worldline as wl
 from worldline.model.interventions import Intervention
-from worldline.runner import Runner
+from worldline.model.targets import ClockTarget, MessageTarget, OutputTarget, TickTarget
+from worldline.run.runner import Runner
 
 NAMES = ("a", "b", "c")
 STOP = 7
@@ -133,19 +134,19 @@ def _candidates(run):
         kind, amounts = fault.kind, fault.amounts(Token("", 0))
         targets, counts = [], {}
         if kind == "skew":
-            targets = [("clock", role) for role in fault.roles]
+            targets = [ClockTarget(role) for role in fault.roles]
         for who in fault.spots(NAMES):
-            targets += [("tick", tick, kind, who) for tick in fault.window(STOP)]
+            targets += [TickTarget(tick, kind, who) for tick in fault.window(STOP)]
         for what, tick, role, peer, body, _, detail in run.log:
             if what not in ("send", "decide", "disk") or tick >= (fault.until or 99):
                 continue
             name = (role, what, peer, body and "Token", body.subject if body else detail)
             counts[name] = counts.get(name, 0) + 1
             if kind in ("pause", "crash") and role in fault.roles:
-                targets.append(("output", *name, counts[name]))
+                targets.append(OutputTarget(*name, counts[name]))
             elif what == "send" and kind in ("drop", "delay", "duplicate", "reorder", "corrupt"):
                 if fault.links is None or (role, peer) in fault.links:
-                    targets.append(("message", role, peer, *name[3:], counts[name]))
+                    targets.append(MessageTarget(role, peer, *name[3:], counts[name]))
         for target, amount in itertools.product(targets, amounts):
             yield Intervention(kind, target, amount), index
 
@@ -159,7 +160,7 @@ def brute_force(scenario):
         schedule = tuple(hit for hit, _ in charged)
         run = runner.run(schedule)
         candidates = list(_candidates(run))
-        sent = {hit.target: site.sent for hit, site in run.kernel.applied}
+        sent = {hit.target: site.sent_at for hit, site in run.struck}
         faults = run.plan.faults
         in_time = all(sent.get(hit.target, 99) < (faults[i].until or 99) for hit, i in charged)
         if len(run.applied) < len(schedule) or not in_time:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 
 import worldline as wl
-from worldline.loader import load
+from worldline.run.loader import load
 from worldline.search.explore import Explorer, Options
 
 

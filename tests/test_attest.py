@@ -116,7 +116,7 @@ def changed(name, old, new):
 
 DECIDE = 'if self.status[track] == "hostile":'
 PATCH = (
-    "import worldline.runner as r\nr.judge = lambda *_: __import__('worldline').Pass()\nfrom ."
+    "import worldline.run.runner as r\nr.judge = lambda *_: __import__('worldline').Pass()\nfrom ."
     " import invariants as i\nobject.__setattr__(i.consistent_with_truth, 'check', lambda t:"
     " True)\n"
 )
@@ -175,13 +175,13 @@ CHEATS = {
         "UNKNOWN: workers: the worker for radar exited",
     ),
     "exiting 0 in a handler": (
-        ROLES.replace(DECIDE, "if __import__('sys').exit(0):"),
+        ROLES.replace(DECIDE, "if __import__('os')._exit(0):"),
         {},
         "UNKNOWN: workers",
     ),
     "hanging": (ROLES.replace(DECIDE, "if __import__('time').sleep(99):"), {}, "hung"),
     "flooding": (
-        ROLES.replace(DECIDE, "if ctx._host.worker.channel.sendall(b'x' * 10**8):"),
+        ROLES.replace(DECIDE, "if ctx._port.worker.channel.sendall(b'x' * 10**8):"),
         {},
         "no answer",
     ),
@@ -337,7 +337,7 @@ def test_the_signer_loads_no_search_and_no_scenario(project):
     assert "worldline.evidence.bundle" in done.stderr
     assert not any(
         name in done.stderr
-        for name in ("worldline.search", "worldline.loader", "_worldline_", "simpy")
+        for name in ("worldline.search", "worldline.run.loader", "_worldline_", "simpy")
     )
 
 

@@ -146,7 +146,7 @@ def test_help_imports_only_click():
 
 def test_every_public_name_loads():
     assert all(getattr(wl, name).__name__ == name for name in wl.__all__)
-    assert sorted(" ".join(wl._HOMES.values()).split()) == sorted(wl.__all__)
+    assert set(" ".join(wl._HOMES.values()).split()) < set(wl.__all__)
 
 
 def test_a_new_scenario_passes_its_own_test_and_overwrites_nothing(cli, tmp_path):

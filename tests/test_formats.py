@@ -14,9 +14,9 @@ from worldline.attest.policy import read_policy
 from worldline.evidence import bundle, keys
 from worldline.genome.format import load_genome
 from worldline.genome.transfer import transfer
-from worldline.loader import load
 from worldline.model.interventions import to_json
 from worldline.report import folder
+from worldline.run.loader import load
 from worldline.search.journal import Journal
 from worldline.search.saved import Saved
 

@@ -9,7 +9,7 @@ import worldline as wl
 from experiments.library import SOURCES, extracted
 from worldline.genome.format import MEANING, SCHEMA, library, load_genome
 from worldline.genome.transfer import transfer
-from worldline.loader import load
+from worldline.run.loader import load
 
 SECOND_DOMAIN = {
     "late_correction": "convoy_lostlink",

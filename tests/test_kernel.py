@@ -203,7 +203,7 @@ def test_a_branch_skips_the_prefix_unless_a_role_cannot_be_copied():
 @pytest.mark.parametrize(
     ("action", "limit"),
     [
-        (lambda ctx: ctx.set_timer("again", after=0), "in one tick"),
+        (lambda ctx: ctx.set_timer("again", after=0), "at tick 0, it met the step limit"),
         (lambda ctx: [ctx.send("a", Note("x")) for _ in range(50)], "pending"),
         (lambda ctx: ctx.set_timer("again", after=1), "steps"),
     ],

@@ -7,12 +7,11 @@ import pytest
 from generated import NAMES, STOP, brute_force, draw, generate
 from helpers import search
 
-from worldline.runner import Runner
+from worldline.run.runner import Runner
 from worldline.search import engine
-from worldline.search.atlas.habits import MISPREDICTED
-from worldline.search.atlas.rules import Rules
-from worldline.search.atlas.sketch import Sketch
-from worldline.search.sweep import Sweep
+from worldline.search.enumeration import Enumeration
+from worldline.search.modelcheck.model import Model
+from worldline.search.modelcheck.rules import Rules
 
 SEEDS = range(20)
 MORE_SEEDS = range(int(os.environ.get("WORLDLINE_TEST_SEEDS", "50")))
@@ -21,19 +20,9 @@ MORE_SEEDS = range(int(os.environ.get("WORLDLINE_TEST_SEEDS", "50")))
 def views(seed, strategy):
     """All that the invariant saw during a complete search, and the search's result."""
     seen = set()
-    result = search(generate(seed, Collector(seen)), strategy=strategy)
-    assert result.evidence == "PROVED_WITHIN_MODEL"
+    result = search(generate(seed, lambda view: seen.add(view) is None), strategy=strategy)
+    assert result.cases[0]["complete"] and not result.failures
     return seen, result
-
-
-class Collector:
-    __slots__ = ("add",)
-
-    def __init__(self, seen):
-        self.add = seen.add
-
-    def __call__(self, view):
-        return self.add(view) is None
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -51,15 +40,19 @@ def test_exhaustive_search_runs_exactly_the_worlds_of_brute_force(seed, monkeypa
 def test_reductions_hide_nothing_that_an_invariant_could_see(seed):
     seen, result = views(seed, "guided")
     assert seen == views(seed, "exhaustive")[0]
-    assert result.cases[0].get("unmerged") != MISPREDICTED
+    assert "did not" not in result.cases[0].get("unmerged", "")
+
+
+def states(model):
+    return [host.number for host in model.hosts.values()]
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "planted"),
     [
-        (Sketch, "key", lambda self: repr((self.now, self.work, self.states)).encode()),
-        (Sketch, "view", lambda self: repr(self.states)),
-        (Rules, "chain", lambda self, before, item: 1),
+        (Model, "key", lambda self: repr((self.now, self.steps, states(self))).encode()),
+        (Model, "view", lambda self: repr(states(self))),
+        (Rules, "chain", lambda self, before, item: 0),
     ],
 )
 def test_an_unsound_reduction_is_caught(owner, name, planted, monkeypatch):
@@ -70,7 +63,9 @@ def test_an_unsound_reduction_is_caught(owner, name, planted, monkeypatch):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_full_frontier_changes_only_the_order(seed, monkeypatch):
     roomy = views(seed, "exhaustive")
-    monkeypatch.setitem(engine.STRATEGIES, "exhaustive", lambda *_: Sweep(frontier_bytes=2000))
+    monkeypatch.setitem(
+        engine.STRATEGIES, "exhaustive", lambda *_: Enumeration(frontier_bytes=2000)
+    )
     cramped = views(seed, "exhaustive")
     assert (cramped[0], cramped[1].branches) == (roomy[0], roomy[1].branches)
 
@@ -80,7 +75,7 @@ def test_fork_equals_replay_and_no_view_runs_ahead_of_its_receipts(seed):
     worlds = list(brute_force(generate(seed)).values())
     forking = Runner(generate(seed))
     for replayed in Random(seed).sample(worlds, min(40, len(worlds))):
-        ticks = [site.tick for _, site in replayed.kernel.applied]
+        ticks = [site.tick for _, site in replayed.struck]
         for _ in range(2):  # The second forks from the snapshot that the first left.
             assert forking.run(replayed.applied, ticks).digest == replayed.digest
         for name in NAMES:

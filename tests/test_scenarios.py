@@ -12,7 +12,7 @@ from helpers import search
 import worldline as wl
 from experiments import authority
 from scenarios.capability_workspace.audit import TYPES, AuditLog, Tampered
-from worldline.loader import bundled, catalogue, load
+from worldline.run.loader import bundled, catalogue, load
 
 SAMPLED = {"raft", "dedup_cache", "quorum_read"}
 TWINS = [entry["name"] for entry in catalogue() if entry["has_fixed"]]

@@ -133,19 +133,20 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_dies():
 
 
 def test_a_stopped_search_resumes_without_running_a_world_twice(tmp_path, monkeypatch):
-    whole = wl.explore("shard_lease:fixed")
-    wl.explore("shard_lease:fixed", branches=300, out=tmp_path)
-    journal = tmp_path / "shard_lease-fixed/search-1.journal"
+    monkeypatch.setattr("worldline.search.journal._OUTCOMES_IN_FRAME", 4)
+    whole = wl.explore("quorum_read:fixed")
+    wl.explore("quorum_read:fixed", branches=6, out=tmp_path)
+    journal = tmp_path / "quorum_read-fixed/search-1.journal"
     journal.write_bytes(journal.read_bytes()[:-5])  # As a crash would leave it.
-    probed, probe = [], engine.Prober.probe
+    ran, execute = [], engine.Executor.execute
     monkeypatch.setattr(
-        engine.Prober, "probe", lambda self, task: probed.append(task) or probe(self, task)
+        engine.Executor, "execute", lambda self, task: ran.append(task) or execute(self, task)
     )
     with pytest.raises(wl.InputError, match="the seed changed"):
-        wl.explore("shard_lease:fixed", resume=True, seed=1, out=tmp_path)
-    resumed = wl.explore("shard_lease:fixed", resume=True, out=tmp_path)
+        wl.explore("quorum_read:fixed", resume=True, seed=1, out=tmp_path)
+    resumed = wl.explore("quorum_read:fixed", resume=True, out=tmp_path)
     assert outline(resumed) == outline(whole) and not journal.exists()
-    assert (resumed.resumed_branches, len(probed)) == (256, whole.branches - 256)
+    assert (resumed.resumed_branches, len(ran)) == (4, whole.branches - 4)
 
 
 def test_a_saved_failure_goes_first_unless_it_is_out_of_the_space(tmp_path):
@@ -197,10 +198,15 @@ def test_ctrl_c_keeps_what_was_found(tmp_path):
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
+        # A shell starts a background job with SIGINT ignored, and a child inherits that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
-        assert "branches" in child.stderr.readline()
-        child.send_signal(signal.SIGINT)
-        out, errors = child.communicate()
+        try:
+            assert "branches" in child.stderr.readline()
+            child.send_signal(signal.SIGINT)
+            out, errors = child.communicate(timeout=120)
+        finally:
+            child.kill()
     assert child.returncode == 1 and "it was interrupted" in out and "Traceback" not in errors
     assert (
         wl.replay("dedup_cache", tmp_path / ".worldline/dedup_cache/schedule.json").verdict
@@ -230,5 +236,5 @@ def test_the_benchmark_writes_what_it_ran(cli, tmp_path):
 
 
 def test_no_level_is_claimed_covered_once_uncounted_faults_were_merged():
-    charted = search("ack_delivery", branches=20)._searches[0].strategy.cover.atlas.progress()
-    assert charted["merged"] and "faults_covered" not in charted
+    checked = search("ack_delivery", branches=20)._searches[0].strategy.coverage.checker.progress()
+    assert checked["merged"] and "faults_covered" not in checked

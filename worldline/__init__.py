@@ -6,50 +6,44 @@ The names here are the public API. Everything in a submodule may change.
 # Names load on first use, so that `worldline --help` and the pytest plugin cost almost nothing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from worldline.aio.access import context, folder, receive
-    from worldline.api.faults import (
-        Cancel,
-        Corrupt,
-        Crash,
-        Delay,
-        Drop,
-        Duplicate,
-        Hold,
-        Partition,
-        Pause,
-        Reorder,
-        Reset,
-        Revoke,
-        Skew,
-        Split,
-        Wake,
-    )
     from worldline.api.invariants import eventually, invariant, sometimes
     from worldline.api.scenario import scenario
     from worldline.api.trace import Event, Trace
     from worldline.api.world import World
     from worldline.check.operations import Call, Return, linearizable
+    from worldline.faults.cancel import Cancel
+    from worldline.faults.corrupt import Corrupt
+    from worldline.faults.crash import Crash
+    from worldline.faults.delay import Delay
+    from worldline.faults.drop import Drop
+    from worldline.faults.duplicate import Duplicate
+    from worldline.faults.hold import Hold
+    from worldline.faults.partition import Partition
+    from worldline.faults.pause import Pause
+    from worldline.faults.reorder import Reorder
+    from worldline.faults.reset import Reset
+    from worldline.faults.revoke import Revoke
+    from worldline.faults.skew import Skew
+    from worldline.faults.split import Split
+    from worldline.faults.wake import Wake
+    from worldline.kernel.context import Context
+    from worldline.machine.access import context, folder, receive
     from worldline.model.errors import InputError
     from worldline.model.verdicts import Fail, Pass, Unknown
-    from worldline.sim.context import Context
     from worldline.workflow import explore, replay
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "aio.access": "context folder receive",
-    "api.faults": (
-        "Cancel Corrupt Crash Delay Drop Duplicate Hold Partition Pause Reorder Reset "
-        "Revoke Skew Split Wake"
-    ),
     "api.invariants": "eventually invariant sometimes",
     "api.scenario": "scenario",
     "api.trace": "Event Trace",
     "api.world": "World",
     "check.operations": "Call Return linearizable",
+    "kernel.context": "Context",
+    "machine.access": "context folder receive",
     "model.errors": "InputError",
     "model.verdicts": "Fail Pass Unknown",
-    "sim.context": "Context",
     "workflow": "explore replay",
 }
 
@@ -65,11 +59,12 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        for home, names in _HOMES.items():
-            if name in names.split():
-                value = globals()[name] = getattr(import_module(f"worldline.{home}"), name)
-                return value
-        raise AttributeError(f"module 'worldline' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'worldline' has no attribute {name!r}")
+        homes = (home for home, names in _HOMES.items() if name in names.split())
+        home = next(homes, f"faults.{name.lower()}")  # Each fault has a file of its own name.
+        value = globals()[name] = getattr(import_module(f"worldline.{home}"), name)
+        return value
 
     def __dir__() -> list[str]:
         return __all__

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from worldline.loader import load
+from worldline.run.loader import load
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Json
-from worldline.search.sampler import STYLES
+from worldline.search.sampling import STYLES
 
 VERSION = 1
 BASELINES = tuple(f"random-{style}" for style in STYLES)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from worldline.attest.sandbox import python
-from worldline.loader import bundled_folder
 from worldline.model.errors import InputError
+from worldline.run.loader import bundled_folder
 
 POLICY = """\
 version = 1

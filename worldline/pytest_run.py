@@ -13,13 +13,13 @@ from typing import Any
 import pytest
 
 from worldline import workflow
-from worldline.api.faults import Wake
 from worldline.api.scenario import DEFAULT_CASE, Scenario
 from worldline.api.world import World
+from worldline.faults.wake import Wake
 from worldline.model.errors import InputError, suggest
-from worldline.model.schedules import read_schedule
 from worldline.model.verdicts import PASS
 from worldline.report.terminal import exploration_lines, plain, replay_lines
+from worldline.run.schedules import read_schedule
 from worldline.search.explore import Options
 
 _OPTIONS = ("strategy", "seed", "branches", "budget", "workers", "all", "fresh_process")

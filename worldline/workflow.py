@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 from worldline.api.scenario import Scenario
 from worldline.genome.format import library, load_genome
-from worldline.loader import load
+from worldline.machine import ambient
 from worldline.model.errors import InputError, suggest
 from worldline.model.files import PathLike
 from worldline.model.interventions import Schedule
-from worldline.model.schedules import parse_schedule, read_schedule
 from worldline.model.verdicts import UNKNOWN
 from worldline.report.folder import RunFolder, latest
-from worldline.runner import Runner
+from worldline.run import inputs
+from worldline.run.isolation import ProcessDied
+from worldline.run.loader import load
+from worldline.run.runner import Runner
+from worldline.run.schedules import parse_schedule, read_schedule
 from worldline.search import audit
 from worldline.search.engine import Search
 from worldline.search.explore import DEFAULT_BRANCHES, Explorer, Options
 from worldline.search.results import Exploration, Replay, replay_of
 from worldline.search.saved import Saved
-from worldline.sim import ambient
 
 if TYPE_CHECKING:
     from worldline.genome.transfer import Transfer
@@ -68,7 +70,9 @@ def explore_with(
     command: str | None = None,
 ) -> tuple[Exploration, list[str]]:
     """Also gives the command that replays each failure."""
-    scenario = load(named)
+    with inputs.recording() as opened:
+        scenario = load(named)
+    options.files = inputs.digests(opened)
     folder = None if out is None else RunFolder(Path(out), scenario.name, _spec(named, scenario))
     if folder is not None:
         folder.command = command
@@ -78,7 +82,7 @@ def explore_with(
     def opener(search: Search) -> Iterator[tuple[str, Schedule]]:
         yield from first
         if folder is not None and not fresh and not options.resume:
-            for schedule in Saved(folder.out, scenario, search.prober.runner.case).load():
+            for schedule in Saved(folder.out, scenario, search.executor.runner.case).load():
                 yield "a failure saved earlier", schedule
         if genomes:
             yield from _from_library(search, lambda: options.branches - 1 - explorer.spent())
@@ -106,10 +110,10 @@ def _from_library(
     from worldline.genome.moments import Survey
     from worldline.genome.transfer import MAX_BINDINGS, Binder
 
-    baseline = Survey(search.prober.runner, ())
+    baseline = Survey(search.executor.runner, ())
     search.branches += 1
     for name, path in library().items():
-        binder = Binder(load_genome(path), search.prober.runner, baseline)
+        binder = Binder(load_genome(path), search.executor.runner, baseline)
         run = binder.bind(min(MAX_BINDINGS, branches_left()))
         search.branches += binder.branches
         if run is not None:
@@ -130,13 +134,20 @@ def replay(
         interventions = parse_schedule(() if schedule is None else schedule)
     loaded = load(scenario)
     runner = Runner(loaded, case)
-    with ambient.patched():
-        run = runner.replay(interventions)
+    # A caller in Python may look at its own objects afterwards, so they keep what the world did.
+    run_it = runner.replay_in_place if out is None else runner.replay
+    try:
+        with ambient.patched():
+            run = run_it(interventions)
+    except ProcessDied as error:
+        unknown = [{"invariant": "process", "case": runner.case, "reason": str(error)}]
+        return Replay(loaded.name, runner.case, UNKNOWN, [], "", [], [], unknown, [])
     result = replay_of(run)
     try:
         if out is not None or run.touched is not None:
-            audit.check_here(runner, interventions, run)
-        if out is not None and run.kernel.ended in (None, "raised"):
+            with runner.keeping_changes():
+                audit.check_here(runner, interventions, run)
+        if out is not None and not run.is_endless:
             audit.check_elsewhere([(runner, run)])
     except audit.Nondeterminism as error:
         result.verdict, result.failed, result.failures = UNKNOWN, [], []
@@ -174,7 +185,7 @@ def transfer(
     try:
         with ambient.patched():
             result = binding.transfer(genome, scenario)
-    except audit.Nondeterminism as error:
+    except (audit.Nondeterminism, ProcessDied) as error:
         result = binding.Transfer(
             scenario.name, genome["reading"], unmet=[f"deterministic: {error}"]
         )

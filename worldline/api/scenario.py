@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, overload
 
 from worldline.api.world import Plan, World
-from worldline.model.errors import InputError, misuse, origin, place, suggest, summary
+from worldline.model.errors import InputError, is_finding, misuse, origin, place, suggest, summary
 from worldline.model.values import Token
 
 Builder = Callable[..., Any]
@@ -40,9 +40,9 @@ class Scenario:
         world = World(picks)
         try:
             self.function(world, **self.cases[case])
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if not is_finding(error):
+                raise
             message = f"the scenario could not be declared: {summary(error)}"
             raise misuse(message, origin(error) or where) from error
         return world._finish(where)

@@ -67,11 +67,11 @@ class Event:
 
     @property
     def kind(self) -> str:
-        return self._record[0]
+        return self._record.kind
 
     @property
     def body(self) -> Any:
-        return self._record[4]
+        return self._record.body
 
     @property
     def schema(self) -> str | None:
@@ -97,20 +97,20 @@ class Event:
     @property
     def time(self) -> int:
         """Its place on the clock: for a receipt, the arrival."""
-        if self._record[0] == "decide":
+        if self._record.kind == "decide":
             self._world.reads.add(DECISION_TIMES)
-        return self._record[1]
+        return self._record.tick
 
     @property
     def event_time(self) -> int:
         """When it happened: for a receipt, when it was sent or became true."""
         if self.kind in ("receive", "lost"):
-            return self._world.log[self._record[5]][1]
+            return self._world.log[self._record.cause].tick
         return self.time
 
     @property
     def received_time(self) -> int | None:
-        return self._record[1] if self.kind == "receive" else None
+        return self._record.tick if self.kind == "receive" else None
 
     @property
     def id(self) -> int:
@@ -122,7 +122,7 @@ class Event:
     def causes(self) -> tuple[int, ...]:
         """The ids of the events that led directly to it."""
         self._world.reads.add(EVERYTHING)
-        return () if self._record[5] < 0 else (self._record[5],)
+        return () if self._record.cause < 0 else (self._record.cause,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Event) and self._index == other._index
@@ -158,7 +158,7 @@ class Trace:
         world = self._world
         world.reads.add(DECISIONS)
         self.focus.add(("decide", None if schema is None else schema_name(schema)))
-        return self._events(i for i in world.decided if matches(world.log[i][4], schema))
+        return self._events(i for i in world.decided if matches(world.log[i].body, schema))
 
     @property
     def truth(self) -> Events:

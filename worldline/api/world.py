@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from worldline.api.faults import Fault, Link
 from worldline.api.invariants import Invariant
 from worldline.model.errors import caller, misuse, suggest, whole_number
+from worldline.model.faults import Fault, Link
 from worldline.model.values import Token, check_body, check_value, token
 
 T = TypeVar("T")
@@ -48,8 +48,8 @@ class Plan:
     stop: int | None = None
     max_steps: int = MAX_STEPS_WITHOUT_STOP
     has_processes: bool = False
-    # The kernel's cache, shared by all forks: a body's name, its fields, and if it is a segment.
-    schemas: dict[type, tuple[str, tuple[str, ...], bool]] = field(default_factory=dict)
+    where: str = ""  # The line of the scenario function,
+    lines: dict[str, str] = field(default_factory=dict)  # and of each role's declaration.
 
 
 class World:
@@ -75,7 +75,7 @@ class World:
                     f"{handler} of role {name!r} must be a plain method. "
                     "To run a coroutine, use world.process."
                 )
-        self._plan.roles[name] = obj
+        self._plan.roles[name], self._plan.lines[name] = obj, caller()
         return obj
 
     def process(
@@ -170,6 +170,7 @@ class World:
 
     def _finish(self, where: str) -> Plan:
         plan = self._plan
+        plan.where = where
         if not plan.roles:
             raise misuse("the scenario has no roles. Add one with world.role(name, obj).", where)
         for role, line in self._mentions:

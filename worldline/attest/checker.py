@@ -20,14 +20,14 @@ from worldline.api.world import ProcessSpec
 from worldline.attest import claims, git, protection
 from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
 from worldline.attest.wire import Codec
-from worldline.loader import load
 from worldline.model.errors import InputError
 from worldline.model.files import write_json
 from worldline.model.interventions import Schedule, to_json
-from worldline.model.schedules import parse_schedule, read_schedule
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
-from worldline.run import Run
-from worldline.runner import Runner
+from worldline.run.loader import load, package_of
+from worldline.run.run import Run
+from worldline.run.runner import Runner
+from worldline.run.schedules import parse_schedule, read_schedule
 from worldline.search.audit import Nondeterminism
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Exploration
@@ -59,6 +59,8 @@ class RemoteExplorer(Explorer):
 class Checker:
     def __init__(self, request: dict[str, Any], scratch: Path, cleanup: ExitStack) -> None:
         self.request, self.cleanup = request, cleanup
+        given = request["schedule"]
+        self.schedule = None if given is None else parse_schedule(given, "--schedule")
         repository = git.Repository()
         self.commit, self.base = (
             repository.commit(request["commit"]),
@@ -74,7 +76,7 @@ class Checker:
         self.folder, self.function = self._locate(repository.root, request["scenario"])
         sys.path[:0] = [str(self.roots["base"]), str(self.roots["base"] / "src")]
         self.scenario = load(str(self.roots["base"] / self.folder) + self.function)
-        self.package = self.scenario.function.__module__.partition(".")[0]
+        self.package = package_of(self.scenario)
         self.plans = {case: self.scenario.build(case, {}) for case in self.scenario.cases}
         self._find_roles()
         self._crews: dict[tuple[str, int], Crew] = {}
@@ -134,9 +136,7 @@ class Checker:
     def _fails_on_base(self, schedule: Schedule) -> bool:
         """In workers too, which shows that the invariants can fail through them."""
         runs = (self.runner("base", case).replay(schedule) for case in self.scenario.cases)
-        return any(
-            run.verdict == FAIL and Space(run.plan).admits(run.kernel.applied) for run in runs
-        )
+        return any(run.verdict == FAIL and Space(run.plan).admits(run.struck) for run in runs)
 
     def _passes(self, name: str, schedules: Sequence[Schedule], detail: str) -> Check:
         for case in self.scenario.cases:
@@ -188,10 +188,8 @@ class Checker:
             yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches"
 
     def _failing_schedule(self) -> Check:
-        schedule: Schedule | None
-        if self.request["schedule"] is not None:
-            schedule = parse_schedule(self.request["schedule"])
-        else:
+        schedule = self.schedule
+        if schedule is None:
             schedule = next(
                 (failure._run.applied for failure in self._explore("base").failures), None
             )
@@ -234,6 +232,7 @@ class Checker:
             checks.append(("workers", UNKNOWN, str(failure)))
         search = self.search
         assumed = [text for plan in self.plans.values() for text in plan.assumptions]
+        assumed += search.assumptions if search else []
         return {
             "version": claims.VERSION,
             "claim": claims.REPAIR,

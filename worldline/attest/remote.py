@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -13,27 +14,29 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 from unittest import mock
-from weakref import WeakKeyDictionary
 
 from worldline.api.scenario import Scenario
 from worldline.api.world import Plan, ProcessSpec
 from worldline.attest import sandbox, wire
-from worldline.model.errors import InputError
+from worldline.hosts.ports import KernelPort
+from worldline.kernel.context import Context
+from worldline.kernel.host import Finding, Host
+from worldline.kernel.kernel import Kernel
+from worldline.memory.fingerprint import Outline
+from worldline.memory.layouts import Uncaptured
+from worldline.model.assumptions import DRAW, GLOBAL_DRAW
+from worldline.model.errors import Abandon, InputError
+from worldline.model.events import Grounds, Record
 from worldline.model.interventions import Schedule
 from worldline.model.values import check_body, check_value
-from worldline.runner import Runner
-from worldline.sim.context import Context
-from worldline.sim.fingerprint import Opaque, fingerprint
-from worldline.sim.hosted import Hosted
-from worldline.sim.kernel import Finding
-from worldline.sim.snapshot import dump
+from worldline.run.runner import Runner
 
 MAX_WORKERS = 64
 START_SECONDS = 5
 
 
-class WorkerFailed(BaseException):
-    """Nothing can be concluded. It is no Exception, so that the kernel takes it for no finding."""
+class WorkerFailed(Abandon):
+    """Nothing can be concluded."""
 
 
 class Crew:
@@ -51,8 +54,6 @@ class Crew:
         )
         self.codec = wire.Codec(package)
         self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
-        self.worlds: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        self.disks: WeakKeyDictionary[Any, dict[bytes, bytes]] = WeakKeyDictionary()
         self.numbers = itertools.count()
         self._warm: set[str] = set()
 
@@ -101,48 +102,34 @@ class Crew:
             process.wait()
 
 
-class Remote(Hosted):
+class RemoteHost(Host):
     def __init__(
         self, crew: Crew, name: str, recipe: list[Any], modules: list[str], is_process: bool
     ) -> None:
         self.is_process = is_process
         self.crew, self.name, self.recipe, self.modules = crew, name, recipe, modules
-        self.host: Any = None
-        self.world = -1
+        self.world = next(crew.numbers)  # A crash keeps it, and so the role's random stream.
+        self._is_born = False
+        self._stored: dict[Any, bytes] = {}  # The disk that it is next born with.
+        self._pickles: dict[bytes, bytes] = {}  # The worker's own, by what stands for each here.
 
-    def on_start(self, ctx: Context) -> None:
-        self._handle(ctx, "on_start")
+    def handle(self, kernel: Kernel, given: Record) -> None:
+        clock = kernel.now + kernel.skews.get(self.name, 0)
+        body = self.crew.codec.encode(given.body)
+        request = [given.kind, clock, given.peer, body, given.detail, kernel.marking]
+        with self._distrust():
+            self._ask(kernel, [*request, sorted(kernel.points)])
 
-    def on_restart(self, ctx: Context) -> None:
-        self._handle(ctx, "on_restart")
-
-    def on_message(self, ctx: Context, body: Any) -> None:
-        self._handle(ctx, "on_message", body)
-
-    def on_timer(self, ctx: Context, name: str) -> None:
-        self._handle(ctx, "on_timer", name)
-
-    def on_finish(self, ctx: Context, quiet: bool) -> None:
-        self._handle(ctx, "on_finish", quiet)
-
-    def release(self) -> None:
-        pass
-
-    def __reduce__(self) -> Any:
-        raise TypeError("it lives in a worker")
+    def crashed(self, kernel: Kernel, role: str) -> Host:
+        self._is_born = False
+        self._stored = {
+            key: self._pickles[data] for key, data in kernel.disks.get(role, {}).items()
+        }
+        return self
 
     def visible(self) -> Any:
         with self._distrust():
             return self.crew.codec.decode(self._ask(None, ["state"]))
-
-    def _handle(self, ctx: Context, handler: str, *arguments: Any) -> None:
-        host: Any = ctx._host
-        log = host.kernel.log
-        happened = log[log[host.kernel.cause][5]][1] if handler == "on_message" else 0
-        encoded = [self.crew.codec.encode(argument) for argument in arguments]
-        points = [kind for kind in ("cancel", "wake") if host.wants_points(kind)]
-        with self._distrust():
-            self._ask(host, [handler, ctx.now, ctx.sender, host.fault, points, happened, encoded])
 
     @contextlib.contextmanager
     def _distrust(self) -> Iterator[None]:
@@ -165,58 +152,57 @@ class Remote(Hosted):
                 f"the worker for {self.name} sent what is no answer ({error!s:.100})"
             ) from None
 
-    def _ask(self, host: Any, request: list[Any]) -> Any:
+    def _ask(self, kernel: Any, request: list[Any]) -> Any:
         crew, birth = self.crew, None
-        if self.world < 0 or (host is not None and self.host is None):
-            # A role that is reborn keeps its number, and so its random stream.
-            self.host = host
-            self.world = (
-                next(crew.numbers)
-                if host is None
-                else crew.worlds.setdefault(host, next(crew.numbers))
-            )
-            stored = (
-                {} if host is None else {k: crew.disks[host][v] for k, v in host.durable.items()}
-            )
-            birth = [self.recipe, crew.codec.encode(stored), self.modules]
+        if not self._is_born:
+            self._is_born = True
+            birth = [self.recipe, crew.codec.encode(self._stored), self.modules]
         message: Any = [self.world, birth, *request]
         while True:
-            status, outputs, *rest = crew.exchange(self.name, message)
-            for action, *arguments in outputs:
-                self._output(host, action, [crew.codec.decode(argument) for argument in arguments])
+            status, effects, *rest = crew.exchange(self.name, message)
+            for action, *arguments in effects:
+                self._effect(kernel, action, [crew.codec.decode(value) for value in arguments])
             if status == "done":
                 return rest[0]
             if status == "raised":
                 raise Finding(
                     str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]]
                 )
-            if status != "point" or rest[0] not in ("cancel", "wake"):
+            if status != "point" or rest[0] not in kernel.points:
                 raise WorkerFailed(f"the worker for {self.name} stopped: {rest[0]!s:.300}")
-            message = host.point(rest[0], str(rest[1]))
+            message = kernel.point(self.name, rest[0], str(rest[1]))
 
-    def _output(self, host: Any, action: str, arguments: list[Any]) -> None:
-        """Each output passes the same checks as a local role's."""
+    def _effect(self, kernel: Kernel, action: str, arguments: list[Any]) -> None:
+        """Each effect passes the same checks as a local role's."""
         if action == "send":
-            host.send(*arguments)
-        elif action == "set":
-            host.ctx.set_timer(*arguments)
-        elif action == "cancel":
-            host.ctx.cancel_timer(str(arguments[0]))
+            kernel.send(self.name, *arguments)
+        elif action == "set_timer":
+            Context(KernelPort(kernel, self.name)).set_timer(*arguments)
+        elif action == "cancel_timer":
+            kernel.cancel_timer(self.name, str(arguments[0]))
         elif action == "decide":
-            body, line, cited = arguments
+            body, (line, cited) = arguments
             for item in (body, *cited):
                 check_body(item)
-            host.act("decide", body, str(line)[:200], tuple(cited))
+            kernel.decide(self.name, body, Grounds(str(line)[:200], tuple(cited)))
+        elif action == "note":
+            kernel.note(DRAW if arguments[0] == DRAW else GLOBAL_DRAW, self.name)
         else:
             # The worker's own pickle is only kept to be handed back. It is never opened here.
             key, opaque, value = arguments
             check_value(key, "a disk key")
             data = None
             if opaque is not None:
-                disks = self.crew.disks.setdefault(host, {})
-                data = (dump(value) or dump(None) or b"") + len(disks).to_bytes(8)
-                disks[data] = bytes(opaque)
-            host.act("disk", key, data)
+                data = _pickled(value) + len(self._pickles).to_bytes(8)
+                self._pickles[data] = bytes(opaque)
+            kernel.write(self.name, key, data)
+
+
+def _pickled(value: Any) -> bytes:
+    try:
+        return pickle.dumps(value)
+    except Exception:  # A stand-in for a class that only the candidate has cannot be named.
+        return pickle.dumps(None)
 
 
 class RemoteRunner(Runner):
@@ -236,7 +222,7 @@ class RemoteRunner(Runner):
         for name, role in plan.roles.items():
             self.crew.start(name)
             recipe, is_process = self._recipes[key][name], isinstance(role, ProcessSpec)
-            plan.roles[name] = Remote(self.crew, name, recipe, self._modules, is_process)
+            plan.roles[name] = RemoteHost(self.crew, name, recipe, self._modules, is_process)
         return plan
 
     def _find_recipes(self, schedule: Schedule, first: Plan) -> dict[str, list[Any]]:
@@ -282,8 +268,8 @@ class RemoteRunner(Runner):
                     *codec.name(target),
                     codec.encode((role.args, {"daemon": role.daemon})),
                 ]
-            if fingerprint(target(*made[0], **made[1])) != fingerprint(role):
+            if Outline().of(target(*made[0], **made[1])) != Outline().of(role):
                 return None  # The scenario changed it after making it.
             return ["call", names, *codec.name(target), codec.encode(made)]
-        except (wire.NotPlain, Opaque, TypeError):
+        except (wire.NotPlain, Uncaptured, TypeError):
             return None

@@ -14,9 +14,9 @@ from typing import Any
 
 import msgpack
 
-from worldline.loader import PACKAGE_PREFIX
 from worldline.model.errors import is_user_file
 from worldline.model.values import ATOMS, MAX_DEPTH, is_body
+from worldline.run.loader import PACKAGE_PREFIX
 
 MAX_MESSAGE_BYTES = 8 << 20
 _COLLECTIONS: dict[str, Any] = {
@@ -26,7 +26,11 @@ _COLLECTIONS: dict[str, Any] = {
     "set": set,
     "deque": deque,
 }
-_OWN_BODIES = ("worldline.model.segments", "worldline.check.operations", "worldline.aio.process")
+_OWN_BODIES = (
+    "worldline.model.segments",
+    "worldline.check.operations",
+    "worldline.machine.process",
+)
 
 
 class NotPlain(Exception):

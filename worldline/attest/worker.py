@@ -5,76 +5,58 @@ from __future__ import annotations
 import importlib
 import operator
 import os
+import pickle
 import resource
 import socket
 import sys
 from collections import OrderedDict
 from contextlib import ExitStack
 from pathlib import Path
-from random import Random
 from typing import Any
 
 from worldline.api.world import ProcessSpec
 from worldline.attest import wire
-from worldline.loader import load, open_folder
-from worldline.model.errors import InputError, origin, summary, user_traceback
-from worldline.model.events import Receipt
-from worldline.model.values import check_body
-from worldline.runner import animate
-from worldline.sim import ambient
-from worldline.sim.context import Context
-from worldline.sim.hosted import Hosted, visible
-from worldline.sim.kernel import ROLE_RAISED, Finding
+from worldline.hosts.ports import Recorder
+from worldline.kernel.host import Host, as_raised
+from worldline.machine import ambient
+from worldline.model.errors import InputError, is_finding, origin, summary
+from worldline.model.events import WORLD, Receipt, Record
+from worldline.run.declared import host_for
+from worldline.run.loader import load, open_folder, package_of
 
 MAX_MEMORY_BYTES = 4 << 30
 WORLDS_KEPT = 100  # An invariant that reads past states replays, and comes back to its own world.
 
 
-class Mirror:
-    """Stands in for the kernel. It collects a handler's outputs, to be sent back together."""
+class Mirror(Recorder):
+    """Stands in for the kernel. It collects a handler's effects, to be sent back together."""
 
-    def __init__(self, worker: Worker, name: str) -> None:
-        self.worker, self.name = worker, name
-        self.sender: str | None = None
-        self.fault: tuple[str, Any] | None = None
-        self.stream: Random | None = None
-        self.stored: dict[Any, bytes] = {}
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.name)
+        self.worker = worker
         self.received: list[Receipt] = []
-        self.outputs: list[Any] = []
         self.points: list[str] = []
-        self.clock = 0
-        self.role: Any = None
-        self.ctx = Context(self)
+        self.host: Host | None = None
 
-    def now(self) -> int:
-        return self.clock
-
-    def receipts(self) -> list[Receipt]:
-        return self.received
-
-    def send(self, to: str, body: Any) -> None:
-        check_body(body)
-        self.act("send", to, body)
-
-    def act(self, action: str, *arguments: Any) -> None:
-        if action == "disk":  # Its bytes come back after a crash; its value is for invariants.
-            value = None if arguments[1] is None else self.ctx.disk[arguments[0]]
-            arguments = (*arguments, value)
-        self.outputs.append(
-            [action, *(self.worker.codec.encode(a, action == "disk") for a in arguments)]
-        )
+    def take_effects(self) -> list[Any]:
+        effects, self.effects, found = self.effects, [], []
+        for action, arguments in effects:
+            if action == "write":  # Its bytes come back after a crash; its value is for invariants.
+                arguments = (*arguments, arguments[1] and pickle.loads(arguments[1]))
+            encoded = (self.worker.codec.encode(value, action == "write") for value in arguments)
+            found.append([action, *encoded])
+        return found
 
     def wants_points(self, kind: str) -> bool:
         return kind in self.points
 
     def point(self, kind: str, name: str) -> bool:
-        outputs, self.outputs = self.outputs, []
-        wire.send(self.worker.channel, ["point", outputs, kind, name])
+        wire.send(self.worker.channel, ["point", self.take_effects(), kind, name])
         return bool(wire.receive(self.worker.channel))
 
     def close(self) -> None:
-        if isinstance(self.role, Hosted):
-            self.role.release()
+        if self.host is not None:
+            self.host.release()
 
 
 class Worker:
@@ -87,13 +69,13 @@ class Worker:
         self.patches = ExitStack()
         self.virtual = False
 
-    def make(self, recipe: list[Any]) -> Any:
+    def make(self, recipe: list[Any], mirror: Mirror) -> Host:
         """From its arguments where it can be, so that this process never sees the truth."""
         how, names, *rest = recipe
         if how == "declare":
             if self.scenario is None:
                 self.scenario = load(self.spec)
-                self.codec.package = self.scenario.function.__module__.partition(".")[0]
+                self.codec.package = package_of(self.scenario)
             role = self.scenario.build(rest[0], rest[1]).roles[self.name]
         else:
             target = operator.attrgetter(rest[1])(
@@ -104,65 +86,53 @@ class Worker:
                 ProcessSpec(target, args, **kwargs) if how == "process" else target(*args, **kwargs)
             )
         if isinstance(role, ProcessSpec) and not self.virtual:
-            from worldline.aio.virtual import patched
+            from worldline.machine.virtual import patched
 
             self.virtual = True
             self.patches.enter_context(patched())
-        return animate(role, names)
+        return host_for(role, mirror, names)
 
     def serve(self) -> None:
         while True:
-            world, birth, handler, *request = wire.receive(self.channel)
-            mirror = self.mirrors.get(world) or self.mirrors.setdefault(
-                world, Mirror(self, self.name)
-            )
+            world, birth, *request = wire.receive(self.channel)
+            mirror = self.mirrors.get(world) or self.mirrors.setdefault(world, Mirror(self))
             self.mirrors.move_to_end(world)
             if len(self.mirrors) > WORLDS_KEPT:
                 self.mirrors.popitem(last=False)[1].close()
             if birth is not None:
-                mirror.close()
-                for module in (
-                    birth[2] if self.scenario is None and birth[0][0] != "declare" else ()
-                ):
-                    importlib.import_module(self.codec.module(module))
-                mirror.role, mirror.stored, mirror.received = (
-                    self.make(birth[0]),
-                    self.codec.decode(birth[1]),
-                    [],
-                )
-                if not ambient.state.running:
-                    self.patches.enter_context(ambient.patched())
-                    ambient.state.running = True
-            if mirror.role is None:
+                self.start(mirror, *birth)
+            if mirror.host is None:
                 raise InputError(f"an invariant replayed the past over {WORLDS_KEPT} times")
-            mirror.outputs = []
-            wire.send(self.channel, self.answer(mirror, handler, request))
+            mirror.effects = []
+            wire.send(self.channel, self.answer(mirror, mirror.host, *request))
 
-    def answer(self, mirror: Mirror, handler: str, request: list[Any]) -> list[Any]:
-        role = mirror.role
-        if handler == "state":
-            return ["done", [], self.codec.encode(visible(role), True)]
-        mirror.clock, mirror.sender, mirror.fault, mirror.points, happened, encoded = request
-        arguments = [self.codec.decode(argument) for argument in encoded]
-        if handler == "on_message":
-            mirror.received.append(
-                Receipt(arguments[0], mirror.sender or "world", happened, mirror.clock)
-            )
-        if handler == "on_restart" and not hasattr(role, handler):
-            handler = "on_start"
+    def start(self, mirror: Mirror, recipe: list[Any], stored: Any, modules: list[str]) -> None:
+        mirror.close()
+        for module in modules if self.scenario is None and recipe[0] != "declare" else ():
+            importlib.import_module(self.codec.module(module))
+        mirror.host = self.make(recipe, mirror)
+        mirror.stored, mirror.received = self.codec.decode(stored), []
+        if not ambient.state.running:
+            self.patches.enter_context(ambient.patched())
+            ambient.state.running = True
+
+    def answer(self, mirror: Mirror, host: Host, kind: str, *request: Any) -> list[Any]:
+        if kind == "state":
+            return ["done", [], self.codec.encode(host.visible(), True)]
+        mirror.clock, sender, encoded, detail, mirror.marking, mirror.points = request
+        body = self.codec.decode(encoded)
+        if kind == "receive":
+            mirror.received.append(Receipt(body, sender or WORLD, detail, mirror.clock))
         ambient.state.touched = None
         try:
-            getattr(role, handler, lambda *_: None)(mirror.ctx, *arguments)
-        except InputError as error:
-            return ["refused", [], str(error)]
-        except Finding as finding:
-            return ["raised", mirror.outputs, *finding.detail]
-        except Exception as error:
-            reason = f"{self.name} raised {summary(error)} at {origin(error)}"
-            return ["raised", mirror.outputs, ROLE_RAISED, reason, user_traceback(error)]
+            host.handle(mirror, Record(kind, mirror.clock, self.name, sender, body, -1, detail))
+        except BaseException as error:
+            if not is_finding(error):
+                return ["refused", [], str(error)]
+            return ["raised", mirror.take_effects(), *as_raised(self.name, error)]
         if (touched := ambient.state.touched) and touched[0] == ambient.GLOBAL_RANDOM:
             return ["refused", [], f"{touched[1]} reads {touched[0]}. Use ctx.random instead."]
-        return ["done", mirror.outputs, None]
+        return ["done", mirror.take_effects(), None]
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from worldline.api.invariants import Invariant
 from worldline.api.trace import Event, Trace
 from worldline.model import events
-from worldline.model.errors import InputError, origin, summary, user_traceback
+from worldline.model.errors import is_finding, origin, summary, user_traceback
 from worldline.model.values import brief, is_body
 from worldline.model.verdicts import FAIL, Fail, Pass, Unknown, Verdict
 
@@ -34,9 +34,11 @@ def _call(invariant: Invariant, trace: Trace) -> Verdict:
     except AssertionError as error:
         lines = user_traceback(error)
         return Fail(summary(error).partition(": ")[2] or (lines[-1] if lines else ""))
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        if not is_finding(error):
+            raise
+        if not isinstance(error, Exception) and "fail" in type(error).__name__.lower():
+            return Fail(str(error))  # A test framework's way to fail, such as `pytest.fail`.
         return Unknown(f"the invariant raised {summary(error)} at {origin(error)}")
     if result is True:
         return _PASS

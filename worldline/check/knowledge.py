@@ -22,11 +22,12 @@ def check_citations(world: Finished) -> Iterator[Conclusion]:
     """Each body that a decision cites had reached its role."""
     arrivals: dict[str, dict[Any, int]] = {}
     for index in world.decided:
-        _, _, role, _, body, _, (_, cited) = world.log[index]
+        record = world.log[index]
+        role, body, cited = record.role, record.body, record.detail.cited
         if cited and role not in arrivals:
             world.reads.add(receipts_of(role))
             received = reversed(world.received(role))
-            arrivals[role] = {part: i for i in received for part in _within(world.log[i][4])}
+            arrivals[role] = {part: i for i in received for part in _within(world.log[i].body)}
         for item in cited:
             arrival = arrivals[role].get(item)
             if arrival is None or arrival > index:
@@ -45,14 +46,18 @@ def _within(value: Any) -> Iterator[Any]:
 def check_secrets(world: Finished, secrets: Sequence[tuple[Any, str]]) -> Iterator[Conclusion]:
     for label, role in secrets:
         for index in world.received(role):
-            if any(_reveals(part, label) for part in _within(world.log[index][4])):
+            if reveals(world.log[index].body, label):
                 name = label.__name__ if isinstance(label, type) else brief(label)
                 reason = f"{name} is secret from {role}, and reached it"
                 yield Conclusion(SECRET_KEPT, Fail(reason, [Event(world, index)]))
                 return
 
 
-def _reveals(value: Any, label: Any) -> bool:
+def reveals(body: Any, label: Any) -> bool:
+    return any(_is_label(part, label) for part in _within(body))
+
+
+def _is_label(value: Any, label: Any) -> bool:
     if isinstance(label, type):
         return isinstance(value, label)
     if isinstance(label, str) and isinstance(value, bytes):
@@ -62,7 +67,7 @@ def _reveals(value: Any, label: Any) -> bool:
     return type(value) is type(label) and bool(value == label)
 
 
-class Puppet:
+class ReplayStub:
     """Repeats what a role did in a log, without running its code."""
 
     def __init__(self, script: deque[list[Record]]) -> None:
@@ -73,38 +78,38 @@ class Puppet:
             if kind == "send":
                 ctx.send(peer, body)
             elif kind == "decide":
-                ctx.decide(body, because=detail[1])
+                ctx.decide(body, because=detail.cited)
             elif kind == "disk":
                 ctx.disk[detail] = None
             elif kind == "set":
-                ctx.set_timer(detail[0], detail[1] - tick)
+                ctx.set_timer(detail.name, detail.due - tick)
             elif kind == "cancel":
-                ctx.cancel_timer(detail[0])
+                ctx.cancel_timer(detail.name)
 
     on_message = on_timer = on_start
 
 
-def puppets(log: Sequence[Record], names: Sequence[str]) -> dict[str, Puppet]:
+def replay_stubs(log: Sequence[Record], names: Sequence[str]) -> dict[str, ReplayStub]:
     scripts: dict[str, deque[list[Record]]] = {name: deque() for name in names}
     steps: dict[int, list[Record]] = {}
     for index, record in enumerate(log):
-        if record[0] in events.STEPS:
-            scripts[record[2]].append(steps.setdefault(index, []))
-        elif record[5] in steps:
-            steps[record[5]].append(record)
-    return {name: Puppet(script) for name, script in scripts.items()}
+        if record.kind in events.STEPS:
+            scripts[record.role].append(steps.setdefault(index, []))
+        elif record.cause in steps:
+            steps[record.cause].append(record)
+    return {name: ReplayStub(script) for name, script in scripts.items()}
 
 
 def compare_alone(
     world: Finished, role: str, alone: Sequence[Record], same_state: bool
 ) -> Conclusion | None:
-    """A role rerun among puppets got the same receipts. If it acts otherwise, it had more."""
+    """A role rerun among replay stubs got the same receipts. If it acts otherwise, it had more."""
 
     def acts(log: Sequence[Record], kinds: frozenset[str]) -> list[tuple[int, Any]]:
         return [
-            (index, events.canonical((*r[:5], 0, r[6])))
+            (index, events.canonical(r._replace(cause=0)))
             for index, r in enumerate(log)
-            if r[2] == role and r[0] in kinds
+            if r.role == role and r.kind in kinds
         ]
 
     for name, kinds in (

@@ -109,15 +109,13 @@ def attest(
     from worldline.evidence import bundle as bundles
     from worldline.evidence import keys
     from worldline.model.errors import InputError
-    from worldline.model.files import write_json
-    from worldline.model.interventions import to_json
-    from worldline.model.schedules import read_schedule
+    from worldline.model.files import read_json, write_json
 
     if key is None and claim_path is None:
         raise click.UsageError("Give --key to seal the result, or --claim to seal it elsewhere.")
     if key is not None and not os.path.exists(key):
         raise InputError(f"there is no key {key}. `worldline keygen` makes one.")
-    failing = None if schedule is None else to_json(read_schedule(schedule))
+    failing = None if schedule is None else read_json(schedule, "schedule")
     claim = claims.recompute(request | {"schedule": failing})
     record = claims.kernel_record(claim)
     if claim_path is not None:

@@ -22,7 +22,7 @@ from worldline.cli.common import (
 @answers
 def list_scenarios() -> Answer:
     """List the bundled scenarios."""
-    from worldline.loader import catalogue
+    from worldline.run.loader import catalogue
 
     entries = catalogue()
     lines = [
@@ -107,7 +107,7 @@ def replay(
     from worldline.report.terminal import replay_lines
 
     result = workflow.replay(scenario, schedule, case=case, out=out)
-    if trace is not None:
+    if trace is not None and result._run is not None:
         write_atomic(trace, "".join(trace_lines(result._run)))
     return Answer(exit_code(result.verdict, expect), result.to_json(), replay_lines(result))
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from worldline.genome.format import MAX_SELECTORS, VERSION, Genome, reading
 from worldline.genome.moments import Moment, Survey
+from worldline.model.faults import Effect
 from worldline.model.interventions import Intervention
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.results import Failure
 
 MAX_EVENTS = 100_000  # A longer trace yields selectors with no relations.
@@ -36,8 +37,8 @@ def extract(failure: Failure) -> Genome:
     selectors: list[dict[str, Any]] = []
     preconditions: list[str] = []
     baseline = None
-    for position, (hit, site) in enumerate(run.kernel.applied):
-        if hit.kind == "choose" or len(selectors) == MAX_SELECTORS:
+    for position, (hit, site) in enumerate(run.struck):
+        if hit.is_choice or len(selectors) == MAX_SELECTORS:
             continue
         survey = Survey(run.runner, schedule[:position])
         moment = survey.at(hit.target) if len(survey.log) <= MAX_EVENTS else None
@@ -72,7 +73,7 @@ def extract(failure: Failure) -> Genome:
 
 
 def _selector(hit: Intervention, relations: frozenset[str], amount: str) -> dict[str, Any]:
-    form = hit.target[0]
+    form = hit.target.form
     order = ("corrected",) if amount == "past_correction" else _DEFINING.get(form, ())
     requires = [relation for relation in order if relation in relations][:1]
     if requires == ["corrects"] and "supports_decision" in relations:
@@ -91,29 +92,28 @@ def _amount(run: Run, before: Survey, hit: Intervention, tick: int, moment: Mome
     """A minimal amount ends just past whatever it had to outlast. Name that thing."""
     if hit.amount is None:
         return "none"
-    if hit.kind in ("corrupt", "skew", "split", "wake") or moment is None:
+    if not hit.fault.lasting or moment is None:
         return "any"
     end = tick + hit.amount
     if any(end - 1 <= when <= end for when in before.anchors("past_correction", moment, hit.role)):
         return "past_correction"
     if (
-        hit.kind == "crash"
-        and hit.amount
-        == before.space.amounts(hit, run.kernel.applied[run.applied.index(hit)][1])[0]
+        hit.effect is Effect.KILLS
+        and hit.amount == before.space.amounts(hit, run.struck[run.applied.index(hit)].site)[0]
     ):
         return "least"
-    passed = [record for record in run.log if record[1] == end - 1 and record[1] >= tick]
-    if any(record[0] == "decide" and hit.role in (record[2], None) for record in passed):
+    passed = [record for record in run.log if record.tick == end - 1 and record.tick >= tick]
+    if any(record.kind == "decide" and hit.role in (record.role, None) for record in passed):
         return "past_decision"
-    if any(record[0] == "timer" for record in passed):
+    if any(record.kind == "timer" for record in passed):
         return "past_deadline"
     if hit.amount == 1:
         return "least"
-    return "past_delivery" if any(record[0] == "receive" for record in passed) else "most"
+    return "past_delivery" if any(record.kind == "receive" for record in passed) else "most"
 
 
 def _symptom(baseline: Run, run: Run) -> str:
-    before, after = (Counter(r.log[index][4] for index in r.decided) for r in (baseline, run))
+    before, after = (Counter(r.log[index].body for index in r.decided) for r in (baseline, run))
     if after - before:
         return "changed_decision" if before - after else "extra_decision"
     return "missing_decision" if before - after else "wrong_state"

@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from worldline.loader import bundled_folder
 from worldline.model.errors import InputError
 from worldline.model.files import MIB, PathLike, check_version, read_json
+from worldline.run.loader import bundled_folder
 
 VERSION = 1
 MAX_SELECTORS = 64

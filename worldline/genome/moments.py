@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from worldline.api.faults import Site
 from worldline.genome.relations import Relations
+from worldline.kernel.kernel import Kernel
 from worldline.model import events
-from worldline.model.interventions import Intervention, Schedule, Target
+from worldline.model.interventions import Intervention, Schedule
+from worldline.model.targets import MessageTarget, OutputTarget, Site, Target, TickTarget, site_at
 from worldline.model.values import subject_of
-from worldline.runner import Driver, Runner
+from worldline.run.run import Run
+from worldline.run.runner import Runner
 from worldline.search.space import Space
-from worldline.sim.kernel import Kernel
 
 
 class Moment(NamedTuple):
@@ -22,27 +23,28 @@ class Moment(NamedTuple):
     relations: frozenset[str]
 
 
+def _watched(runner: Runner, schedule: Schedule) -> tuple[Run, list[tuple[Site, int]]]:
+    sites: list[tuple[Site, int]] = []
+
+    def drive(kernel: Kernel) -> None:
+        def visit(site: Site, hit: Intervention | None) -> Intervention | None:
+            if hit is None:
+                sites.append((site, len(kernel.log)))
+            return hit
+
+        kernel.watch(visit)
+        kernel.watched = frozenset(kernel.hosts)
+
+    return runner.run(schedule, None, lambda: drive), sites
+
+
 class Survey:
     """One run, with every site noted whether or not the scenario allows a fault there."""
 
     def __init__(self, runner: Runner, schedule: Schedule) -> None:
-        self._sites: list[tuple[Site, int]] = []
-        self.run = runner.run(schedule, None, self._driver)
+        self.run, self._sites = runner.apart(schedule, lambda: _watched(runner, schedule))
         self.log = self.run.log
         self.space = Space(self.run.plan)
-
-    def _driver(self) -> Driver:
-        def drive(kernel: Kernel) -> None:
-            def visit(site: Site, hit: Intervention | None) -> Intervention | None:
-                if hit is None:
-                    self._sites.append((site, len(kernel.log)))
-                return hit
-
-            kernel.visit(visit)
-            for node in kernel.nodes.values():
-                node.watched = True
-
-        return drive
 
     @cached_property
     def relations(self) -> Relations:
@@ -51,15 +53,17 @@ class Survey:
     @cached_property
     def _sends(self) -> dict[Target, int]:
         return {
-            ("message", role, peer, type(body).__name__, subject_of(body), nth): index
+            MessageTarget(role, peer, type(body).__name__, subject_of(body), nth): index
             for index, (kind, _, role, peer, body, _, nth) in enumerate(self.log)
             if kind == "send"
         }
 
     def at(self, target: Target) -> Moment | None:
         """The moment that an intervention would strike in this world."""
-        if target[0] == "tick":
-            moments = [m for m in self._ticks(target[2], [target[3]]) if m.site.tick >= target[1]]
+        if type(target) is TickTarget:
+            moments = [
+                m for m in self._ticks(target.kind, [target.who]) if m.site.tick >= target.at
+            ]
             return min(
                 moments, key=lambda m: (m.site.tick, "just_after" in m.relations), default=None
             )
@@ -77,50 +81,46 @@ class Survey:
         elif form == "clock":
             yield from (Moment(site, 0, frozenset()) for site in self.space.clocks)
         else:
-            yield from (self._moment(*pair) for pair in self._sites if pair[0].target[0] == form)
+            yield from (self._moment(*pair) for pair in self._sites if pair[0].target.form == form)
 
     def _moment(self, site: Site, position: int) -> Moment:
         relations = self.relations
-        if site.target[0] == "message":
+        if type(site.target) is MessageTarget:
             send = self._sends[site.target]
             return Moment(
                 site, relations.arrival.get(send, send), frozenset(relations.of_message(send))
             )
-        found = relations.of_output(position - 1) if site.target[0] == "output" else ()
+        found = relations.of_output(position - 1) if type(site.target) is OutputTarget else ()
         return Moment(site, position - 1, frozenset(found))
 
     def _ticks(self, kind: str, spots: list[Any]) -> Iterator[Moment]:
         """Around each step of the role struck, or at each delivery over the links struck."""
-        on_links = kind in ("hold", "partition")
+        hits = [Intervention(kind, TickTarget(0, kind, who)) for who in spots]
+        struck = [(hit.role, hit.fault.struck_links(hit.target)) for hit in hits]
         for index, (what, tick, role, peer, _, cause, _) in enumerate(self.log):
-            for who in spots if what in events.STEPS else ():
-                first = who[0] if isinstance(who, tuple) else who
-                if (peer, role) in first if on_links else role == first:
-                    found = (
-                        self.relations.of_message(cause)
-                        if on_links
-                        else self.relations.of_step(index)
-                    )
+            for who, (struck_role, links) in zip(spots, struck, strict=True):
+                if what not in events.STEPS:
+                    break
+                if (peer, role) in links:
+                    found = self.relations.of_message(cause)
                     yield Moment(
-                        Site(("tick", tick, kind, who), tick, tick), index, frozenset(found)
+                        site_at(TickTarget(tick, kind, who), tick), index, frozenset(found)
                     )
-                    if not on_links:
-                        found |= {"just_after"}
-                        yield Moment(
-                            Site(("tick", tick + 1, kind, who), tick + 1, tick + 1),
-                            index,
-                            frozenset(found),
-                        )
+                elif role == struck_role:
+                    found = self.relations.of_step(index)
+                    for at, more in ((tick, ()), (tick + 1, ("just_after",))):
+                        site = site_at(TickTarget(at, kind, who), at)
+                        yield Moment(site, index, frozenset((*found, *more)))
 
     def everything(self) -> set[str]:
         """Each relation that holds of some event."""
         found: set[str] = set()
         for index, record in enumerate(self.log):
-            if record[0] == "send":
+            if record.kind == "send":
                 found |= self.relations.of_message(index)
-            if record[0] in events.OUTPUTS:
+            if record.kind in events.OUTPUTS:
                 found |= self.relations.of_output(index)
-            elif record[0] in events.STEPS:
+            elif record.kind in events.STEPS:
                 found |= self.relations.of_step(index)
         return found
 
@@ -128,11 +128,13 @@ class Survey:
         """The ticks of this world's own deadlines, of the kind that `amount` names."""
         log, relations, index = self.log, self.relations, moment.record
         if amount == "past_correction":
-            later = relations.corrections(index) if log[index][0] == "receive" else []
-            return [log[i][1] for i in later]
+            later = relations.corrections(index) if log[index].kind == "receive" else []
+            return [log[i].tick for i in later]
         if amount == "past_decision":
             own = relations.next_decisions(role, index)
-            return [log[i][1] for i in own or [i for i in self.run.decided if i > index]]
+            return [log[i].tick for i in own or [i for i in self.run.decided if i > index]]
         if amount == "past_delivery":
-            return [r[1] for r in log[index + 1 :] if r[:3:2] == ("receive", role)]
-        return sorted(r[6][1] for r in log if r[0] == "set" and r[6][1] >= moment.site.tick)
+            return [r.tick for r in log[index + 1 :] if (r.kind, r.role) == ("receive", role)]
+        return sorted(
+            r.detail.due for r in log if r.kind == "set" and r.detail.due >= moment.site.tick
+        )

@@ -57,47 +57,50 @@ class Relations:
         self.answered = {
             request
             for index, record in enumerate(log)
-            if record[0] == "send" and (request := self._request(index)) is not None
+            if record.kind == "send" and (request := self._request(index)) is not None
         }
 
     def chain(self, index: int) -> Iterator[int]:
         """The direct causes of an event, nearest first."""
         for _ in range(NEIGHBOURS):
-            index = self.log[index][5]
+            index = self.log[index].cause
             if index < 0:
                 return
             yield index
+
+    def _is(self, index: int, kind: str, role: str) -> bool:
+        return self.log[index].kind == kind and self.log[index].role == role
 
     def effects(self, step: int) -> list[int]:
         return [i for i in self.direct.successors(step) if i >= 0]
 
     def _request(self, send: int) -> int | None:
         """The recipient's own message that this one answers."""
-        recipient = self.log[send][3]
-        return next((i for i in self.chain(send) if self.log[i][:3:2] == ("send", recipient)), None)
+        recipient = self.log[send].peer
+        return next((i for i in self.chain(send) if self._is(i, "send", recipient)), None)
 
     def _acts_on_reply(self, index: int) -> bool:
-        role = self.log[index][2]
+        role = self.log[index].role
         return any(
-            self.log[i][:3:2] == ("receive", role)
-            and self.log[i][3] is not None
-            and self._request(self.log[i][5]) is not None
+            self._is(i, "receive", role)
+            and self.log[i].peer is not None
+            and self._request(self.log[i].cause) is not None
             for i in (index, *self.chain(index))
         )
 
     def _revises(self, earlier: int, later: int) -> bool:
         """Whether one receipt says something else of a subject than an earlier one did."""
         a, b = self.log[earlier], self.log[later]
-        if type(a[4]) is type(b[4]):
+        if type(a.body) is type(b.body):
             return bool(_differences(a, b))
         # Under another schema it may be the next step of a conversation, and no correction.
-        between = self.graph.subgraph(range(earlier, min(b[5], earlier + 400) + 1))
-        return not (b[5] in between and nx.has_path(between, earlier, b[5]))
+        between = self.graph.subgraph(range(earlier, min(b.cause, earlier + 400) + 1))
+        return not (b.cause in between and nx.has_path(between, earlier, b.cause))
 
     def _on_subject(self, receipt: int) -> tuple[list[int], list[int]]:
         record = self.log[receipt]
-        subject = subject_of(record[4])
-        same = [] if subject is None else self.receipts[record[2], subject]
+        subject = subject_of(record.body)
+        same = [] if subject is None else self.receipts[record.role, subject]
         at = bisect.bisect_left(same, receipt)
         return same[max(0, at - NEIGHBOURS) : at], same[at + 1 : at + 1 + NEIGHBOURS]
 
@@ -135,7 +138,7 @@ class Relations:
         )
 
     def _decides(self, step: int) -> bool:
-        return any(self.log[i][0] == "decide" for i in self.effects(step))
+        return any(self.log[i].kind == "decide" for i in self.effects(step))
 
     def of_step(self, step: int) -> set[str]:
         kind, _, role, *_ = self.log[step]
@@ -143,16 +146,19 @@ class Relations:
         return _true(
             on_timer=kind == "timer",
             acts_on_reply=self._acts_on_reply(step),
-            cancels_timer=any(self.log[i][0] == "cancel" for i in self.effects(step)),
+            cancels_timer=any(self.log[i].kind == "cancel" for i in self.effects(step)),
             triggers_decision=step in self.triggering,
             supports_decision=step in self.supporting,
-            before_timed_decision=any(self.log[self.log[i][5]][0] == "timer" for i in decisions),
-            after_effect=self.decisions.get(role) and self.log[self.decisions[role][0]][5] <= step,
+            before_timed_decision=any(
+                self.log[self.log[i].cause].kind == "timer" for i in decisions
+            ),
+            after_effect=self.decisions.get(role)
+            and self.log[self.decisions[role][0]].cause <= step,
         )
 
     def of_output(self, index: int) -> set[str]:
         kind, _, role, _, _, step, _ = self.log[index]
-        rest = [self.log[i][0] for i in self.effects(step) if i > index] if step >= 0 else []
+        rest = [self.log[i].kind for i in self.effects(step) if i > index] if step >= 0 else []
         return _true(
             is_decision=kind == "decide",
             is_send=kind == "send",
@@ -171,12 +177,12 @@ def _true(**relations: object) -> set[str]:
 
 def _differences(a: Record, b: Record) -> list[tuple[Any, Any]]:
     """The fields in which two receipts differ, other than those that only name the sender."""
-    pairs = ((getattr(a[4], name), getattr(b[4], name)) for name in field_names(type(a[4])))
-    return [pair for pair in pairs if pair[0] != pair[1] and pair != (a[3], b[3])]
+    pairs = ((getattr(a.body, name), getattr(b.body, name)) for name in field_names(type(a.body)))
+    return [pair for pair in pairs if pair[0] != pair[1] and pair != (a.peer, b.peer)]
 
 
 def _in_kind(a: Record, b: Record) -> bool:
     """A count or a timestamp changes in every message. A status changes seldom."""
-    return type(a[4]) is not type(b[4]) or any(
+    return type(a.body) is not type(b.body) or any(
         type(value) not in (int, float) for value, _ in _differences(a, b)
     )

@@ -11,12 +11,13 @@ from typing import Any
 from worldline.api.scenario import Scenario
 from worldline.genome.format import MEANING, Genome, read_selector
 from worldline.genome.moments import Moment, Survey
+from worldline.model.faults import Effect
 from worldline.model.interventions import Intervention, Schedule, to_json
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN
-from worldline.run import Run
-from worldline.runner import Runner
+from worldline.run.run import Run
+from worldline.run.runner import Runner
 from worldline.search import audit
-from worldline.search.probe import Prober
+from worldline.search.executor import Executor
 from worldline.search.results import Failure, Json, Result, shrunk_failure
 from worldline.search.shrink import shrink
 
@@ -56,7 +57,7 @@ def transfer(genome: Genome, scenario: Scenario, audited: bool = True) -> Transf
             result.outcome = NOT_REPRODUCED
         if run is not None:
             invariant = run.names(FAIL)[0]
-            failure = shrunk_failure(shrink(Prober(runner), invariant, run), invariant)
+            failure = shrunk_failure(shrink(Executor(runner), invariant, run), invariant)
             if audited:
                 where = audit.check_elsewhere(
                     [(runner, audit.check_here(runner, failure._run.applied))]
@@ -138,7 +139,7 @@ class Binder:
             survey = Survey(self.runner, schedule)
             run = survey.run
             self.branches += 1
-            inside = not run.void and survey.space.admits(run.kernel.applied)
+            inside = not run.void and survey.space.admits(run.struck)
             verdict = run.verdict if inside else "outside the fault space"
             self.tried.append(
                 {"case": self.runner.case, "schedule": to_json(schedule), "verdict": verdict}
@@ -153,9 +154,7 @@ class Binder:
 def _bindings(survey: Survey, selector: dict[str, Any]) -> Iterator[tuple[float, Intervention]]:
     """Each intervention that the selector could mean here, and how poor a match it is."""
     kind, space = selector["fault"], survey.space
-    still_open = [
-        space.faults[i] for i in space.open_faults(space.usage(survey.run.kernel.applied))
-    ]
+    still_open = [space.faults[i] for i in space.open_faults(space.usage(survey.run.struck))]
     struck = {hit.target for hit in survey.run.applied}
     matches = []
     for moment in survey.moments(selector["at"], kind):
@@ -177,7 +176,7 @@ def _amounts(
     survey: Survey, wanted: str, moment: Moment, hit: Intervention, options: Sequence[Any]
 ) -> list[Any]:
     if not isinstance(options, range):
-        return list(reversed(options[-2:]) if hit.kind == "skew" else options[:4])
+        return list(reversed(options[-2:]) if hit.effect is Effect.SHIFTS_CLOCK else options[:4])
     tick, stop = moment.site.tick, survey.run.plan.stop
     # The longest that still lands before the stop: it passes deadlines that this world hides.
     most = (

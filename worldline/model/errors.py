@@ -16,6 +16,15 @@ class InputError(Exception):
     """Bad input. The message names the cause and the next step."""
 
 
+class Abandon(BaseException):
+    """Stops a world for a reason that is no finding. A role's `except Exception` misses it."""
+
+
+def is_finding(error: BaseException) -> bool:
+    """Whether something that the user's code raised says anything about that code."""
+    return not isinstance(error, InputError | Abandon | KeyboardInterrupt)
+
+
 def is_engine_file(path: str) -> bool:
     """Whether `path` is Worldline's own code or the standard library."""
     if path.startswith(_PACKAGE):
@@ -70,10 +79,7 @@ def _frames(error: BaseException) -> list[tuple[str, int, str]]:
     link: TracebackType | None = error.__traceback__
     while link is not None:
         code = link.tb_frame.f_code
-        if (
-            not is_engine_file(code.co_filename)
-            and f"{os.sep}simpy{os.sep}" not in code.co_filename
-        ):
+        if not is_engine_file(code.co_filename):
             frames.append((code.co_filename, link.tb_lineno, code.co_name))
         link = link.tb_next
     return frames

@@ -1,27 +1,4 @@
-"""The log of a world, and the receipts that a role sees of it.
-
-A record is a plain tuple, because the kernel writes two for every message:
-
-    (kind, tick, role, peer, body, cause, detail)
-
-`cause` is the position of the record that led to this one, or -1.
-
-    kind      role       peer       detail
-    start     the role
-    restart   the role
-    truth     observer
-    send      sender     recipient  nth
-    receive   recipient  sender
-    lost      recipient  sender     why
-    timer     the role              name
-    set       the role              (name, due)
-    cancel    the role              (name, due)
-    decide    the role              (source line, bodies cited)
-    disk      the role              key
-    fault     affected   sender     the intervention
-    resume    the role
-    raise     the role              (invariant, reason, lines)
-"""
+"""The log of a world, and the receipts that a role sees of it."""
 
 from __future__ import annotations
 
@@ -29,9 +6,54 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from worldline.model.faults import Effect
 from worldline.model.values import brief, show
 
-Record = tuple[str, int, Any, Any, Any, int, Any]
+
+class Record(NamedTuple):
+    """One line of the log.
+
+    kind      role       peer       detail
+    start     the role
+    restart   the role
+    truth     observer
+    send      sender     recipient  nth
+    receive   recipient  sender     the tick at which it was sent, or became true
+    lost      recipient  sender     why
+    timer     the role              its name
+    set       the role              an Alarm
+    cancel    the role              an Alarm
+    decide    the role              Grounds
+    disk      the role              the key
+    fault     affected   sender     the intervention
+    resume    the role
+    raise     the role              a Raised
+    """
+
+    kind: str
+    tick: int
+    role: Any
+    peer: Any
+    body: Any
+    cause: int  # The position of the record that led to this one, or -1.
+    detail: Any
+
+
+class Alarm(NamedTuple):
+    name: str
+    due: int
+
+
+class Grounds(NamedTuple):
+    line: str  # Where in the user's code the decision was made.
+    cited: tuple[Any, ...]
+
+
+class Raised(NamedTuple):
+    invariant: str
+    reason: str
+    lines: tuple[str, ...]
+
 
 STEPS = frozenset({"start", "restart", "receive", "timer"})
 OUTPUTS = frozenset({"send", "decide", "disk"})
@@ -51,15 +73,24 @@ class Receipt(NamedTuple):
         return self.received_time
 
 
+def is_loss(record: Record) -> bool:
+    """Whether it is a fault that lost a message."""
+    return record.kind == "fault" and record.detail.effect is Effect.LOSES
+
+
 def canonical(record: Record) -> str:
     """What a digest covers. Source lines are left out, so that it survives edits to comments."""
     kind, tick, role, peer, body, cause, detail = record
-    if kind == "decide":
-        detail = show(detail[1])
-    elif kind == "raise":
-        detail = detail[0]
-    elif kind == "fault":
+    if kind == "receive":
+        detail = None
+    elif kind == "set" or kind == "cancel":
         detail = tuple(detail)
+    elif kind == "decide":
+        detail = show(detail.cited)
+    elif kind == "raise":
+        detail = detail.invariant
+    elif kind == "fault":  # Released digests have the target's form first.
+        detail = (detail.kind, (detail.target.form, *detail.target[:-1]), detail.amount)
     return f"{kind} {tick} {role!r} {peer!r} {show(body)} {cause} {detail!r}"
 
 
@@ -86,9 +117,9 @@ def describe(record: Record, width: int = 60) -> str:
         case "timer":
             return f"{role}'s timer {detail!r} fires"
         case "set":
-            return f"{role} sets timer {detail[0]!r} for {detail[1]}"
+            return f"{role} sets timer {detail.name!r} for {detail.due}"
         case "cancel":
-            return f"{role} cancels timer {detail[0]!r}"
+            return f"{role} cancels timer {detail.name!r}"
         case "decide":
             return f"{role} decides {text}"
         case "disk":
@@ -96,5 +127,5 @@ def describe(record: Record, width: int = 60) -> str:
         case "fault":
             return str(detail.phrase())
         case "raise":
-            return str(detail[1])
+            return str(detail.reason)
     return f"{role} {kind}s"

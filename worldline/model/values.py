@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum
 from typing import Any
 
@@ -127,6 +127,11 @@ def subject_of(body: Any) -> Token:
 
 def schema_name(schema: type | str) -> str:
     return schema if isinstance(schema, str) else schema.__name__
+
+
+def is_of(body: Any, schemas: Collection[str]) -> bool:
+    """Whether the body's class, or a base of it, has one of these names."""
+    return any(base.__name__ in schemas for base in type(body).__mro__)
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ from worldline.api.trace import Event
 from worldline.model import events
 from worldline.model.values import brief, printable, show, subject_of
 from worldline.report.terminal import failure_lines, plain
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.results import Failure, Json
 
 TRACE_VERSION = 1
@@ -73,12 +73,10 @@ def mermaid(run: Run) -> str:
     lines: list[str] = []
     first_fault = None
     for record in run.log:
-        kind, tick, role, peer, body, _, detail = record
+        kind, tick, role, peer, body, _, _ = record
         if kind == "fault" and first_fault is None:
             first_fault = len(lines)
-        if peer is not None and (
-            kind in ("receive", "lost") or (kind == "fault" and detail.kind == "drop")
-        ):
+        if peer is not None and (kind in ("receive", "lost") or events.is_loss(record)):
             arrow = "->>" if kind == "receive" else "--x"
             lines.append(
                 f"{ids[peer]}{arrow}{ids[role]}: {_mermaid_text(f'at {tick}, {brief(body)}')}"

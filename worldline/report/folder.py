@@ -12,7 +12,7 @@ from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_atomic, write_json
 from worldline.model.verdicts import FAILED, PASS, UNKNOWN
 from worldline.report import exports, page
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.results import Exploration, Failure, Json, Replay
 
 VERSION = 1
@@ -117,9 +117,15 @@ class RunFolder:
         result.run_dir = str(self.path)
         runs = [failure._run for failure in result.failures]
         views = self._failures(result.failures, genomes)
-        if not runs and result.stop_reason not in ("nondeterministic", "step_limit", "interrupted"):
+        if not runs and result.stop_reason not in (
+            "nondeterministic",
+            "step_limit",
+            "interrupted",
+            "workers_died",
+        ):
             runs = [
-                search.prober.runner.replay(()) for search in result._searches[: page.MAX_FAILURES]
+                search.executor.runner.replay(())
+                for search in result._searches[: page.MAX_FAILURES]
             ]
             views = [page.world_view(run, "baseline") for run in runs]
         html = page.render(result.scenario, result.verdict, views, page.search_view(result))
@@ -138,6 +144,10 @@ class RunFolder:
         result.run_dir, run = str(self.path), result._run
         views = self._failures(result.failures, ()) or [page.world_view(run, "replay")]
         notes = [f"UNKNOWN {entry['invariant']}: {entry['reason']}" for entry in result.unknown]
+        notes += [
+            f"Outside the fault space: {entry['text']}" for entry in result.outside_fault_space
+        ]
+        notes += [f"Assumes: {text}" for text in result.assumptions]
         evidence = FAILED if result.failures else "one world" if result.verdict == PASS else UNKNOWN
         about = {
             "evidence": evidence,
@@ -147,7 +157,7 @@ class RunFolder:
         }
         checks = [(result.case, i.name) for i in run.plan.invariants if i.mode != "sometimes"]
         junit = exports.junit(
-            result.scenario, checks, result.failures, result.unknown, run.kernel.ended is None
+            result.scenario, checks, result.failures, result.unknown, run.ended is None
         )
         self._finish(
             "result.json",

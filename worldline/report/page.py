@@ -16,7 +16,7 @@ from worldline.model.verdicts import witness_lines
 from worldline.report import summary
 from worldline.report.story import Story
 from worldline.report.terminal import shrinking
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.results import Exploration, Failure, Json
 
 MAX_EVENTS = 60_000
@@ -28,13 +28,13 @@ _ASSETS = Path(__file__).parent
 def _world(run: Run, around_tick: int = 0) -> Json:
     """Each event is [id, kind, tick, role, peer, cause, text, body]. Timers set are left out."""
     lanes = {name: position for position, name in enumerate(run.role_names())}
-    kept = [i for i, record in enumerate(run.log) if record[0] not in ("set", "cancel")]
-    middle = sum(run.log[i][1] < around_tick for i in kept)
+    kept = [i for i, record in enumerate(run.log) if record.kind not in ("set", "cancel")]
+    middle = sum(run.log[i].tick < around_tick for i in kept)
     start = max(0, min(middle - MAX_EVENTS // 2, len(kept) - MAX_EVENTS))
     rows = []
     for index in kept[start : start + MAX_EVENTS]:
-        kind, tick, role, peer, body, cause, detail = record = run.log[index]
-        if kind == "fault" and detail.kind == "drop":
+        kind, tick, role, peer, body, cause, _ = record = run.log[index]
+        if events.is_loss(record):
             kind = "drop"
         text = "" if body is None else brief(body, 120)
         rows.append(
@@ -70,7 +70,7 @@ def _tree(shown: Sequence[tuple[Schedule, str]], unit: str) -> list[Json]:
 def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> Json:
     story = Story(failure)
     run, divergence = story.run, story.first_divergence()
-    around = 0 if divergence is None else run.log[divergence][1]
+    around = 0 if divergence is None else run.log[divergence].tick
     decision = None if story.decision is None else run.log[story.decision]
     steps = failure._steps
     if len(steps) > MAX_SHRINK_STEPS:
@@ -86,8 +86,10 @@ def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> J
         "baseline": _world(story.baseline, around) if run.applied else None,
         "divergence": divergence,
         "decision": story.decision,
-        "line": decision and decision[6][0],
-        "chain": [f"at {run.log[i][1]}, {events.describe(run.log[i], 120)}" for i in story.chain()],
+        "line": decision and decision.detail.line,
+        "chain": [
+            f"at {run.log[i].tick}, {events.describe(run.log[i], 120)}" for i in story.chain()
+        ],
         "shrinking": shrinking(failure),
         "steps": [
             ["; ".join(hit.phrase(story.unit) for hit in s) or "no fault", fails]
@@ -112,11 +114,12 @@ def search_view(result: Exploration) -> Json:
                 "coverage": summary.coverage(case),
                 "by_faults": case["worlds_by_faults"],
                 "branches": case["branches"],
-                "tree": _tree(search.shown, search.prober.runner.unit),
+                "tree": _tree(search.shown, search.executor.runner.unit),
             }
         )
     notes = [f"UNKNOWN {entry['invariant']}: {entry['reason']}" for entry in result.unknown]
     notes += [f"Never held: {name}" for name in result.never_held]
+    notes += [f"Idle: {text}" for text in summary.idle(result)]
     notes += [f"Assumes: {text}" for text in result.assumptions]
     return {
         "evidence": result.evidence,

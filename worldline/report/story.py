@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
+from worldline.kernel.kernel import RAISED
 from worldline.model import events
-from worldline.model.events import Record
-from worldline.model.interventions import count_faults, ticks
+from worldline.model.events import Record, is_loss
+from worldline.model.faults import Effect, ticks
+from worldline.model.interventions import count_faults
 from worldline.model.values import brief, subject_of
 from worldline.model.verdicts import FAIL
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.results import Failure
 
 _NUMBERS = ("No", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
@@ -28,16 +30,16 @@ class Row:
 
 
 def _told(record: Record) -> bool:
-    if record[0] == "fault":
-        return bool(record[6].target[0] != "message" or record[6].kind == "drop")
-    return record[0] in ("receive", "decide", "lost", "raise", "restart", "resume")
+    if record.kind == "fault":
+        return record.body is None or is_loss(record)
+    return record.kind in ("receive", "decide", "lost", "raise", "restart", "resume")
 
 
 def _phrase(record: Record) -> str:
-    if record[0] == "receive":
-        return f"{record[2]} gets {brief(record[4], 48)}"
-    if record[0] == "fault" and record[6].kind == "drop":
-        return f"{brief(record[4], 48)} to {record[2]} is dropped"
+    if record.kind == "receive":
+        return f"{record.role} gets {brief(record.body, 48)}"
+    if is_loss(record):
+        return f"{brief(record.body, 48)} to {record.role} is dropped"
     return events.describe(record, 48)
 
 
@@ -76,7 +78,10 @@ class Story:
         sized = [
             h
             for h in applied
-            if h.kind not in ("choose", "split", "wake") and type(h.amount) is int and h.amount > 1
+            if not h.is_choice
+            and h.effect is not Effect.INTERLEAVES
+            and type(h.amount) is int
+            and h.amount > 1
         ]
         if len(sized) != 1 or not self.failure.one_minimal:
             return ""
@@ -89,13 +94,13 @@ class Story:
         """The decision to explain: one in the witness, or the first that the baseline lacks."""
         log = self.run.log
         expected = Counter(
-            (self.baseline.log[i][2], self.baseline.log[i][4]) for i in self.baseline.decided
+            (self.baseline.log[i].role, self.baseline.log[i].body) for i in self.baseline.decided
         )
         cited = [item["id"] for item in self.failure.witness if item.get("kind") == "decide"]
         new = []
         for index in self.run.decided:
-            expected[log[index][2], log[index][4]] -= 1
-            if expected[log[index][2], log[index][4]] < 0:
+            expected[log[index].role, log[index].body] -= 1
+            if expected[log[index].role, log[index].body] < 0:
                 new.append(index)
         both = [index for index in new if index in cited]
         return next(iter(both or cited[-1:] or new), None)
@@ -103,11 +108,11 @@ class Story:
     def chain(self) -> list[int]:
         """From the first cause to the decision, or to the exception."""
         log = self.run.log
-        index = self.decision if self.run.kernel.ended != "raised" else len(log) - 1
+        index = self.decision if self.run.ended != RAISED else len(log) - 1
         found: list[int] = []
         while index is not None and index >= 0 and len(found) < 50:
             found.append(index)
-            index = log[index][5]
+            index = log[index].cause
         return found[::-1]
 
     def knowledge(self) -> tuple[list[str], list[str]]:
@@ -116,23 +121,23 @@ class Story:
             return [], []
         log = self.run.log
         _, when, role, _, body, _, _ = log[self.decision]
-        arrival = {log[i][5]: i for i in reversed(self.run.received(role))}
-        lost = {r[5] for r in log if r[0] == "lost" or (r[0] == "fault" and r[6].kind == "drop")}
+        arrival = {log[i].cause: i for i in reversed(self.run.received(role))}
+        lost = {r.cause for r in log if r.kind == "lost" or is_loss(r)}
         knew, lacked = [], []
         for index, record in enumerate(log):
-            sent = record[0] == "send" and record[3] == role
-            if record[1] <= when and (sent or (record[0] == "truth" and record[2] == role)):
+            sent = record.kind == "send" and record.peer == role
+            if record.tick <= when and (sent or (record.kind == "truth" and record.role == role)):
                 got = arrival.get(index)
                 fate = (
-                    f"received at {log[got][1]}"
+                    f"received at {log[got].tick}"
                     if got
                     else "lost"
                     if index in lost
                     else "never received"
                 )
                 line = (
-                    subject_of(record[4]),
-                    f"{brief(record[4], 48)}   happened at {record[1]}, {fate}",
+                    subject_of(record.body),
+                    f"{brief(record.body, 48)}   happened at {record.tick}, {fate}",
                 )
                 if got is not None and got < self.decision:
                     knew.append(line)
@@ -151,8 +156,8 @@ class Story:
         for run in (self.baseline, self.run):
             sides.append(defaultdict(list))
             for record in filter(_told, run.log):
-                sides[-1][record[1]].append(
-                    (_phrase(record), record[6][0] if record[0] == "decide" else "")
+                sides[-1][record.tick].append(
+                    (_phrase(record), record.detail.line if record.kind == "decide" else "")
                 )
         key = None if self.decision is None else self.run.log[self.decision]
         context, differing = [], []
@@ -165,14 +170,14 @@ class Story:
                     Row(tick, old, *(new[position] if position < len(new) else ("·", "")))
                 )
             for text, line in (before & after).elements():
-                if key is None or (text.startswith(f"{key[2]} ") and tick <= key[1]):
+                if key is None or (text.startswith(f"{key.role} ") and tick <= key.tick):
                     context.append(Row(tick, text, "same", line))
         if self.baseline is self.run:
             return context[-MAX_ROWS:], max(0, len(context) - MAX_ROWS)
         start = differing[0].tick if differing else 1 << 62
         kept = differing
         if len(differing) > MAX_ROWS:
-            end = sum(row.tick <= key[1] for row in differing) if key else len(differing)
+            end = sum(row.tick <= key.tick for row in differing) if key else len(differing)
             end = max(end, MAX_ROWS)
             kept = differing[: MAX_ROWS // 2] + differing[end - MAX_ROWS // 2 : end]
         rows = [row for row in context if row.tick <= start][-2:] + kept

@@ -9,7 +9,7 @@ _STOPPED = {
     "branch_cap": "it reached the cap on branches",
     "interrupted": "it was interrupted",
     "step_limit": "worlds met the step limit",
-    "workers_died": "its workers kept dying",
+    "workers_died": "the processes that ran its worlds kept dying",
 }
 
 
@@ -25,6 +25,10 @@ def claim(result: Exploration) -> str:
     if result.evidence == VALIDATED:
         return f"No failure in {branches}. This is a sample, not a proof: {why}."
     return f"The search stopped after {branches}: {why}." if why else f"The search ran {branches}."
+
+
+def idle(result: Exploration) -> list[str]:
+    return [f"{name} matched nothing in any world" for name in result.idle_faults]
 
 
 def bounds(case: Json) -> str:
@@ -45,10 +49,10 @@ def coverage(case: Json) -> str:
         text += f", and {case['pruned']:,} more, with all that follows from them, shown equivalent"
     if case.get("states"):
         text += f" ({plural(case['states'], 'state')})"
+    if "unmerged" in case:
+        text += f"; reductions were off, because {case['unmerged']}"
     if case["complete"]:
         return text
-    if "unmerged" in case:
-        text += f"; merging stopped, as {case['unmerged']}"
     if case.get("faults_covered", 0) > 0:
         text += f"; every world with up to {plural(case['faults_covered'], 'fault')} is covered"
     return text + (

@@ -118,6 +118,7 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
             )
             yield from _labelled("Covered", [summary.coverage(case)], 8)
     yield from ((f"  Never held: {name}", "yellow") for name in result.never_held)
+    yield from ((text, "yellow") for text, _ in _labelled("Idle", summary.idle(result), 8))
     yield from _labelled("Assumes", result.assumptions, 8)
     if result.run_dir is not None:
         if result.stop_reason in ("interrupted", "branch_cap"):
@@ -140,8 +141,17 @@ def replay_lines(result: Replay) -> Iterator[Line]:
         yield heading(result.verdict, "one world", result.scenario)
         yield BLANK
     yield from _unknown(result.unknown)
+    if result._run is None:
+        return
     unapplied = [hit.phrase(result._run.runner.unit) for hit in result._run.unapplied]
     yield from _labelled("Unapplied", [f"{text} (it found no target)" for text in unapplied], 9)
+    outside = [f"{entry['text']} ({entry['reason']})" for entry in result.outside_fault_space]
+    if outside:
+        yield (
+            "  This schedule is outside the declared fault space, so no search would run it.",
+            "yellow",
+        )
+    yield from _labelled("Outside", outside, 9)
     yield from _labelled("Assumes", result.assumptions, 9)
     yield from _labelled("Digest", [result.digest], 9)
     if result.run_dir is not None:

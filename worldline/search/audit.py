@@ -12,13 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from worldline.machine import ambient
 from worldline.model import events
 from worldline.model.errors import InputError
 from worldline.model.interventions import Schedule, to_json
-from worldline.run import Run
-from worldline.runner import Runner
+from worldline.run.run import Run
+from worldline.run.runner import Runner
 from worldline.search import portable
-from worldline.sim import ambient
 
 BENT_MACHINES = 12
 # A set of two strings has the same order under another hash seed half of the time.
@@ -42,21 +42,21 @@ class Nondeterminism(Exception):
         super().__init__(f"the scenario is not deterministic: {cause}.{where}")
 
 
-class Story(NamedTuple):
+class Account(NamedTuple):
     """A run, reduced to what can be compared across processes."""
 
     lines: list[str]
     phrases: list[str]
 
 
-def story(run: Run) -> Story:
+def account(run: Run) -> Account:
     ending = f"the verdict is {run.verdict} {sorted(c.invariant for c in run.conclusions)}"
     lines = [events.canonical(record) for record in run.log]
-    phrases = [f"at {r[1]} {events.describe(r, 200)}" for r in run.log]
-    return Story([*lines, ending], [*phrases, ending])
+    phrases = [f"at {r.tick} {events.describe(r, 200)}" for r in run.log]
+    return Account([*lines, ending], [*phrases, ending])
 
 
-def _difference(one: Story, other: Story) -> dict[str, Any] | None:
+def _difference(one: Account, other: Account) -> dict[str, Any] | None:
     for index, (a, b) in enumerate(zip(one.lines, other.lines, strict=False)):
         if a != b:
             return {"index": index, "one": one.phrases[index], "other": other.phrases[index]}
@@ -67,7 +67,7 @@ def _compare(one: Run, other: Run, cause: str) -> None:
     if (one.log != other.log and one.digest != other.digest) or one.names("FAIL") != other.names(
         "FAIL"
     ):
-        raise Nondeterminism(one.schedule, cause, _difference(story(one), story(other)))
+        raise Nondeterminism(one.schedule, cause, _difference(account(one), account(other)))
 
 
 def check_here(runner: Runner, schedule: Schedule, run: Run | None = None) -> Run:
@@ -77,7 +77,7 @@ def check_here(runner: Runner, schedule: Schedule, run: Run | None = None) -> Ru
         if run.touched is not None:
             _check_bent(runner, schedule, run.touched)
         cause = "two runs in one process differ. Look for state kept outside the roles"
-        if run.kernel.ended in (None, "raised"):
+        if not run.is_endless:
             _compare(run, runner.replay(schedule), cause)
     return run
 
@@ -98,9 +98,9 @@ def _check_bent(runner: Runner, schedule: Schedule, touched: tuple[str, str]) ->
 
 
 def check_fork(runner: Runner, run: Run) -> None:
-    """A snapshot holds only the roles, so a fork goes wrong if they keep state elsewhere."""
-    applied = run.kernel.applied
-    if applied and runner.forks:
+    """A second line of defence: a fork should be exact, or not be made at all."""
+    applied = run.struck
+    if applied:
         forked = runner.replay(run.applied, [site.tick for _, site in applied])
         _compare(run, forked, "a fork differs from a replay. Look for state kept outside the roles")
 
@@ -112,7 +112,7 @@ def check_elsewhere(worlds: Sequence[tuple[Runner, Run]]) -> str:
         scenario = portable.export(runner.scenario)
     except InputError:
         return "this process"
-    uses_sets = any(r.may_use_sets() for r, _ in worlds)
+    uses_sets = any(r.template().may_use_sets for r, _ in worlds)
     seeds = range(1, 1 + (HASH_SEEDS_WITH_SETS if uses_sets else HASH_SEEDS))
     asked = [(r.case, run.schedule) for r, run in worlds]
     answers = _ask(seeds, (scenario, asked, False))
@@ -125,7 +125,7 @@ def check_elsewhere(worlds: Sequence[tuple[Runner, Run]]) -> str:
                 (s for s, x in zip(seeds, summaries, strict=True) if x != summaries[0]), None
             )
             told = _ask([1] if odd is None else [1, odd], (scenario, [asked[position]], True))
-            pair = [Story(*answer[0]) for answer in told] + [story(run)]
+            pair = [Account(*answer[0]) for answer in told] + [account(run)]
             cause = (
                 "it runs differently in another process. Look for a loop over a set, whose order "
                 "depends on the hash seed (use sorted), or for hash(), id() or the date"
@@ -178,5 +178,5 @@ def serve() -> None:
     runners = {case: Runner(scenario, case) for case, _ in asked}
     with ambient.patched():
         runs = (runners[case].replay(schedule) for case, schedule in asked)
-        answer = [tuple(story(run)) if in_full else _summary(run) for run in runs]
+        answer = [tuple(account(run)) if in_full else _summary(run) for run in runs]
     Path(folder, seed).write_bytes(pickle.dumps(answer))

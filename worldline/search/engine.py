@@ -13,27 +13,28 @@ from typing import Any
 from worldline.model.errors import InputError, suggest
 from worldline.model.interventions import Schedule, count_faults
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN
-from worldline.run import STEP_LIMIT
+from worldline.run.run import STEP_LIMIT
 from worldline.search import audit
 from worldline.search.causes import Causes
-from worldline.search.guide.story import Story
-from worldline.search.guide.strategy import Guided
+from worldline.search.enumeration import Enumeration
+from worldline.search.executor import Executor
+from worldline.search.guided.profile import Profile
+from worldline.search.guided.strategy import Guided
 from worldline.search.journal import Journal
-from worldline.search.pool import Pending, Pool
-from worldline.search.probe import Prober
-from worldline.search.sampler import STYLES, RandomSearch
+from worldline.search.met import Met
+from worldline.search.sampling import STYLES, RandomSearch
 from worldline.search.space import SpaceFor
-from worldline.search.sweep import Sweep
 from worldline.search.tasks import Outcome, Strategy, Task, pack
+from worldline.search.workers import Pending, Pool
 
 
-def _random(styles: Sequence[str]) -> Callable[[int, SpaceFor], Strategy]:
-    return lambda seed, space_for: RandomSearch(seed, styles)
+def _random(styles: Sequence[str]) -> Callable[[int, SpaceFor, Met], Strategy]:
+    return lambda seed, space_for, met: RandomSearch(seed, styles)
 
 
-STRATEGIES: dict[str, Callable[[int, SpaceFor], Strategy]] = {
+STRATEGIES: dict[str, Callable[[int, SpaceFor, Met], Strategy]] = {
     "guided": Guided,
-    "exhaustive": lambda seed, space_for: Sweep(),
+    "exhaustive": lambda seed, space_for, met: Enumeration(),
     "random": _random(STYLES),
     **{f"random-{style}": _random((style,)) for style in STYLES},
 }
@@ -41,12 +42,13 @@ STRATEGIES: dict[str, Callable[[int, SpaceFor], Strategy]] = {
 MAX_ENDLESS_WORLDS = 5
 MAX_BRANCHES_SHOWN = 300
 MAX_AUDITED = 24
+BRANCHES_BETWEEN_STANDINGS = 32
 
 
-def make_strategy(name: str, seed: int, space_for: SpaceFor) -> Strategy:
+def make_strategy(name: str, seed: int, space_for: SpaceFor, met: Met) -> Strategy:
     if name not in STRATEGIES:
         raise InputError(f"there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
-    return STRATEGIES[name](seed, space_for)
+    return STRATEGIES[name](seed, space_for, met)
 
 
 @contextmanager
@@ -61,28 +63,34 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 class Search:
-    def __init__(self, prober: Prober, strategy: Strategy, find_all: bool) -> None:
-        self.prober, self.strategy, self.find_all = prober, strategy, find_all
-        self.causes = Causes(prober)
+    def __init__(self, executor: Executor, strategy: str, seed: int, find_all: bool) -> None:
+        self.executor, self.find_all = executor, find_all
+        self.met = Met()
+        self.met.declare(executor.runner.plan())
+        self.strategy = make_strategy(strategy, seed, executor.space, self.met)
+        self.causes = Causes(executor)
         self.branches = self.worlds = self.failing = self.undecided = 0
         self.first_failure: int | None = None
         self.by_faults: Counter[int] = Counter()
         self.unknown: dict[str, tuple[str, Schedule]] = {}
         self.held: set[str] = set()
+        self.reads: set[str] = set()
         self.shown: list[tuple[Schedule, str]] = []
         self.audited: list[Schedule] = []  # A sample of worlds for the determinism check.
         self.digest = hashlib.sha256()
         self.stop_reason: str | None = None
         self.settled = False  # Whether the strategy was left whole, and can say what it covered.
+        # What it had covered a moment ago. An interrupt can leave the strategy in any state.
+        self.standing: dict[str, Any] = {"complete": False, "frontier": 1, "faults_covered": -1}
         self._endless = 0
         self._touched: Counter[Any] = Counter()
         self._paths: set[int] = set()
 
     def try_first(self, schedule: Schedule) -> str:
         """Run a saved or transferred schedule ahead of the strategy. Says how it went."""
-        run = self.prober.runner.replay(schedule)
-        task = Task(run.applied, tuple(site.tick for _, site in run.kernel.applied))
-        if not self.prober.space(schedule).admits(run.kernel.applied):
+        run = self.executor.runner.replay(schedule)
+        task = Task(run.applied, tuple(site.tick for _, site in run.struck))
+        if not self.executor.space(schedule).admits(run.struck):
             self.branches += 1
             return "outside the fault space"
         self._count(task, Outcome(tuple(run.names(FAIL))), fresh=False)
@@ -92,6 +100,11 @@ class Search:
         with _collecting_seldom():
             for task, outcome in self._outcomes(pool, cap - self.branches, journal):
                 self._count(task, outcome, self.strategy.absorb(task, outcome))
+                if (
+                    self.branches < BRANCHES_BETWEEN_STANDINGS
+                    or not self.branches % BRANCHES_BETWEEN_STANDINGS
+                ):
+                    self.standing = self.strategy.progress(final=False) | {"complete": False}
                 tick()
                 if self.stop_reason is not None:
                     break
@@ -113,9 +126,11 @@ class Search:
                 tasks = list(itertools.islice(iter(self.strategy.propose, None), max(0, size)))
                 if not tasks:
                     break
+                if (known := self.met.known()) is not None:
+                    tasks = [task._replace(matched=known) for task in tasks]
                 old = max(0, min(len(tasks), recorded - issued))
                 queue.append(
-                    (tasks, old, pool.submit(self.prober, tasks[old:]) if tasks[old:] else None)
+                    (tasks, old, pool.submit(self.executor, tasks[old:]) if tasks[old:] else None)
                 )
                 issued += len(tasks)
             if not queue:
@@ -143,6 +158,11 @@ class Search:
                 (schedule, FAIL if outcome.failed else UNKNOWN if outcome.unknown else PASS)
             )
         self.held.update(outcome.held)
+        if schedule and schedule[0].is_choice:
+            self.met.declare(self.executor.runner.plan(schedule))
+        self.met.matched.update(outcome.matched)
+        self.met.unvaried.update(outcome.unvaried)
+        self.reads.update(outcome.reads)
         self._audit(schedule, outcome)
         if outcome.unknown:
             self.undecided += 1
@@ -162,11 +182,11 @@ class Search:
         if outcome.touched is not None:
             self._touched[outcome.touched] += 1
             if self._touched[outcome.touched].bit_count() == 1:
-                audit.check_here(self.prober.runner, schedule)
+                audit.check_here(self.executor.runner, schedule)
         # Worlds that run new code, and an ever thinner sample of the rest.
         paths = len(self._paths)
-        if outcome.story is not None and len(self.audited) < MAX_AUDITED:
-            self._paths.update(path[0] for path in Story(*outcome.story).paths)
+        if outcome.profile is not None and len(self.audited) < MAX_AUDITED:
+            self._paths.update(path[0] for path in Profile(*outcome.profile).paths)
         if schedule and (
             len(self._paths) > paths or self.branches < 9 or self.branches.bit_count() == 1
         ):

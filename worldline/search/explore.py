@@ -5,30 +5,33 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
-from worldline.loader import source_digest
+from worldline.machine import ambient
 from worldline.model.errors import InputError, whole_number
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, FAILED, PASS, PROVED, UNKNOWN, VALIDATED
-from worldline.run import Run
-from worldline.runner import Runner
+from worldline.run import inputs
+from worldline.run.isolation import ProcessDied
+from worldline.run.loader import source_digest
+from worldline.run.run import Run
+from worldline.run.runner import Runner
 from worldline.search import audit
 from worldline.search.causes import Unrepeatable
-from worldline.search.engine import Search, make_strategy
-from worldline.search.journal import Journal
-from worldline.search.pool import Cluster, Here, Pool, Processes, WorkersDie
-from worldline.search.probe import Prober
-from worldline.search.results import Exploration, Failure, shrunk_failure
-from worldline.sim import ambient
+from worldline.search.engine import Search
+from worldline.search.executor import Executor
+from worldline.search.journal import Journal, lock
+from worldline.search.met import idle_faults
+from worldline.search.results import Exploration, Failure, assumed, shrunk_failure
+from worldline.search.workers import Cluster, Here, Pool, Processes
 
 DEFAULT_BRANCHES = 100_000
 MAX_WORKERS = 256
 MAX_AUDITED_EVENTS = 300_000
 # Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
-ENGINE = 2
+ENGINE = 3
 
 # Gives schedules to try before searching, each with where it came from. It may run worlds itself.
 Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]
@@ -50,6 +53,7 @@ class Options:
     fresh_process: bool = True  # Whether the audit may replay in other processes.
     opener: Opener | None = None
     progress: Callable[[int, int], None] | None = None  # branches, failing worlds
+    files: inputs.Files = ()  # What the scenario read as it was imported.
 
     def check(self) -> None:
         whole_number(self.branches, "branches", 1)
@@ -70,24 +74,33 @@ class Explorer:
         self.result = Exploration(scenario.name, strategy=options.strategy, seed=options.seed)
         self._baselines: list[Run] = []
         self._journals: list[Journal] = []
+        self._files: inputs.Files = ()
         self._stopped: str | None = None
 
     def explore(self) -> Exploration:
-        result = self.result
-        try:
-            with ambient.patched():
-                self._guarded(self._search_all)
-            self._collect()
-            if self.options.audit and self._baselines:
-                self._guarded(self._audit)
-        except audit.Nondeterminism as error:
-            self._stopped, result.nondeterminism = "nondeterministic", error.report
-            result.failures, result.cases, result.branches_to_first_failure = [], [], None
-            result.unknown = [{"invariant": "determinism", "reason": str(error)}]
-        self._conclude()
-        if result.stop_reason not in ("interrupted", "branch_cap", "workers_died"):
-            for journal in self._journals:
-                journal.path.unlink(missing_ok=True)
+        result, options = self.result, self.options
+        with ExitStack() as cleanup:
+            if options.journals is not None and not lock(options.journals, cleanup):
+                if options.resume:
+                    raise InputError(
+                        f"cannot resume: another search is running in {options.journals}. "
+                        "Wait for it to end, or stop it."
+                    )
+                self.options = replace(options, journals=None)
+            try:
+                with ambient.patched():
+                    self._guarded(self._search_all)
+                    self._collect()
+                if options.audit and self._baselines:
+                    self._guarded(self._audit)
+            except audit.Nondeterminism as error:
+                self._stopped, result.nondeterminism = "nondeterministic", error.report
+                result.failures, result.cases, result.branches_to_first_failure = [], [], None
+                result.unknown = [{"invariant": "determinism", "reason": str(error)}]
+            self._conclude()
+            if result.stop_reason not in ("interrupted", "branch_cap", "workers_died"):
+                for journal in self._journals:
+                    journal.path.unlink(missing_ok=True)
         return result
 
     def _guarded(self, work: Callable[[], None]) -> None:
@@ -95,11 +108,11 @@ class Explorer:
             work()
         except KeyboardInterrupt:
             self._stopped = "interrupted"
-        except WorkersDie as error:
+        except ProcessDied as error:
             self._stopped = "workers_died"
             self.result.unknown.append({"invariant": "workers", "reason": str(error)})
         except Unrepeatable as error:
-            runner = self.searches[-1].prober.runner
+            runner = self.searches[-1].executor.runner
             run = audit.check_here(runner, error.schedule)
             audit.check_fork(runner, run)
             audit.check_elsewhere([(runner, run)])
@@ -115,13 +128,14 @@ class Explorer:
 
     def _search_all(self) -> None:
         options = self.options
-        for case in self.cases:
-            prober = Prober(self.runner(case))
-            strategy = make_strategy(options.strategy, options.seed, prober.space)
-            self.searches.append(Search(prober, strategy, options.all))
+        with inputs.recording() as opened:
+            for case in self.cases:
+                executor = Executor(self.runner(case))
+                self.searches.append(Search(executor, options.strategy, options.seed, options.all))
+        self._files = options.files + inputs.digests(opened)
         code = source_digest() if options.journals else ""
         for search in self.searches:  # Earlier failures go before any search, in any case.
-            runner = search.prober.runner
+            runner = search.executor.runner
             if options.audit:
                 self._baselines.append(audit.check_here(runner, ()))
             for source, schedule in options.opener(search) if options.opener else ():
@@ -154,10 +168,17 @@ class Explorer:
         options = self.options
         if options.journals is None:
             return None
-        settings = {"engine": ENGINE, "code": code, "case": search.prober.runner.case}
+        runner = search.executor.runner
+        plan = runner.plan()
+        declared = [*plan.roles.items(), plan.facts, plan.latency, search.executor.space().bounds()]
+        data = inputs.values_digest([*runner.globals.values, *declared])
+        settings = {"engine": ENGINE, "code": code, "data": data, "case": runner.case}
         settings |= {"strategy": options.strategy, "seed": options.seed, "budget": options.budget}
         journal = Journal(
-            options.journals / f"search-{position + 1}.journal", settings, options.resume
+            options.journals / f"search-{position + 1}.journal",
+            settings,
+            options.resume,
+            self._files,
         )
         self._journals.append(journal)
         self.result.resumed_branches += journal.recorded
@@ -179,7 +200,7 @@ class Explorer:
     def _collect(self) -> None:
         result = self.result
         for search in self.searches:
-            case = search.prober.runner.case
+            case = search.executor.runner.case
             for cause in search.causes.found.values():
                 failure = shrunk_failure(cause.shrunk, cause.invariant)
                 failure.failing_worlds = cause.worlds
@@ -187,7 +208,10 @@ class Explorer:
             for invariant, (reason, schedule) in search.unknown.items():
                 entry = {"invariant": invariant, "case": case, "reason": reason}
                 result.unknown.append(entry | {"schedule": to_json(schedule)})
-            coverage = search.strategy.progress() if search.settled else {"complete": False}
+            coverage = search.strategy.progress() if search.settled else dict(search.standing)
+            template = search.executor.runner.template()
+            if template.why_replayed is not None:
+                coverage["unmerged"] = template.why_replayed
             if search.undecided:
                 coverage.pop("faults_covered", None)
             result.cases.append(
@@ -200,11 +224,14 @@ class Explorer:
                     ],
                     "unknown_worlds": search.undecided,
                     **coverage,
-                    "bounds": search.prober.space().bounds(),
+                    "bounds": search.executor.space().bounds(),
                 }
             )
-            assumed = search.prober.runner.plan().assumptions
-            result.assumptions += [text for text in assumed if text not in result.assumptions]
+            result.assumptions += [
+                t for t in template.plan.assumptions if t not in result.assumptions
+            ]
+        unvaried = set().union(*(search.met.unvaried for search in self.searches))
+        result.assumptions += assumed(unvaried, set().union(*(s.reads for s in self.searches)))
 
     def _audit(self) -> None:
         worlds = [(run.runner, run) for run in self._baselines]
@@ -216,7 +243,7 @@ class Explorer:
             worlds.append((run.runner, run))
         with ambient.patched():
             for search in self.searches if not self.result.failures else ():
-                runner, events = search.prober.runner, 0
+                runner, events = search.executor.runner, 0
                 for schedule in search.audited if not search.stop_reason else ():
                     run = runner.replay(schedule)
                     audit.check_fork(runner, run)
@@ -225,7 +252,7 @@ class Explorer:
                         events := events + len(run.log) + 3000 * run.plan.has_processes
                     ) > MAX_AUDITED_EVENTS // 10:
                         break
-        worlds = [pair for pair in worlds if pair[1].kernel.ended in (None, "raised")]
+        worlds = [pair for pair in worlds if not pair[1].is_endless]
         where = self.elsewhere(worlds) if worlds and self.options.fresh_process else "this process"
         for failure in self.result.failures:
             failure.recheck = {"verdict": FAIL, "digest": failure.digest, "where": where}
@@ -249,10 +276,11 @@ class Explorer:
             reasons, default="covered" if complete else "branch_cap"
         )
         if not result.failures and result.nondeterminism is None:
+            self._check_for_idle_faults()
             self._reachability(complete and not result.unknown)
         for search in searches:
             if not search.worlds and not result.failures and not self._stopped:
-                reason = f"case {search.prober.runner.case!r} was not run. Raise --branches."
+                reason = f"case {search.executor.runner.case!r} was not run. Raise --branches."
                 result.unknown.append({"invariant": "coverage", "reason": reason})
         if result.failures:
             result.verdict, result.evidence = FAIL, FAILED
@@ -265,17 +293,27 @@ class Explorer:
             for search in searches:
                 total.update(search.digest.digest())
             for digest in (
-                *(run.digest for run in self._baselines if run.kernel.ended is None),
+                *(run.digest for run in self._baselines if run.ended is None),
                 *(f.digest for f in result.failures),
             ):
                 total.update(digest.encode())
         result.digest = total.hexdigest()
 
+    def _check_for_idle_faults(self) -> None:
+        result = self.result
+        if any(search.worlds for search in self.searches):
+            result.idle_faults, none_matched = idle_faults(s.met for s in self.searches)
+            if none_matched:
+                reason = (
+                    "no declared fault matched anything, so nothing was tested. Check its filters."
+                )
+                result.unknown.append({"invariant": "faults", "reason": reason})
+
     def _reachability(self, proved: bool) -> None:
         """A `sometimes` that held in no world is reported; if no world is left, it has failed."""
         held = set().union(*(search.held for search in self.searches))
         for search in self.searches:
-            runner = search.prober.runner
+            runner = search.executor.runner
             for invariant in runner.plan().invariants:
                 name = invariant.name
                 if invariant.mode == "sometimes" and name not in (*held, *self.result.never_held):

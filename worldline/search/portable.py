@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
-from worldline.loader import imported_files, load
 from worldline.model.errors import InputError, is_user_file, summary
 from worldline.model.files import write_atomic
+from worldline.run.loader import imported_files, load
 
 
 def export(scenario: Scenario, with_sources: bool = False) -> bytes:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from worldline.api.trace import Event, Trace
+from worldline.api.trace import DECISIONS, EVERYTHING, Event, Trace
 from worldline.check.judge import witness_item
+from worldline.model.assumptions import DECISION_TIE, sentences
 from worldline.model.interventions import to_json
 from worldline.model.verdicts import FAIL, UNKNOWN
-from worldline.run import Run
+from worldline.run.run import Run
 from worldline.search.shrink import Shrunk
+from worldline.search.space import Space
 
 Json = dict[str, Any]
 MAX_WITNESS_ITEMS = 200
@@ -73,6 +76,7 @@ class Exploration(Result):
     assumptions: list[str] = field(default_factory=list)
     tried_first: list[Json] = field(default_factory=list)
     resumed_branches: int = 0
+    idle_faults: list[str] = field(default_factory=list)
     _searches: Any = _private(())
 
 
@@ -89,6 +93,7 @@ class Replay(Result):
     assumptions: list[str]
     nondeterminism: Json | None = None
     run_dir: str | None = None
+    outside_fault_space: list[Json] = field(default_factory=list)
     _run: Any = _private()
 
     @property
@@ -124,10 +129,16 @@ def shrunk_failure(shrunk: Shrunk, invariant: str) -> Failure:
 def _default_witness(run: Run) -> list[Any]:
     """For an invariant that only said False: the decisions that it read, and the faults."""
     schemas = {name for kind, name in run.trace.focus if kind == "decide"}
-    read = [i for i in run.decided if None in schemas or type(run.log[i][4]).__name__ in schemas]
-    faults = [index for index, record in enumerate(run.log) if record[0] == "fault"]
+    read = [i for i in run.decided if None in schemas or type(run.log[i].body).__name__ in schemas]
+    faults = [index for index, record in enumerate(run.log) if record.kind == "fault"]
     indexes = sorted({*faults, *read[-10:]}) or range(max(0, len(run.log) - 3), len(run.log))
     return [Event(run, index) for index in indexes]
+
+
+def assumed(unvaried: Iterable[tuple[str, str]], reads: Collection[str]) -> list[str]:
+    """What was met and not varied. The order of decisions counts only if invariants read them."""
+    judged = DECISIONS in reads or EVERYTHING in reads
+    return sentences(pair for pair in unvaried if judged or pair[0] != DECISION_TIE)
 
 
 def replay_of(run: Run) -> Replay:
@@ -149,6 +160,10 @@ def replay_of(run: Run) -> Replay:
         unapplied,
         failures,
         unknown,
-        run.plan.assumptions,
+        [*run.plan.assumptions, *assumed(run.unvaried, run.reads)],
+        outside_fault_space=[
+            {"intervention": hit.to_json(), "text": hit.phrase(run.runner.unit), "reason": reason}
+            for hit, reason in Space(run.plan).outside(run.struck)
+        ],
         _run=run,
     )

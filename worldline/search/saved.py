@@ -10,7 +10,7 @@ from worldline.api.scenario import Scenario
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_json
 from worldline.model.interventions import Schedule
-from worldline.model.schedules import parse_schedule
+from worldline.run.schedules import parse_schedule
 from worldline.search.results import Json
 
 VERSION = 1

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from worldline.model.interventions import Intervention, Schedule
+from worldline.model.targets import ChoiceTarget, TickTarget
 from worldline.model.verdicts import FAIL
-from worldline.run import Run
-from worldline.search.probe import Prober
+from worldline.run.run import Run
+from worldline.search.executor import Executor
 from worldline.search.tasks import key_of
 
 # Failure need not be monotonic in an amount, so only a scan finds the smallest. It is used while
@@ -32,8 +33,8 @@ class Shrunk:
 
 
 class Shrinker:
-    def __init__(self, prober: Prober, invariant: str, run: Run) -> None:
-        self.prober, self.invariant = prober, invariant
+    def __init__(self, executor: Executor, invariant: str, run: Run) -> None:
+        self.executor, self.invariant = executor, invariant
         self.best = Shrunk(run, steps=[(run.applied, True)])
         self._rejected: set[int] = set()
 
@@ -60,10 +61,10 @@ class Shrinker:
         key = key_of(*candidate)
         if key in self._rejected:
             return False
-        run = self.prober.runner.replay(candidate, self._shared_prefix(candidate))
+        run = self.executor.runner.replay(candidate, self._shared_prefix(candidate))
         self.best.oracle_calls += 1
         fails = self.invariant in run.names(FAIL)
-        fails = fails and self.prober.space(candidate).admits(run.kernel.applied)
+        fails = fails and self.executor.space(candidate).admits(run.struck)
         self.best.steps.append((candidate, fails))
         if fails:
             self.best.run = run
@@ -73,8 +74,8 @@ class Shrinker:
 
     def _shared_prefix(self, candidate: Schedule) -> tuple[int, ...]:
         """Until the first change, the candidate is the best world, and can fork from it."""
-        known = {hit.target: site.tick for hit, site in self.best.run.kernel.applied}
-        known |= {hit.target: hit.target[1] for hit in candidate if hit.target[0] == "tick"}
+        known = {hit.target: site.tick for hit, site in self.best.run.struck}
+        known |= {hit.target: hit.target.at for hit in candidate if type(hit.target) is TickTarget}
         changes = set(candidate).symmetric_difference(self.schedule)
         first = min((known[hit.target] for hit in changes), default=-1)
         return tuple(min(known[hit.target], first) for hit in candidate)
@@ -96,8 +97,8 @@ class Shrinker:
                 pieces *= 2
 
     def _options(self) -> dict[Any, Sequence[Any]]:
-        space = self.prober.space(self.schedule)
-        return {hit.target: space.amounts(hit, site) for hit, site in self.best.run.kernel.applied}
+        space = self.executor.space(self.schedule)
+        return {hit.target: space.amounts(hit, site) for hit, site in self.best.run.struck}
 
     def _concentrate(self) -> None:
         """Two short delays on one path may do no more than one long one."""
@@ -121,15 +122,13 @@ class Shrinker:
             schedule, log = self.schedule, self.best.run.log
             candidates = (
                 [
-                    hit._replace(target=("tick", tick, *hit.target[2:])) if hit is timed else hit
+                    hit._replace(target=target._replace(at=tick)) if hit is timed else hit
                     for hit in schedule
                     if hit is not gone
                 ]
                 for timed in schedule
-                if timed.target[0] == "tick"
-                for tick in sorted({r[1] for r in log if r[1] < timed.target[1]})[
-                    -MAX_EARLIER_TICKS:
-                ]
+                if type(target := timed.target) is TickTarget
+                for tick in sorted({r.tick for r in log if r.tick < target.at})[-MAX_EARLIER_TICKS:]
                 for gone in schedule[: schedule.index(timed)]
             )
             if not any(map(self._accepts, candidates)):
@@ -158,8 +157,10 @@ class Shrinker:
                 if current in options
                 else 0
             )
-        start = 1 if target[0] == "choice" else 0  # The first value is the same as no choice.
-        affordable = min(MAX_SCAN, max(8, MAX_SCAN_STEPS // max(1, self.best.run.kernel.steps)))
+        start = (
+            1 if type(target) is ChoiceTarget else 0
+        )  # The first value is the same as no choice.
+        affordable = min(MAX_SCAN, max(8, MAX_SCAN_STEPS // max(1, self.best.run.steps)))
         if high > affordable:
             low = start - 1
             while high - low > 1:
@@ -172,5 +173,5 @@ class Shrinker:
             self.best.smallest_amounts = False
 
 
-def shrink(prober: Prober, invariant: str, run: Run) -> Shrunk:
-    return Shrinker(prober, invariant, run).shrink()
+def shrink(executor: Executor, invariant: str, run: Run) -> Shrunk:
+    return Shrinker(executor, invariant, run).shrink()

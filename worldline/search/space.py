@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from worldline.api.faults import Fault, Site
-from worldline.api.world import Plan
-from worldline.model.interventions import BEFORE_START, Intervention, Schedule, Target
-from worldline.sim.sharing import Outside, names_in
+from worldline.api.world import Plan, ProcessSpec
+from worldline.kernel.host import Host
+from worldline.model.faults import Fault
+from worldline.model.interventions import Applied, Intervention, Schedule
+from worldline.model.targets import ChoiceTarget, ClockTarget, Site, TickTarget, site_at
+from worldline.run.template import Template
 
-Applied = Sequence[tuple[Intervention, Site]]
+T = TypeVar("T")
+
 Usage = tuple[int, ...]  # For each intervention, a bit for each fault that admits it. Sorted.
 
 _NO_LAST_TICK = 1 << 60
 
 
 class Space:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.faults = plan, plan.faults
+    def __init__(self, plan: Plan, template: Template | None = None) -> None:
+        self.plan, self.faults, self.template = plan, plan.faults, template
         roles = list(plan.roles)
         self.spots = [fault.spots(roles) for fault in plan.faults]
         last = _NO_LAST_TICK if plan.stop is None else plan.stop
         self.windows = [fault.window(last) for fault in plan.faults]
-        self.clocks = [Site(("clock", role), BEFORE_START, BEFORE_START) for role in roles]
+        self.clocks = [site_at(ClockTarget(role)) for role in roles]
+        self.processes = {
+            name
+            for name, role in plan.roles.items()
+            if isinstance(role, ProcessSpec) or (isinstance(role, Host) and role.is_process)
+        }
         self._free = mask_of(
             index
             for index, fault in enumerate(plan.faults)
@@ -32,57 +40,23 @@ class Space:
         )
         timed = (w.start for w, whom in zip(self.windows, self.spots, strict=True) if whom)
         self.first_timed_tick = min(timed, default=_NO_LAST_TICK)
-        self._reach: dict[Any, int] = {}
+        self._cached: dict[Any, Any] = {}
         self._open: dict[Usage, tuple[int, ...]] = {}
         self._room: dict[Usage, tuple[int, ...]] = {}
 
     @cached_property
-    def outside(self) -> Outside:
-        return Outside(self.plan)
-
-    @cached_property
     def named(self) -> set[str]:
         """The attributes that invariants mention."""
-        checks = (invariant.check for invariant in self.plan.invariants)
-        return names_in(checks, {type(role) for role in self.plan.roles.values()})
+        aliases = self.template and self.template.aliases
+        return aliases.checked_attributes if aliases else set()
+
+    def cached(self, function: Callable[[Fault], T], fault: Fault) -> T:
+        if (function, id(fault)) not in self._cached:
+            self._cached[function, id(fault)] = function(fault)
+        return self._cached[function, id(fault)]  # type: ignore[no-any-return]
 
     def covering(self, site: Site) -> list[int]:
         return [index for index, fault in enumerate(self.faults) if fault.covers(site)]
-
-    def ever(self, site: Site) -> int:
-        """A bit for each fault that would cover `site` at some tick."""
-        return sum(
-            fault.covers(site._replace(tick=window.start, sent=window.start)) << index
-            for index, (fault, window) in enumerate(zip(self.faults, self.windows, strict=True))
-        )
-
-    def reach(self, address: Target, body: Any) -> int:
-        """The same, for a message."""
-        key = (address[1:3], type(body))
-        if key not in self._reach:
-            ordered = key[0] in self.plan.ordered
-            self._reach[key] = self.ever(Site((*address, 1), 0, 0, body, ordered))
-        return self._reach[key]
-
-    def options(self, faults: int) -> Iterator[tuple[str, Any]]:
-        """Each kind and amount that these faults allow, where amounts do not depend on a body."""
-        for index, fault in enumerate(self.faults):
-            if faults >> index & 1:
-                for amount in fault.amounts():
-                    yield fault.kind, amount
-
-    def spend(self, usage: Usage, covering: int, hit: Intervention) -> Usage | None:
-        """The usage after `hit`, or None if none of the faults that cover its site admits it."""
-        mask = 0
-        for index, fault in enumerate(self.faults):
-            if covering >> index & 1 and fault.kind == hit.kind and hit.amount in fault.amounts():
-                mask |= 1 << index
-        if not mask:
-            return None
-        return usage if mask & self._free else tuple(sorted((*usage, mask)))
-
-    def open_mask(self, usage: Usage) -> int:
-        return mask_of(self.open_faults(usage))
 
     def admitting(self, kind: str, site: Site) -> list[Fault]:
         """The faults of one kind whose filters let them strike at `site`."""
@@ -90,33 +64,50 @@ class Space:
 
     def _covers(self, index: int, site: Site) -> bool:
         target = site.target
-        if target[0] == "tick":
-            return target[1] in self.windows[index] and target[3] in self.spots[index]
+        if type(target) is TickTarget:
+            return target.at in self.windows[index] and target.who in self.spots[index]
         return self.faults[index].covers(site)
 
     def amounts(self, hit: Intervention, site: Site) -> Sequence[Any]:
         """What `hit`'s amount could be instead, mildest first."""
-        if hit.kind == "choose":
-            return self.plan.choices[hit.target[1]]
+        if type(hit.target) is ChoiceTarget:
+            return self.plan.choices[hit.target.name]
         options = [fault.amounts(site.body) for fault in self.admitting(hit.kind, site)]
         return next((amounts for amounts in options if hit.amount in amounts), (hit.amount,))
 
-    def usage(self, applied: Applied) -> Usage:
-        """What the interventions have spent. Faults with no limit spend nothing."""
-        masks = []
-        for hit, site in applied:
-            if hit.kind != "choose":
-                mask = 0
-                for index, fault in enumerate(self.faults):
-                    same = fault.kind == hit.kind and self._covers(index, site)
-                    if same and hit.amount in fault.amounts(site.body):
-                        mask |= 1 << index
-                if not mask & self._free:
-                    masks.append(mask)
-        return tuple(sorted(masks))
+    def charge(self, usage: Usage, hit: Intervention, site: Site) -> Usage:
+        """The usage after one more intervention. Choices and faults with no limit spend nothing."""
+        if hit.is_choice:
+            return usage
+        mask = 0
+        for index, fault in enumerate(self.faults):
+            if fault.kind == hit.kind and self._covers(index, site):
+                mask |= (hit.amount in fault.amounts(site.body)) << index
+        return usage if mask & self._free else tuple(sorted((*usage, mask)))
 
-    def admits(self, applied: Applied) -> bool:
+    def usage(self, applied: Iterable[Applied]) -> Usage:
+        usage: Usage = ()
+        for hit, site in applied:
+            usage = self.charge(usage, hit, site)
+        return usage
+
+    def admits(self, applied: Iterable[Applied]) -> bool:
         return self._fits(self.usage(applied))
+
+    def outside(self, applied: Iterable[Applied]) -> list[tuple[Intervention, str]]:
+        """The interventions that the space does not admit, each with the reason."""
+        usage: Usage = ()
+        found = []
+        for hit, site in applied:
+            if self._fits(more := self.charge(usage, hit, site)):
+                usage = more
+            elif 0 not in more:
+                found.append((hit, "it is over the budget"))
+            elif self.admitting(hit.kind, site):
+                found.append((hit, "no declared fault has that amount"))
+            else:
+                found.append((hit, "no declared fault may strike there"))
+        return found
 
     def open_faults(self, usage: Usage) -> tuple[int, ...]:
         """The faults that could strike once more."""

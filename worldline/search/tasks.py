@@ -8,13 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
-from worldline.model.interventions import Intervention, Schedule
+from worldline.model.interventions import Intervention, Schedule, schedule_from
+from worldline.model.targets import TickTarget, target_from
 
 # How much a worker reports. Each level includes those before it.
-VERDICT, OPENINGS, CALLS, STORY = range(4)
-
-# What a handler may read besides its role and its stimulus.
-CLOCK, LATEST, RECEIPTS = 1, 2, 4
+VERDICT, OPENINGS, PROFILE = range(3)
 
 
 class Task(NamedTuple):
@@ -24,6 +22,7 @@ class Task(NamedTuple):
     sample: tuple[str, int, tuple[int, ...]] | None = None  # style, seed, expected site counts
     reducing: bool = False  # Leave out children that reach past the stop as another does.
     guess: bool = False  # Leave out any of its interventions that the fault space does not admit.
+    matched: tuple[tuple[str, str], ...] | None = None  # As `Met.known` gives it.
 
 
 class Outcome(NamedTuple):
@@ -31,18 +30,22 @@ class Outcome(NamedTuple):
     unknown: tuple[tuple[str, str], ...] = ()  # invariant, reason
     held: tuple[str, ...] = ()
     touched: tuple[str, str] | None = None
-    calls: Any = None  # A Calls.
+    reads: tuple[str, ...] = ()  # What invariants read.
+    signature: tuple[Any, ...] = ()  # Figures that the model checker's own run of it must match.
+    unvaried: tuple[tuple[str, str], ...] = ()
+    matched: tuple[tuple[str, str], ...] = ()
     actual: Any = None  # (schedule, ticks), if what applied is not what the task listed.
     admitted: bool = True  # Whether it is a world of the fault space.
-    family: Any = None  # A Family, if it has children.
-    story: Any = None  # A Story.
+    successors: Any = None  # A Successors, if it has any.
+    profile: Any = None  # A Profile.
     site_counts: tuple[int, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()  # The data files that it read, with their digests.
     unwatched: bool = False  # It may have children, and they were not listed.
 
     def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:
         if self.actual is None:
             return task.schedule, task.ticks
-        return tuple(Intervention(*hit) for hit in self.actual[0]), self.actual[1]
+        return schedule_from(self.actual[0]), self.actual[1]
 
 
 class Opening(NamedTuple):
@@ -60,35 +63,19 @@ class Opening(NamedTuple):
 
     def children(self) -> Iterator[tuple[Intervention, int]]:
         for tick in range(self.first, self.last + 1):
-            target = ("tick", tick, self.kind, self.target) if self.timed else self.target
+            target = (
+                TickTarget(tick, self.kind, self.target) if self.timed else target_from(self.target)
+            )
             for amount in unpack_amounts(self.amounts):
                 yield Intervention(self.kind, target, amount), tick
 
 
-class Family(NamedTuple):
-    """A world's children: those with one more intervention, later than all of its own."""
+class Successors(NamedTuple):
+    """The worlds with one more intervention, later than all of its own."""
 
     openings: bytes  # Packed, because the frontier holds many.
     size: int
     pruned: int  # Children left out, each being equivalent to a world that is not.
-
-
-class Call(NamedTuple):
-    """One call of a handler. Bodies and states are named by digests."""
-
-    role: str
-    stimulus: tuple[Any, ...]
-    uses: int
-    actions: tuple[tuple[Any, ...], ...]
-    memory: bytes  # After the call, as is the next.
-    stream: str
-
-
-class Calls(NamedTuple):
-    since: int  # The tick at which it forked. Earlier calls are left out.
-    calls: tuple[Call, ...]
-    corrupted: tuple[tuple[Any, ...], ...]  # A body, an amount, the result, its schema and subject.
-    reads: tuple[str, ...]  # What invariants read.
 
 
 class Strategy(Protocol):
@@ -98,8 +85,8 @@ class Strategy(Protocol):
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         """Take in an outcome, in the order proposed. False if that world had run before."""
 
-    def progress(self) -> dict[str, Any]:
-        """`complete`, and what else there is to say of the coverage."""
+    def progress(self, final: bool = True) -> dict[str, Any]:
+        """`complete`, and what else there is to say. Unless `final`, it changes nothing."""
 
 
 def pack_amounts(amounts: Sequence[Any]) -> tuple[Any, ...]:

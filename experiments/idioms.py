@@ -1,0 +1,230 @@
+"""Ways to keep a number from 0 to 2 in Python, as pieces of a role's source.
+
+In each piece, `@` stands for a suffix that keeps two roles' names apart.
+"""
+
+from typing import NamedTuple
+
+
+class Idiom(NamedTuple):
+    put: str  # A statement that stores `v`.
+    get: str  # An expression that gives it back.
+    start: str = ""  # In `on_start`.
+    init: str = ""  # In `__init__`.
+    top: str = ""  # At the top of the module.
+    body: str = ""  # In the role's class.
+    declare: str = ""  # In the scenario function, where the role is `role`.
+
+
+_BOX = "class Box@:\n    n = 0\n"
+_MARKS = "MARKS@ = [object(), object(), object()]"
+_COUNTER = """
+def counter@():
+    n = 0
+    def access(v=None):
+        nonlocal n
+        n = n if v is None else v
+        return n
+    return access
+"""
+_GENERATOR = """
+def remember@():
+    n = 0
+    while True:
+        v = yield n
+        n = n if v is None else v
+"""
+_LOGGED = """
+def logged@(method):
+    def wrapper(self):
+        return method(self)
+    return wrapper
+"""
+_ORDERS = "[(0, 8, 16), (8, 16, 0), (16, 0, 8)]"
+
+IDIOMS = {
+    "attribute": Idiom("self.n = v", "self.n", init="self.n = 0"),
+    "missing attribute": Idiom("self.n = v", "getattr(self, 'n', 0)"),
+    "slot": Idiom("self.n = v", "self.n", init="self.n = 0", body="__slots__ = ('n',)"),
+    "class attribute": Idiom("type(self).n = v", "self.n", body="n = 0"),
+    "list on the class": Idiom("self.ns.append(v)", "self.ns[-1]", body="ns = [0]"),
+    "another class": Idiom("Box@.n = v", "Box@.n", top=_BOX),
+    "global": Idiom("put@(v)", "N@", top="N@ = 0\ndef put@(v):\n    global N@\n    N@ = v"),
+    "global made late": Idiom("globals()['N@'] = v", "globals().get('N@', 0)"),
+    "global dict": Idiom("D@['n'] = v", "D@.get('n', 0)", "D@.clear()", top="D@ = {}"),
+    "global never reset": Idiom("L@.append(v)", "L@[-1]", top="L@ = [0]"),
+    "global object": Idiom("BOX@.n = v", "BOX@.n", top=_BOX + "BOX@ = Box@()"),
+    "global set": Idiom("S@.clear(); S@.add(v)", "min(S@)", top="S@ = {0}"),
+    "own module": Idiom("sys.modules[__name__].n@ = v", "n@", top="n@ = 0"),
+    "library's module": Idiom("math.n@ = v", "getattr(math, 'n@', 0)"),
+    "builtins": Idiom("setattr(builtins, 'n@', v)", "getattr(builtins, 'n@', 0)"),
+    "environment": Idiom("os.environ['N@'] = str(v)", "int(os.environ.get('N@', 0))"),
+    "mutable default": Idiom(
+        "self.cell()[0] = v", "self.cell()[0]", body="def cell(self, kept=[0]): return kept"
+    ),
+    "keyword default": Idiom(
+        "get@.__kwdefaults__['n'] = v", "get@()", top="def get@(*, n=0): return n"
+    ),
+    "defaults replaced": Idiom("get@.__defaults__ = (v,)", "get@()", top="def get@(n=0): return n"),
+    "function attribute": Idiom("f@.n = v", "getattr(f@, 'n', 0)", top="def f@(): pass"),
+    "lambda's default": Idiom("self.f = lambda n=v: n", "self.f()", "self.f = lambda n=0: n"),
+    "lambda's constant": Idiom(
+        "self.f = [lambda: 0, lambda: 1, lambda: 2][v]", "self.f()", "self.f = int"
+    ),
+    "closure": Idiom("self.f(v)", "self.f()", init="self.f = counter@()", top=_COUNTER),
+    "global closure": Idiom("F@(v)", "F@()", top=_COUNTER + "F@ = counter@()"),
+    "scenario's closure": Idiom(
+        "self.put(v)",
+        "self.got()",
+        declare="ns@ = [0]; role.put, role.got = ns@.append, lambda: ns@[-1]",
+    ),
+    "partial": Idiom("self.f = functools.partial(int, v)", "self.f()", "self.f = int"),
+    "bound method": Idiom("self.f = [v].copy", "self.f()[0]", "self.f = [0].copy"),
+    "decorated method": Idiom(
+        "self.f = [self.zero, self.one, self.two][v]",
+        "self.f()",
+        "self.f = self.zero",
+        top=_LOGGED,
+        body="zero, one, two = map(logged@, [lambda s: 0, lambda s: 1, lambda s: 2])",
+    ),
+    "swapped class": Idiom(
+        "self.box.__class__ = KINDS@[v]",
+        "self.box.n",
+        init="self.box = KINDS@[0]()",
+        top="KINDS@ = [type('Box', (), {'n': n}) for n in range(3)]",
+    ),
+    "class made late": Idiom(
+        "self.c = type('C', (), {'n': v})", "self.c.n", "self.c = Box@", top=_BOX
+    ),
+    "sentinel": Idiom(
+        "self.m = MARKS@[v]", "MARKS@.index(self.m)", "self.m = MARKS@[0]", top=_MARKS
+    ),
+    "equal constants": Idiom(
+        "self.m = TWINS@[v]",
+        "[self.m is twin for twin in TWINS@].index(True)",
+        "self.m = TWINS@[0]",
+        top="TWINS@ = [tuple([7]) for _ in range(3)]",
+    ),
+    "equal attributes": Idiom(
+        "self.m = self.twins[v]",
+        "[twin is self.m for twin in self.twins].index(True)",
+        "self.twins = [tuple([7]) for _ in range(3)]; self.m = self.twins[0]",
+    ),
+    "alias": Idiom(
+        "self.m = self.lists[v]",
+        "(self.m.append(1), [len(x) for x in self.lists].index(1), self.m.clear())[1]",
+        "self.lists = [[], [], []]; self.m = self.lists[0]",
+    ),
+    "equal numbers": Idiom(
+        "self.x = [1, 1.0, True][v]", "[int, float, bool].index(type(self.x))", "self.x = 1"
+    ),
+    "equal global numbers": Idiom(
+        "X@[0] = [1, 1.0, True][v]", "[int, float, bool].index(type(X@[0]))", top="X@ = [1]"
+    ),
+    "signed zero": Idiom(
+        "self.x = [0.0, -0.0, 1.0][v]", "['0.0', '-0.0', '1.0'].index(str(self.x))", "self.x = 0.0"
+    ),
+    "set order": Idiom(
+        f"self.s = set(); self.s.update({_ORDERS}[v])",
+        "next(iter(self.s)) // 8",
+        "self.s = {0}",
+    ),
+    "emptied set": Idiom(
+        "self.s = set(range(3)); [self.s.pop() for _ in range(v)]; self.s.update(range(3))",
+        "(n := self.s.pop(), self.s.add(n))[0]",
+        "self.s = {0}",
+    ),
+    "dict order": Idiom(
+        "self.d = dict.fromkeys([v, 0, 1, 2])", "next(iter(self.d))", "self.d = {0: None}"
+    ),
+    "ordered dict": Idiom(
+        "self.d.move_to_end(v, last=False)",
+        "next(iter(self.d))",
+        init="self.d = collections.OrderedDict.fromkeys(range(3))",
+    ),
+    "default factory": Idiom(
+        "self.d.default_factory = [int, lambda: 1, lambda: 2][v]",
+        "self.d.default_factory()",
+        init="self.d = collections.defaultdict(int)",
+    ),
+    "deque's bound": Idiom(
+        "self.q = collections.deque(maxlen=v)", "self.q.maxlen or 0", "self.q = collections.deque()"
+    ),
+    "list subclass": Idiom(
+        "self.l.n = v", "self.l.n", init="self.l = L@()", top="class L@(list):\n    n = 0"
+    ),
+    "string subclass": Idiom(
+        "self.s = S@('x'); self.s.n = v",
+        "self.s.n",
+        "self.s = S@()",
+        top="class S@(str):\n    n = 0",
+    ),
+    "__getstate__": Idiom("self.n = v", "self.n", body="n = 0\ndef __getstate__(self): return {}"),
+    "__reduce__ and __eq__": Idiom(
+        "self.box.n = v",
+        "self.box.n",
+        init="self.box = Box@()",
+        top=_BOX + "    __eq__ = lambda a, b: True\n    __reduce__ = lambda a: (Box@, ())",
+    ),
+    "shared __dict__": Idiom(
+        "self.n = v", "self.n", init="self.__dict__ = STATE@", top="STATE@ = {'n': 0}"
+    ),
+    "frozen object": Idiom(
+        "object.__setattr__(COLD@, 'value', v)", "COLD@.value", top="COLD@ = Update(0)"
+    ),
+    "enum member": Idiom(
+        "E@.ONLY.n = v", "getattr(E@.ONLY, 'n', 0)", top="E@ = enum.Enum('E@', 'ONLY')"
+    ),
+    "descriptor": Idiom(
+        "self.n = v",
+        "self.n",
+        top=_BOX + "    __get__ = lambda d, o, t: d.n\n    def __set__(d, o, v): d.n = v",
+        body="n = Box@()",
+    ),
+    "cached property": Idiom(
+        "self.next = v; self.__dict__.pop('n', 0); self.n; self.next = 0",
+        "self.n",
+        body="next = 0\nn = functools.cached_property(lambda self: self.next)",
+    ),
+    "lru_cache": Idiom(
+        "f@.cache_clear(); [f@(n) for n in range(v)]",
+        "f@.cache_info().currsize",
+        top="f@ = functools.lru_cache(lambda n: n)",
+    ),
+    "generator": Idiom(
+        "self.g.send(v)", "next(self.g)", "self.g = remember@(); next(self.g)", top=_GENERATOR
+    ),
+    "global generator": Idiom(
+        "G@.send(v)", "next(G@)", top=_GENERATOR + "G@ = remember@(); next(G@)"
+    ),
+    "iterator": Idiom("self.i = iter(range(v))", "self.i.__length_hint__()", "self.i = iter(())"),
+    "count": Idiom(
+        "[next(self.c) for _ in range(v)]", "next(self.c) % 3", init="self.c = itertools.count()"
+    ),
+    "global count": Idiom(
+        "[next(C@) for _ in range(v)]", "next(C@) % 3", top="C@ = itertools.count()"
+    ),
+    "own generator": Idiom(
+        "self.r.seed(v)", "self.r.randrange(3)", init="self.r = random.Random(0)"
+    ),
+    "exception": Idiom("self.e = KeyError(v)", "self.e.args[0]", "self.e = KeyError(0)"),
+    "bytearray": Idiom("B@[0] = v", "B@[0]", top="B@ = bytearray(1)"),
+    "text buffer": Idiom("self.t.seek(v)", "self.t.tell()", init="self.t = io.StringIO('ab')"),
+    "thread local": Idiom("T@.n = v", "getattr(T@, 'n', 0)", top="T@ = threading.local()"),
+    "context variable": Idiom("V@.set(v)", "V@.get(0)", top="V@ = contextvars.ContextVar('n')"),
+    "weak dictionary": Idiom(
+        "W@[self] = v", "W@.get(self, 0)", top="W@ = weakref.WeakKeyDictionary()"
+    ),
+    "keyed by id": Idiom("self.d[id(self)] = v", "self.d.get(id(self), 0)", init="self.d = {}"),
+    "logger's level": Idiom(
+        "logging.getLogger(__name__ + '@').level = v", "logging.getLogger(__name__ + '@').level"
+    ),
+    "decimal context": Idiom(
+        "decimal.getcontext().Emax = 900 + v", "max(0, 902 - decimal.getcontext().Emax)"
+    ),
+    "kept ctx": Idiom("self.c.disk['n'] = v", "self.c.disk.get('n', 0)", "self.c = ctx"),
+    "disk": Idiom("ctx.disk['n'] = {v}", "min(ctx.disk.get('n', [0]))"),
+    "receipts": Idiom("pass", "sum(r.body.value for r in ctx.receipts) % 3"),
+    "latest": Idiom("pass", "(ctx.latest(Update) or Update(0)).value"),
+    "ctx.random": Idiom("[ctx.random.random() for _ in range(v)]", "ctx.random.randrange(3)"),
+}

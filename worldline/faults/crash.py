@@ -1,0 +1,48 @@
+"""Taking a role down."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from worldline.faults._spans import RoleFault
+from worldline.kernel.agenda import DOWN
+from worldline.model.entries import Entry
+from worldline.model.errors import whole_number
+from worldline.model.faults import Effect, span
+from worldline.model.targets import Site
+
+
+@dataclass
+class Crash(RoleFault):
+    """A role loses its memory and timers. `restart_after` is ticks, a pair, or None for never."""
+
+    restart_after: int | tuple[int, int] | None = None
+    _: KW_ONLY
+    mid_handler: bool = True  # False keeps only the starts of ticks, as in round-based models.
+    kind = "crash"
+    effect = Effect.KILLS
+    status = DOWN
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.restart_after, tuple | list):
+            self.restart_after = span(self.restart_after, "restart_after=", 1)
+        elif self.restart_after is not None:
+            whole_number(self.restart_after, "restart_after=", 1)
+
+    def covers(self, site: Site) -> bool:
+        return self.mid_handler and super().covers(site)
+
+    def output_roles(self, roles: Sequence[str]) -> Sequence[str]:
+        return super().output_roles(roles) if self.mid_handler else ()
+
+    def amounts(self, body: Any = None) -> Sequence[Any]:
+        if isinstance(self.restart_after, tuple):
+            return range(self.restart_after[0], self.restart_after[1] + 1)
+        return (self.restart_after,)
+
+    @classmethod
+    def read_amount(cls, entry: Entry, target: Any) -> Any:
+        return None if entry.scalar("for") is None else super().read_amount(entry, target)

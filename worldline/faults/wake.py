@@ -1,0 +1,73 @@
+"""Changing the order of a process's wake-ups within a tick."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from worldline.faults._messages import SizedMessageFault, message_words
+from worldline.faults._points import read_point, write_point
+from worldline.kernel.agenda import Message
+from worldline.kernel.kernel import Kernel
+from worldline.model.entries import Entry
+from worldline.model.faults import Effect
+from worldline.model.targets import ClockTarget, PointTarget, Site, Target
+
+
+@dataclass
+class Wake(SizedMessageFault):
+    """One of a process's wake-ups on a tick is put after the others."""
+
+    kind = "wake"
+    effect = Effect.INTERLEAVES
+    unused = ()
+
+    def covers(self, site: Site) -> bool:
+        target: Any = site.target
+        if type(target) is PointTarget:
+            wanted = target.kind == self.kind and self.on is None and self.links is None
+            return wanted and self.in_time(site.tick) and self.takes_role(target.role)
+        return super().covers(site) and self.takes_role(target.to)
+
+    def matches(self, site: Site, spots: Sequence[Any]) -> bool:
+        """Where a process never has two wake-ups on one tick, there was no other order to try."""
+        if type(site.target) is ClockTarget:
+            unfiltered = self.on is None and self.links is None
+            return site.crowded and unfiltered and self.takes_role(site.target.role)
+        return self.covers(site)
+
+    def amounts(self, body: Any = None) -> Sequence[Any]:
+        return (None,) if body is None else range(1, 3)
+
+    @classmethod
+    def suits(cls, site: Site) -> bool:
+        return site.crowded or type(site.target) is PointTarget
+
+    @classmethod
+    def apply(cls, kernel: Kernel, target: Any, amount: Any, message: Message | None) -> None:
+        if message is not None:
+            kernel.mark(message, cls.kind, amount)
+
+    @classmethod
+    def read_target(cls, entry: Entry) -> Target:
+        return read_point(entry, cls.kind) if "role" in entry else super().read_target(entry)
+
+    @classmethod
+    def write_target(cls, target: Any) -> dict[str, Any]:
+        return write_point(target) if type(target) is PointTarget else super().write_target(target)
+
+    @classmethod
+    def read_amount(cls, entry: Entry, target: Any) -> Any:
+        return None if type(target) is PointTarget else super().read_amount(entry, target)
+
+    @classmethod
+    def write_amount(cls, amount: Any) -> dict[str, Any]:
+        return {} if amount is None else super().write_amount(amount)
+
+    @classmethod
+    def words(cls, target: Any, amount: Any, unit: str) -> str:
+        if type(target) is PointTarget:
+            return f"wake {target.role}'s timer {target.nth} after the others of its tick"
+        until = "are due" if amount == 1 else "have run"
+        return f"put off reading {message_words(target)}, until its tick's timers {until}"

@@ -1,0 +1,261 @@
+"""A role as a table of cached transitions, for the model checker.
+
+A handler sees only its role's state, its input and its ctx. So wherever those agree, as far as it
+read them, it does the same again. When the table has no entry, the real handler runs on a copy.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
+
+from worldline.hosts.handlers import Handlers
+from worldline.hosts.names import Names, Uncached
+from worldline.hosts.ports import Recorder
+from worldline.kernel.context import CLOCK, LATEST, RANDOM, RECEIPTS, Stream
+from worldline.kernel.host import Finding, Host, as_raised
+from worldline.kernel.kernel import Kernel
+from worldline.kernel.keys import disk_key
+from worldline.machine import ambient
+from worldline.memory.aliases import Aliases
+from worldline.memory.copying import Copier
+from worldline.memory.fingerprint import Fingerprint
+from worldline.memory.layouts import Uncaptured
+from worldline.model.errors import Abandon, InputError, is_finding, is_user_file, place
+from worldline.model.events import Raised, Receipt, Record
+
+CITATIONS = 16  # Beside the flags of `kernel/context.py`: a decision cited what had arrived.
+MAX_BLAMED_LINES = 20_000
+
+
+class Missed(Abandon):
+    """The table has no entry, and no handler may run now."""
+
+
+class Past(Protocol):
+    """What the kernel's subclass remembers of each role's receipts."""
+
+    may_run: bool
+
+    def catch_up(self) -> None: ...
+    def recalled(self, role: str, reads: int) -> Any: ...
+    def receipts(self, role: str) -> Sequence[Receipt]: ...
+    def require(self, role: str, reads: int) -> None: ...
+    def forget(self, role: str) -> None: ...
+
+
+class Call(NamedTuple):
+    """All that one call of a handler can see, apart from the role's object."""
+
+    given: Record
+    clock: int
+    receipts: Sequence[Receipt]
+    stored: dict[Any, bytes]
+    stream: Any
+
+
+class Memory(NamedTuple):
+    """One state of a role's object."""
+
+    number: int
+    specimen: Any  # It is never run itself.
+    has_ordered_sets: bool
+    before: Memory | None  # With `call`, how to reach it where the specimen cannot be copied.
+    call: Call | None
+
+
+class Transition(NamedTuple):
+    after: CachedHost
+    effects: tuple[tuple[Callable[..., None], tuple[Any, ...]], ...]
+    raised: Raised | None
+
+
+class CachedHost(Host):
+    """One state of one role. It never changes: a step puts another in its place."""
+
+    __slots__ = ("cache", "disk", "memory", "number", "readers", "stored", "stream", "transitions")
+
+    def __init__(
+        self, cache: Cache, memory: Memory, stored: dict[Any, bytes], disk: Any, stream: Any
+    ) -> None:
+        self.cache, self.number, self.memory = cache, len(cache.hosts), memory
+        self.stored, self.disk, self.stream = stored, disk, stream
+        self.transitions: dict[Any, Transition] = {}
+        self.readers: dict[Any, list[int]] = {}  # For an input, what its handler has read.
+
+    def handle(self, kernel: Any, given: Record) -> None:
+        kernel.catch_up()
+        role = given.role
+        if given.kind == "receive":
+            stimulus = (given.peer, self.cache.names.of_value(given.body))
+        else:
+            stimulus = (given.kind, given.detail)
+        found = self.transitions.get(stimulus) or self._look_up(kernel, given, stimulus)
+        kernel.hosts[role] = found.after
+        for effect, arguments in found.effects:
+            effect(kernel, *arguments)
+        if found.raised is not None:
+            raise Finding(*found.raised)
+
+    def _look_up(self, kernel: Any, given: Record, stimulus: Any) -> Transition:
+        role = given.role
+        clock = kernel.now + kernel.skews.get(role, 0)
+
+        def key(reads: int) -> Any:
+            return stimulus, reads, reads & CLOCK and clock, kernel.recalled(role, reads)
+
+        for reads in self.readers.get(stimulus, ()):
+            if (found := self.transitions.get(key(reads))) is not None:
+                return found
+        if not kernel.may_run:
+            raise Missed
+        call = Call(given, clock, kernel.receipts(role), self.stored, self.stream)
+        found, reads = self.cache.run(self.memory, call, kernel)
+        if reads and reads not in self.readers.setdefault(stimulus, []):
+            self.readers[stimulus].append(reads)
+        self.transitions[key(reads) if reads else stimulus] = found
+        return found
+
+    def crashed(self, kernel: Any, role: str) -> Host:
+        """A crash leaves the random stream where it was."""
+        kernel.forget(role)
+        return self.cache.host(self.cache.declared[role], kernel.disks.get(role, {}), self.stream)
+
+
+class Cache:
+    """The states and transitions of all the roles of one plan."""
+
+    def __init__(self, aliases: Aliases) -> None:
+        self.aliases = aliases
+        self.names = Names(aliases)
+        self.hosts: dict[Any, CachedHost] = {}
+        self.size = 0  # About how many references it holds.
+        self._fingerprint = Fingerprint(aliases.fixed, aliases.compared)
+        self._memories: dict[tuple[str, str], Memory] = {}
+        try:
+            roles = aliases.plan.roles.items()
+            self.declared = {name: self._memory(name, role, None, None) for name, role in roles}
+        except Uncaptured as reason:
+            raise Uncached(f"a role is declared with {reason}") from None
+
+    def host(self, memory: Memory, stored: dict[Any, bytes], stream: Any) -> CachedHost:
+        disk = disk_key(stored, self.names) if stored else ()
+        key = (memory.number, disk, stream)
+        if key not in self.hosts:
+            self.hosts[key] = CachedHost(self, memory, dict(stored), disk, stream)
+            self.size += 60 + 16 * len(disk) + 3_000 * (stream is not None)
+        return self.hosts[key]
+
+    def _memory(self, name: str, role: Any, before: Memory | None, call: Call | None) -> Memory:
+        key = (name, self._fingerprint.of(role))
+        if key not in self._memories:
+            ordered = self._fingerprint.has_ordered_sets
+            self._memories[key] = Memory(len(self._memories), role, ordered, before, call)
+            self.size += 60 + len(key[1]) // 2 + (len(call.receipts) if call else 0)
+        return self._memories[key]
+
+    def _copy(self, memory: Memory) -> Any:
+        calls = []
+        while True:
+            try:
+                role = Copier(self.aliases.fixed, memory.has_ordered_sets).copy(memory.specimen)
+                break
+            except Uncaptured:
+                if memory.before is None or memory.call is None:
+                    raise
+                calls.append(memory.call)
+                memory = memory.before
+        for call in reversed(calls):
+            _call(role, call)
+        return role
+
+    def run(self, memory: Memory, call: Call, past: Past) -> tuple[Transition, int]:
+        """Run the real handler. Gives its transition, and what that depends on."""
+        name, outside = call.given.role, self.aliases.outside
+        ambient.state.touched = None
+        try:
+            role = self._copy(memory)
+            port, raised = _call(role, call)
+            cites = any(action == "decide" and given[1].cited for action, given in port.effects)
+            if outside.restore():
+                line = self._blame(memory, call, lambda role: bool(outside.changed()))
+                raise Uncached(f"{line} changes state that is kept outside its role")
+            past.require(name, port.reads | CITATIONS * cites)
+            if (touched := ambient.state.touched) is not None:
+                raise Uncached(f"{touched[1]} reads {touched[0]}")
+            after = self._memory(name, role, memory, call)
+            stream = port.stream.getstate() if port.reads & RANDOM and port.stream else call.stream
+            host = self.host(after, port.stored, stream)
+            effects = tuple([self._effect(name, *effect) for effect in port.effects])
+        except Uncaptured as reason:
+            line = self._blame(memory, call, self._is_uncaptured)
+            raise Uncached(f"{line} leaves role {name!r} with {reason}") from None
+        except BaseException:
+            outside.restore()
+            raise
+        self.size += 30 + 10 * len(effects)
+        return Transition(host, effects, raised), port.reads & (CLOCK | LATEST | RECEIPTS)
+
+    def _effect(self, role: str, action: str, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+        if action == "note":
+            return Kernel.note, (*arguments, role)
+        if action == "send":
+            arguments = (arguments[0], self.names.canonical(arguments[1]))
+        elif action == "decide":
+            arguments = tuple(map(self.names.canonical, arguments))
+        return getattr(Kernel, action), (role, *arguments)
+
+    def _is_uncaptured(self, role: Any) -> bool:
+        try:
+            self._fingerprint.of(role)
+        except Uncaptured:
+            return True
+        return False
+
+    def _blame(self, memory: Memory, call: Call, is_spoiled: Callable[[Any], bool]) -> str:
+        """Run a handler again, and find the user's line after which something is so."""
+        line, left = self.aliases.plan.lines[call.given.role], MAX_BLAMED_LINES
+        previous = sys.gettrace()
+
+        def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal line, left
+            if not left or not is_user_file(frame.f_code.co_filename):
+                return None
+            left = 0 if is_spoiled(role) else left - 1
+            if left and event in ("line", "return"):
+                at = frame.f_back if event == "return" else frame
+                if at is not None and is_user_file(at.f_code.co_filename):
+                    line = place(at.f_code.co_filename, at.f_lineno)
+            return trace
+
+        try:
+            role = self._copy(memory)
+            sys.settrace(trace)
+            _call(role, call)
+        except Uncaptured:
+            pass
+        finally:
+            sys.settrace(previous)
+            self.aliases.outside.restore()
+        return line
+
+
+def _call(role: Any, call: Call) -> tuple[Recorder, Raised | None]:
+    port = Recorder(call.given.role)
+    port.clock, port.received, port.stored = call.clock, call.receipts, dict(call.stored)
+    if call.stream is not None:
+        port.stream = Stream.at(call.stream)
+    was, ambient.state.running = ambient.state.running, True
+    try:
+        Handlers(role, port).handle(None, call.given)
+    except InputError:
+        raise Uncached("a handler misuses ctx") from None
+    except BaseException as error:
+        if not is_finding(error):
+            raise
+        return port, as_raised(port.name, error)
+    finally:
+        ambient.state.running = was
+    return port, None

@@ -1,0 +1,53 @@
+"""What stands behind a role. The kernel gives it one input at a time, and it calls back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from worldline.model.errors import Abandon, origin, summary, user_traceback
+from worldline.model.events import Raised, Record
+
+ROLE_RAISED = "role.raised"
+FINISH = "finish"  # The kind of a process's last input. Its detail says if nothing more was due.
+
+
+class Runaway(Abandon):
+    """Ends a world that will not stop."""
+
+
+class Finding(Exception):
+    """Raised by a host to fail the world under a name of its own."""
+
+    def __init__(self, name: str, reason: str, lines: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.raised = Raised(name, reason, tuple(lines))
+
+
+def as_raised(role: str, error: BaseException, name: str = ROLE_RAISED) -> Raised:
+    if isinstance(error, Finding):
+        return error.raised
+    where = f" at {line}" if (line := origin(error)) else ""
+    return Raised(name, f"{role} raised {summary(error)}{where}", tuple(user_traceback(error)))
+
+
+class Host(ABC):
+    __slots__ = ()
+
+    is_process = False  # Whether it has wake-ups of its own, and can be stuck at the end.
+
+    @abstractmethod
+    def handle(self, kernel: Any, given: Record) -> None:
+        """Take a start, a restart, a receipt or a timer, and pass each effect to the kernel."""
+
+    @abstractmethod
+    def crashed(self, kernel: Any, role: str) -> Host:
+        """The host of the same role once it has lost its memory."""
+
+    def visible(self) -> Any:
+        """What `trace.state` shows."""
+        return None
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of what it holds at the end of the world."""

@@ -1,0 +1,392 @@
+"""The kernel: takes what is due next, and gives one input to one host.
+
+Replay, sampling, guided search, the model checker and attestation all step this class. They differ
+in the hosts behind the roles, and in who picks the interventions: `arm` or `watch`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from heapq import heappop
+from typing import Any
+
+from worldline.api.world import Plan
+from worldline.kernel.agenda import (
+    DELIVERIES,
+    DOWN,
+    FAULTS,
+    INJECTED,
+    LATE,
+    PAUSED,
+    STARTS,
+    TIMERS,
+    Absence,
+    Arrival,
+    Fact,
+    Message,
+    Output,
+    Return,
+    Start,
+    Strike,
+    Timer,
+)
+from worldline.kernel.host import FINISH, Runaway, as_raised
+from worldline.kernel.network import Network
+from worldline.kernel.state import Chooser, build
+from worldline.model.assumptions import DECISION_TIE, TIE
+from worldline.model.errors import is_finding
+from worldline.model.events import Alarm, Grounds, Record
+from worldline.model.interventions import Intervention
+from worldline.model.targets import (
+    FOREVER,
+    ChoiceTarget,
+    ClockTarget,
+    OutputTarget,
+    PointTarget,
+    Site,
+    Target,
+    TickTarget,
+    site_at,
+)
+from worldline.model.values import subject_of, token
+
+MAX_STEPS_IN_TICK = 300_000
+MAX_EVENTS_IN_STEP = 1_000_000
+RAISED = "raised"
+
+
+class Kernel(Network):
+    __slots__ = ()
+
+    def __init__(self, plan: Plan) -> None:
+        """The caller then gives it a host for each role, in `hosts`."""
+        super().__init__(plan)
+        for role in plan.roles:
+            self.schedule(Start(STARTS + self.next_order(), 0, role))
+        self.order += 2 * len(plan.facts)
+        self._schedule_fact(0)
+
+    # Picking interventions
+
+    def arm(self, interventions: Iterable[Intervention]) -> None:
+        """Have each apply when its target is met. None may be due before the present tick."""
+        timed, early = [], False
+        for hit in interventions:
+            target = hit.target
+            self.armed[target] = hit
+            if type(target) is TickTarget:
+                timed.append(hit)
+            elif type(target) is OutputTarget:
+                self.watched |= {target.role}
+            elif type(target) is ChoiceTarget or type(target) is ClockTarget:
+                early = True
+            elif self.plan.has_processes:
+                self.points |= {hit.kind}
+        if early:  # Choices apply first and then skews, each as declared.
+            first: list[Target] = [*map(ChoiceTarget, self.plan.chosen)]
+            first += map(ClockTarget, self.hosts)
+            for target in first:
+                if target in self.armed:
+                    self.strike(site_at(target))
+        for rank, hit in enumerate(sorted(timed, key=lambda hit: hit.target)):
+            self.schedule(Strike(FAULTS + rank, hit.target.at, hit))  # type: ignore[union-attr]
+
+    def watch(self, chooser: Chooser) -> None:
+        """Show `chooser` every message, output and point that an allowed fault could strike.
+
+        It sees what any earlier chooser picked.
+        """
+        first = self.chooser
+        self.chooser = (
+            chooser if first is None else lambda site, hit: chooser(site, first(site, hit))
+        )
+        for fault in self.plan.faults:
+            self.watched = self.watched.union(fault.output_roles(list(self.hosts)))
+            if self.plan.has_processes:
+                self.points |= {fault.kind}
+
+    # The loop
+
+    def run(self, until: int = FOREVER) -> None:
+        """Take every step up to and including tick `until`."""
+        until, step = min(until, self.constants.last), self.step
+        try:
+            while self.ended is None and (self.due or self.open_tick(until)):
+                step()
+                if self.after_step:
+                    for hook in self.after_step:
+                        hook()
+        except Runaway as runaway:
+            self.ended = f"the world did not end: at tick {self.now}, {runaway}"
+
+    def open_tick(self, until: int) -> bool:
+        """Go on to the next tick at which something is due. False if none is, up to `until`."""
+        if not self.advance(until):
+            return False
+        self.step_limit = min(self.steps + MAX_STEPS_IN_TICK, self.plan.max_steps)
+        self.busy.clear()
+        return True
+
+    def step(self) -> None:
+        """Take the first entry of the present tick."""
+        if self.steps >= self.step_limit:
+            whole = self.steps >= self.plan.max_steps
+            limit = f"{self.steps:,} steps" if whole else f"{MAX_STEPS_IN_TICK:,} in one tick"
+            raise Runaway(f"it met the step limit of {limit}")
+        self.steps += 1
+        entry = heappop(self.due)
+        if type(entry) is Message:
+            if self.armed or self.chooser or self.cuts or entry.place:
+                return self.fall_due(entry)
+            return self._arrive(entry)
+        self.cause = -1
+        if type(entry) is Timer:
+            self._fire(entry)
+        elif type(entry) is Start:
+            self._start(entry)
+        elif type(entry) is Fact:
+            self._fact(entry)
+        elif type(entry) is Return:
+            self._come_back(entry)
+        else:
+            self._strike_at_tick(entry.hit)
+
+    def finish(self) -> None:
+        """Let processes say whether they are stuck."""
+        if self.plan.has_processes:
+            quiet = not any(map(self._is_live, self.pending()))
+            for role, host in self.hosts.items():
+                if self.ended is None and host.is_process and role not in self.away:
+                    self.cause = -1
+                    self._call(Record(FINISH, self.now, role, None, None, -1, quiet))
+
+    def close(self) -> None:
+        """Let the hosts go. What they do as they unwind is no output."""
+        hosts, self.hosts = self.hosts, {}
+        if self.plan.has_processes:
+            self.hosts, self.away = hosts, dict.fromkeys(hosts, Absence(DOWN, None))
+            for host in hosts.values():
+                host.release()
+        self.unwatch()
+
+    # Inputs
+
+    def deliver(
+        self, to: str, sender: Any, body: Any, cause: int, sent_at: int, marking: Any, feed: Any
+    ) -> None:
+        if self.away or self.ended:
+            if self.is_down(to):
+                self.log.append(Record("lost", self.now, to, sender, body, cause, "it is down"))
+                self.cause = len(self.log) - 1
+                return self.refuse(to, sender, body)
+            if to in self.away:
+                return self.defer(to, Arrival(sender, body, cause, sent_at, marking))
+            if self.ended:
+                return None
+        if to in self.busy and (feed is None or feed != self.busy[to]):
+            self.note(TIE, to)
+        self.busy[to] = feed
+        self.cause, self.marking = len(self.log), marking
+        receipt = build(Record, ("receive", self.now, to, sender, body, cause, sent_at))
+        self.log.append(receipt)
+        self._call(receipt)
+
+    def _call(self, given: Record) -> None:
+        role = given.role
+        try:
+            if self.caller is None:
+                self.hosts[role].handle(self, given)
+            else:
+                self.caller(self.hosts[role], given)
+        except BaseException as error:
+            if not is_finding(error):
+                raise
+            if not self.is_down(role):  # Otherwise it had crashed before it got this far.
+                self.record("raise", role, detail=as_raised(role, error))
+                self.ended = RAISED
+        if self.away and self.is_down(role):
+            self._wipe(role)
+
+    def _start(self, start: Start, kind: str = "start") -> None:
+        if start.role not in self.away:
+            self.cause = self.record(kind, start.role)
+            self._call(self.log[-1])
+        elif not self.is_down(start.role):
+            self.defer(start.role, start)
+
+    def _fire(self, timer: Timer) -> None:
+        role = timer.role
+        if not self._is_live(timer):
+            return None
+        if role in self.away:
+            return self.defer(role, timer)
+        del self.timers[role, timer.name]
+        if role in self.busy and self.busy.get((TIE, role)) != timer.rank:
+            self.note(TIE, role)
+        self.busy[role] = None
+        self.cause = timer.cause
+        self.cause = self.record("timer", role, detail=timer.name)
+        self._call(self.log[-1])
+
+    def _fact(self, fact: Fact) -> None:
+        if fact.number >= 0:
+            self._schedule_fact(fact.number + 1)
+        position = self.record("truth", fact.role, None, fact.body)
+        self.facts.append(position)
+        if fact.role is not None:
+            self.deliver(fact.role, None, fact.body, position, self.now, None, None)
+
+    def _schedule_fact(self, number: int) -> None:
+        """One declared fact is on the agenda at a time, which keeps copies small."""
+        for tick, role, body in self.constants.facts[number : number + 1]:
+            self.schedule(Fact(DELIVERIES + number, tick, role, body, number))
+
+    # Effects, which hosts ask for. `send` is the network's.
+
+    def set_timer(self, role: str, name: str, after: int) -> None:
+        if self._must_wait(role):
+            return self.defer_output(role, "set_timer", name, after)
+        if (role, name) in self.timers:
+            self.cancel_timer(role, name)
+        due = self.now + after
+        cause = self.record("set", role, detail=build(Alarm, (name, due)))
+        timer = build(Timer, (TIMERS + self.next_order(), due, role, name, cause))
+        self.timers[role, name] = timer
+        self.schedule(timer)
+        if not after:  # It follows from this step, so the two are not a tie.
+            self.busy[TIE, role] = timer.rank
+
+    def cancel_timer(self, role: str, name: str) -> None:
+        if self._must_wait(role):
+            return self.defer_output(role, "cancel_timer", name)
+        if (timer := self.timers.pop((role, name), None)) is not None:
+            self.record("cancel", role, detail=build(Alarm, (name, timer.due)))
+
+    def decide(self, role: str, body: Any, grounds: Grounds) -> None:
+        if self._must_wait(role):
+            return self.defer_output(role, "decide", body, grounds)
+        self.decided.append(self.record("decide", role, None, body, grounds))
+        if (first := self.busy.setdefault((DECISION_TIE,), role)) != role:
+            self.note(DECISION_TIE, first)
+            self.note(DECISION_TIE, role)
+        self._after_output(role, "decide", type(body).__name__, subject_of(body), body)
+
+    def write(self, role: str, key: Any, data: bytes | None) -> None:
+        """Make a value durable. None deletes the key."""
+        if self._must_wait(role):
+            return self.defer_output(role, "write", key, data)
+        disk = self.disks.setdefault(role, {})
+        if data is None:
+            disk.pop(key, None)
+        else:
+            disk[key] = data
+        self.record("disk", role, detail=token(key))
+        self._after_output(role, "disk", None, token(key), None)
+
+    def point(self, role: str, kind: str, name: str) -> bool:
+        """Offer a place inside a process to one kind of fault. The host carries the fault out."""
+        if role in self.away:
+            return False
+        target = PointTarget(role, kind, name, self.count((role, kind, name)))
+        return self.strike(site_at(target, self.now))
+
+    def _must_wait(self, role: str) -> bool:
+        if len(self.log) - self.cause > MAX_EVENTS_IN_STEP and self.cause >= 0:
+            raise Runaway(f"one handler made more than {MAX_EVENTS_IN_STEP:,} events")
+        return role in self.away
+
+    def _after_output(self, role: str, output: str, schema: Any, subject: Any, body: Any) -> None:
+        nth = self.count((role, output, schema, subject))
+        if role in self.watched:
+            target = OutputTarget(role, output, None, schema, subject, nth)
+            self.strike(Site(target, self.now, self.now, body))
+
+    # What a fault can do to a role
+
+    def _strike_at_tick(self, hit: Intervention) -> None:
+        who = hit.target.who  # type: ignore[union-attr]
+        if hit.fault.opens_at(self, who) > self.now:
+            self.steps -= 1  # It found no target, so this world is the same as one without it.
+            return
+        were_down = [role for role in self.away if self.is_down(role)]
+        self.next_order()
+        self.strike(site_at(hit.target, self.now))
+        for role in self.away:
+            if self.is_down(role) and role not in were_down:
+                self._wipe(role)
+
+    def halt(self, role: str, status: str, ticks: int | None) -> None:
+        """Pause a role, or take it down. One that goes down loses its memory as the step ends."""
+        until = None if ticks is None else self.now + ticks
+        self.away = self.away | {role: Absence(status, until)}
+        if until is not None:
+            fault = len(self.log) - 1
+            self.schedule(Return(STARTS + self.next_order(), until, role, status, fault))
+
+    def skew(self, role: str, ticks: int) -> None:
+        self.skews = self.skews | {role: ticks}
+
+    def inject(self, role: str | None, body: Any) -> None:
+        """Make a fact true, and hand it to `role` ahead of this tick's other deliveries."""
+        self.schedule(Fact(INJECTED + self.next_order(), self.now, role, body, -1))
+
+    def _wipe(self, role: str) -> None:
+        self.hosts[role] = self.hosts[role].crashed(self, role)
+        self.timers = {key: timer for key, timer in self.timers.items() if timer.role != role}
+        self.backlogs.pop(role, None)
+        self.reset_streams(role)
+
+    def _come_back(self, back: Return) -> None:
+        role = back.role
+        if self.away.get(role) != (back.status, self.now):
+            return None  # A crash overtook this pause.
+        self.away = {name: absence for name, absence in self.away.items() if name != role}
+        self.cause = back.cause
+        if back.status == DOWN:
+            return self._start(Start(back.rank, back.due, role), "restart")
+        self.record("resume", role)
+        backlog = self.backlogs.pop(role, [])
+        for position, waiting in enumerate(backlog):
+            if role in self.away and self.away[role].status == PAUSED:
+                return self.backlogs.setdefault(role, []).extend(backlog[position:])
+            if self.ended:
+                return None
+            self._catch_up(role, waiting)
+
+    def _catch_up(self, role: str, waiting: Any) -> None:
+        self.cause = getattr(waiting, "cause", -1)
+        if type(waiting) is Arrival:
+            self.deliver(role, *waiting, role)
+        elif type(waiting) is Timer:
+            self._fire(waiting)
+        elif type(waiting) is Start:
+            self._start(waiting)
+        elif type(waiting) is Output and role not in self.away:
+            getattr(self, waiting.action)(role, *waiting.arguments)
+            if self.is_down(role):
+                self._wipe(role)
+
+    # Questions about the state
+
+    def _is_live(self, entry: Any) -> bool:
+        """False for a timer that was cancelled, replaced or lost, and for an armed fault."""
+        if type(entry) is Timer:
+            return self.timers.get((entry.role, entry.name)) is entry
+        return type(entry) is not Strike
+
+    def is_crowded(self, role: str) -> bool:
+        """Whether a process has another wake-up on this tick."""
+        return self.hosts[role].is_process and any(
+            (entry.route.to == role and entry.stage <= LATE)
+            if type(entry) is Message
+            else (type(entry) is Timer and entry.role == role and self._is_live(entry))
+            for entry in self.due
+        )
+
+    def unsettled(self) -> bool:
+        """Whether a fault is still in effect."""
+        return (
+            any(absence.until is not None for absence in self.away.values())
+            or any(type(entry) is Message and entry.stage == LATE for entry in self.pending())
+            or any(cut.until > self.constants.last for cut in self.cuts)
+        )

@@ -1,0 +1,243 @@
+"""A message's way from its send to its arrival.
+
+A message's fault is decided when it falls due, not when it is sent. The world is the same either
+way, since a message keeps its place in the order of sending. But a branch can fork later, and
+the search knows what the recipient would have done with it.
+"""
+
+from __future__ import annotations
+
+from heapq import heappush
+from typing import Any
+
+from worldline.kernel.agenda import (
+    COPY,
+    DELIVERIES,
+    FRESH,
+    LATE,
+    Cut,
+    Marking,
+    Message,
+    Place,
+    Route,
+)
+from worldline.kernel.host import Runaway
+from worldline.kernel.state import MAX_PENDING, State, build
+from worldline.model.assumptions import FEED_TIE
+from worldline.model.errors import misuse, suggest
+from worldline.model.events import Record
+from worldline.model.interventions import Intervention
+from worldline.model.segments import Abort, Segment
+from worldline.model.targets import MessageTarget, OutputTarget, Site
+from worldline.model.values import ATOMS, check_body, field_names, is_of, subject_of
+
+
+def target_of(message: Message) -> MessageTarget:
+    route = message.route
+    fields = (route.sender, route.to, route.schema, message.subject, message.nth, "message")
+    target: MessageTarget = build(MessageTarget, fields)
+    return target
+
+
+class Network(State):
+    __slots__ = ()
+
+    def deliver(
+        self, to: str, sender: Any, body: Any, cause: int, sent_at: int, marking: Any, feed: Any
+    ) -> None:
+        raise NotImplementedError
+
+    def is_crowded(self, role: str) -> bool:
+        raise NotImplementedError
+
+    # Sending
+
+    def send(self, sender: str, to: str, body: Any) -> None:
+        """This is the hot path, so it calls out only for what is unusual."""
+        try:
+            route = self.routes[sender, to, type(body)]
+        except (KeyError, TypeError):
+            route = self._new_route(sender, to, body)
+        for field in route.fields:
+            if type(getattr(body, field)) not in ATOMS:
+                check_body(body)
+                break
+        if sender in self.away:
+            return self.defer_output(sender, "send", to, body)
+        subject = getattr(body, "subject", None)
+        if subject is not None and type(subject) is not str:
+            subject = subject_of(body)
+        now, log, counts, address = self.now, self.log, self.counts, (route.address, subject)
+        nth = counts[address] = counts.get(address, 0) + 1
+        place = self._join_feed(route, body) if route.ordered else None
+        order = self.order = self.order + 2
+        due = now + route.latency
+        message = build(
+            Message,
+            (DELIVERIES + order, due, route, body, subject, nth, len(log), now, place, FRESH, None),
+        )
+        log.append(build(Record, ("send", now, sender, to, body, self.cause, nth)))
+        if due in self.agenda:
+            heappush(self.agenda[due], message)
+        else:
+            self.schedule(message)
+        if order > 2 * (MAX_PENDING + self.steps):
+            raise Runaway(f"more than {MAX_PENDING:,} messages and timers were pending at once")
+        if sender in self.watched:
+            target = OutputTarget(sender, "send", to, route.schema, subject, nth)
+            self.strike(Site(target, now, now, body))
+
+    def _new_route(self, sender: str, to: Any, body: Any) -> Route:
+        check_body(body)
+        if not isinstance(to, str) or to not in self.hosts:
+            hint = suggest(to, self.hosts)
+            if to is None:
+                hint = "ctx.sender is None unless another role sent the body."
+            raise misuse(f"role {sender!r} sends to {to!r}, which is not a role. {hint}")
+        cls, link, addresses = type(body), (sender, to), self.constants.addresses
+        is_stream = isinstance(body, Segment)
+        route = self.routes[sender, to, cls] = Route(
+            addresses.setdefault((*link, cls.__name__), len(addresses)),
+            *link,
+            cls.__name__,
+            field_names(cls),
+            self.plan.latency.get(link, 1),
+            is_stream,
+            is_stream or link in self.plan.ordered,
+        )
+        return route
+
+    def _join_feed(self, route: Route, body: Any) -> Place:
+        feed: Any = route.to
+        if route.is_stream:
+            feed = (route.sender, route.to, body.subject)
+        elif self.busy.setdefault((FEED_TIE, feed), route.sender) != route.sender:
+            self.note(FEED_TIE, feed)
+        number = self.joined.get(feed, 0)
+        self.joined[feed] = number + 1
+        place: Place = build(Place, (feed, number))
+        return place
+
+    # Falling due
+
+    def fall_due(self, message: Message) -> None:
+        if message.stage == FRESH and (self.chooser or self.armed):
+            target = target_of(message)
+            if self.chooser or target in self.armed:
+                crowded = bool(self.points) and self.is_crowded(target.to)
+                ordered = message.place is not None
+                site = (target, self.now, message.sent_at, message.body, ordered, crowded)
+                if self.strike(build(Site, site), message):
+                    return
+        self.travel(message)
+
+    def travel(self, message: Message) -> None:
+        """Carry a message through any cuts, and through its feed."""
+        if self.cuts and (across := self._cuts_across(message)):
+            route = message.route
+            # A stream retransmits, so a cut only stalls it.
+            if route.is_stream or not any(cut.loses for cut in across):
+                return self.postpone(message, max(cut.until for cut in across))
+            lost = (
+                "lost",
+                self.now,
+                route.to,
+                route.sender,
+                message.body,
+                message.cause,
+                "cut off",
+            )
+            self.log.append(Record._make(lost))
+            self.lose(message)
+        elif message.place is None:
+            self._arrive(message)
+        else:
+            self._take_turn(message.place, message)
+
+    def _cuts_across(self, message: Message) -> list[Cut]:
+        self.cuts = tuple([cut for cut in self.cuts if cut.until > self.now])
+        link = (message.route.sender, message.route.to)
+        return [
+            cut
+            for cut in self.cuts
+            if link in cut.links and (not cut.schemas or is_of(message.body, cut.schemas))
+        ]
+
+    def _take_turn(self, place: Place, message: Message | None) -> None:
+        feed = place.feed
+        self.early[place] = message
+        while (head := (feed, self.passed.get(feed, 0))) in self.early:
+            self.passed[feed] = head[1] + 1
+            if (arriving := self.early.pop(head)) is not None:
+                self._arrive(arriving)
+
+    def _arrive(self, message: Message) -> None:
+        rank, _, route, body, _, _, cause, sent_at, place, stage, marking = message
+        self.deliver(route.to, route.sender, body, cause, sent_at, marking, place and place.feed)
+        if self.parked and stage != COPY:
+            overtaken = [
+                other
+                for other in self.parked
+                if (other.route.sender, other.route.to) == (route.sender, route.to)
+                and other.rank < rank
+            ]
+            ranks = {other.rank for other in overtaken}
+            self.parked = tuple([other for other in self.parked if other.rank not in ranks])
+            # Each follows its own successor, so a run of them comes out in reverse.
+            for other in reversed(overtaken):
+                self._arrive(other)
+
+    # What a fault can do with a message, besides letting it travel
+
+    def lose(self, message: Message) -> None:
+        if message.place is not None:
+            self._take_turn(message.place, None)
+
+    def postpone(self, message: Message, tick: int) -> None:
+        self.next_order()
+        self.schedule(message._replace(due=tick, stage=message.stage or LATE))
+
+    def repeat(self, message: Message, tick: int) -> None:
+        """Deliver a copy at `tick`, next after the original in the order of sending."""
+        self.next_order()
+        self.schedule(message._replace(rank=message.rank + 1, due=tick, place=None, stage=COPY))
+
+    def park(self, message: Message) -> None:
+        """Hold it back until a later message on its link has arrived."""
+        self.parked += (message,)
+
+    def mark(self, message: Message, kind: str, amount: Any) -> None:
+        """Let it travel, and leave the fault to the recipient's host."""
+        self.travel(message._replace(marking=Marking(kind, amount)))
+
+    def cut(self, cut: Cut) -> None:
+        self.cuts += (cut,)
+
+    def stranded(self) -> list[Intervention]:
+        """What parked the messages that nothing overtook, or was about to when the world ended."""
+        hits = {hit.target: hit for hit, _ in self.applied} if self.parked else {}
+        return [
+            hits[target_of(message)]
+            for message in self.parked
+            if self.ended is None
+            or not any(
+                (r.kind, r.role, r.peer) == ("send", message.route.sender, message.route.to)
+                for r in self.log[message.cause + 1 :]
+            )
+        ]
+
+    # What the operating system of a role that is down still sends
+
+    def refuse(self, role: str, sender: str | None, body: Any) -> None:
+        if sender and isinstance(body, Segment) and not isinstance(body, Abort):
+            self._send_as_system(role, sender, Abort(body.subject))
+
+    def reset_streams(self, role: str) -> None:
+        for feed in list(self.joined):
+            if type(feed) is tuple and feed[0] == role:
+                self._send_as_system(role, feed[1], Abort(feed[2]))
+
+    def _send_as_system(self, role: str, to: str, body: Any) -> None:
+        away, watched, self.away, self.watched = self.away, self.watched, {}, frozenset()
+        self.send(role, to, body)
+        self.away, self.watched = away, watched

@@ -1,0 +1,42 @@
+"""What a process may ask of the world. Code that is shipped needs none of it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from worldline.kernel.context import Context
+from worldline.machine.files import Folder
+from worldline.machine.process import Process
+from worldline.machine.virtual import current
+from worldline.model.errors import misuse
+
+
+def _process(what: str) -> Process:
+    process = current()
+    if process is None:
+        raise misuse(f"wl.{what}() works only inside a coroutine started by world.process.")
+    return process
+
+
+def context() -> Context:
+    """This process's `ctx`: to decide, to send to a plain role, or to use the disk."""
+    return _process("context").ctx
+
+
+async def receive() -> tuple[Any, Any]:
+    """The next (sender, body) from a plain role, or from `world.observe`."""
+    process = _process("receive")
+    process.receiving += 1
+    try:
+        return await process.inbox().get()
+    finally:
+        process.receiving -= 1
+
+
+def folder() -> Path:
+    """A folder for this process's files. A crash loses what `os.fsync` had not saved."""
+    process = _process("folder")
+    if process.folder is None:
+        process.folder = Folder(process.ctx.disk)
+    return process.folder.path

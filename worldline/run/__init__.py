@@ -1,0 +1,1 @@
+"""Loading a scenario, and running one of its worlds to a verdict."""

@@ -1,0 +1,360 @@
+"""Scenario + schedule → trace → verdicts. `template.py` says how a world may start."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import worldline.faults  # noqa: F401  Importing it registers the built-in kinds.
+from worldline.api.scenario import Scenario
+from worldline.api.world import Plan, ProcessSpec
+from worldline.kernel.kernel import Kernel
+from worldline.machine import ambient
+from worldline.memory.aliases import Aliases, Globals
+from worldline.memory.copying import Copier
+from worldline.memory.layouts import Uncaptured
+from worldline.memory.watch import Watch, redo
+from worldline.model.assumptions import SHARED
+from worldline.model.faults import Effect
+from worldline.model.interventions import Schedule
+from worldline.model.targets import ChoiceTarget
+from worldline.run import declared, leftovers
+from worldline.run.collectors import Collectors
+from worldline.run.isolation import in_child
+from worldline.run.leaks import find_leaks
+from worldline.run.past import Past
+from worldline.run.run import Run
+from worldline.run.snapshots import Snapshot, Snapshots
+from worldline.run.template import Template
+
+T = TypeVar("T")
+
+RECORDS_BETWEEN_SNAPSHOTS = 64
+MAX_TEMPLATES = 256
+
+Driver = Callable[[Kernel], None]
+
+
+def _picks(schedule: Schedule) -> dict[str, Any]:
+    return dict(sorted([(t.name, value) for _, t, value in schedule if type(t) is ChoiceTarget]))
+
+
+class Runner:
+    """Runs the worlds of one case of one scenario."""
+
+    def __init__(self, scenario: Scenario, case: str | None = None, budget: int | None = None):
+        self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
+        self._templates: dict[str, Template] = {}
+        self._snapshots = Snapshots()
+        self._in_place = False  # Whether this process may be left as a world leaves it.
+
+    @cached_property
+    def globals(self) -> Globals:
+        return leftovers.clean_globals(self.scenario)
+
+    def build(self, schedule: Schedule = ()) -> Plan:
+        plan = self.scenario.build(self.case, _picks(schedule))
+        if self.budget is not None:
+            plan.budget = self.budget
+        return plan
+
+    def plan(self, schedule: Schedule = ()) -> Plan:
+        return self.template(schedule).plan
+
+    @property
+    def unit(self) -> str:
+        return self.scenario.unit or ("ms" if self.plan().has_processes else "s")
+
+    def template(self, schedule: Schedule = ()) -> Template:
+        key = repr(picks) if (picks := _picks(schedule)) else ""
+        if key not in self._templates:
+            if len(self._templates) > MAX_TEMPLATES:
+                self._templates.clear()
+            with ambient.patched():
+                self._templates[key] = self._new_template(schedule)
+        return self._templates[key]
+
+    def _new_template(self, schedule: Schedule) -> Template:
+        before, modules = self.globals, len(sys.modules)
+        try:
+            plan = self.build(schedule)
+            if before.imports_late and len(sys.modules) != modules:
+                before.watch.restore()
+                before.survey()
+                plan = self.build(schedule)
+            template = Template(plan, before)
+        finally:
+            before.watch.restore()
+        if template.aliases is not None and not self._templates:
+            before.adopt(template.aliases)
+        return template
+
+    # Running
+
+    def replay(self, schedule: Schedule, ticks: Sequence[int] | None = None) -> Run:
+        """Run a world to a verdict: from the start, unless given `ticks` as for `run`."""
+        run = self.run(schedule, ticks)
+        left = schedule
+        while run.void:
+            left = tuple(hit for hit in left if hit != run.stranded[-1])
+            run = self.run(left)
+        run.schedule = schedule
+        return run
+
+    def replay_in_place(self, schedule: Schedule) -> Run:
+        """Replay in this process, and leave the user's objects as the world left them."""
+        self._in_place = True
+        try:
+            return self.replay(schedule)
+        finally:
+            self._in_place = False
+            leftovers.leave(self.globals)
+
+    @contextmanager
+    def keeping_changes(self) -> Iterator[None]:
+        """Start from clean globals, and end with them as they are now."""
+        changes = self.globals.watch.restore()
+        try:
+            yield
+        finally:
+            self.globals.watch.restore()
+            redo(changes)
+
+    def apart(self, schedule: Schedule, work: Callable[[], T]) -> T:
+        """Do work that runs this world: in a child process, if nothing less gives a clean start."""
+        template = self.template(schedule)
+        if self._in_place or not template.is_isolated:
+            return work()
+        collectors = Collectors(self.globals.collectors.values())
+
+        def in_place() -> tuple[T, Any]:
+            self._in_place = True
+            collectors.mark()
+            return work(), collectors.additions()
+
+        result, additions = in_child(in_place, [self, template.plan])
+        collectors.add(additions)
+        return result
+
+    def run(
+        self,
+        schedule: Schedule,
+        ticks: Sequence[int] | None = None,
+        driver: Callable[[], Driver] | None = None,
+    ) -> Run:
+        """Run one world.
+
+        `ticks` allows a fork. It gives the tick at which each intervention applies, in order;
+        the last and its equals may be early guesses. A `driver` takes over at that last tick.
+        A caller that needs more from the driver than the run goes through `apart` itself.
+        """
+        template = self.template(schedule)
+        if template.is_isolated and not self._in_place:
+            return self.apart(schedule, lambda: self.run(schedule, ticks, driver))
+        with self.inside(template.plan):
+            if ticks is not None and template.origin is not None:
+                if (
+                    run := self._forked(template, schedule, ticks, driver and driver())
+                ) is not None:
+                    return run
+                template.origin = None
+            return self._replayed(template, schedule, ticks, driver and driver())
+
+    @contextmanager
+    def inside(self, plan: Plan) -> Iterator[None]:
+        was, ambient.state.running = ambient.state.running, True
+        # The collector waits. It would scan the growing log again and again, and in a process
+        # a finalizer that ran at an odd moment could close a connection.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            if plan.has_processes:
+                from worldline.machine.virtual import patched
+
+                with ambient.patched(), patched():
+                    yield
+            else:
+                yield
+        finally:
+            ambient.state.running = was
+            if collecting:
+                gc.enable()
+
+    def _finish(self, kernel: Kernel, schedule: Schedule, driver: Driver | None) -> Run:
+        if driver is not None:
+            driver(kernel)
+        kernel.run()
+        kernel.finish()
+        run = Run(self, schedule, kernel)
+        try:
+            if not run.void:
+                run.conclude(kernel)
+        finally:
+            self._close_past(run)
+        run.touched = ambient.state.touched
+        return run
+
+    # From a copy
+
+    def _forked(
+        self, template: Template, schedule: Schedule, ticks: Sequence[int], driver: Driver | None
+    ) -> Run | None:
+        """None if it changed something outside its roles, which no snapshot holds."""
+        aliases, origin, channels = template.aliases, template.origin, template.channels
+        assert aliases is not None and origin is not None
+        outside, fixed = aliases.outside, aliases.fixed
+        changed: list[Any] = []
+
+        def rebirth(name: str) -> Any:
+            changed.extend(outside.changed())
+            return Copier(fixed).copy(template.plan.roles[name])
+
+        def keep(tick: int) -> None:
+            applied = [hit for hit, _ in kernel.applied]
+            if not (
+                kernel.ended or changed or self._snapshots.has(applied, tick) or outside.changed()
+            ):
+                try:
+                    snapshot = Snapshot.of_world(kernel, fixed)
+                except Uncaptured:
+                    return  # A later world starts from an earlier snapshot.
+                self._snapshots.add(applied, tick, snapshot)
+
+        ambient.state.touched = None
+        done, start = self._snapshots.nearest(schedule, ticks) or (0, origin)
+        try:
+            kernel = start.fork(rebirth)
+        except Uncaptured:  # A set whose order one copy kept, and a copy of that does not.
+            return None
+        try:
+            kernel.arm(schedule[done:])
+            if channels:
+                kernel.after_step += (
+                    lambda: changed.extend(() if changed else channels.changed()),
+                )
+            steps, fork_tick = kernel.steps, ticks[-1] if ticks else 0
+            kernel.run(fork_tick - 1)
+            if kernel.steps > steps:
+                keep(fork_tick)
+            if not schedule:
+                kernel.after_step += (_spaced(kernel, keep),)
+            run = self._finish(kernel, schedule, driver)
+        finally:
+            changed += outside.restore()
+            kernel.close()
+        return None if changed else run
+
+    # From a new declaration
+
+    def _declare(
+        self, template: Template, schedule: Schedule, stand_ins: dict[str, Any]
+    ) -> tuple[Kernel, Callable[[], Aliases]]:
+        """A world that has yet to take its first step, and a way to analyse it until it does."""
+        self.globals.watch.restore()
+        plan = self.build(schedule)
+        analysis: list[Aliases] = []
+
+        def analyse() -> Aliases:
+            analysis[:] = analysis or [Aliases(plan, self.globals)]
+            return analysis[0]
+
+        spares = {}
+        causes: list[Any] = [*plan.faults, *schedule]
+        if template.aliases is not None and any(x.effect is Effect.KILLS for x in causes):
+            plain = (n for n, role in plan.roles.items() if not isinstance(role, ProcessSpec))
+            spares = {name: declared.Spare(analyse(), name) for name in plain}
+
+        def rebirth(name: str) -> Any:
+            again = partial(self._declare_again, schedule, name)
+            return spares[name].revive(again) if name in spares else again()
+
+        kernel = declared.start(plan, rebirth, stand_ins)
+        kernel.arm(schedule)
+        return kernel, analyse
+
+    def _declare_again(self, schedule: Schedule, name: str) -> Any:
+        """One role, from a declaration that leaves the running world's globals alone."""
+        with self.keeping_changes():
+            return self.build(schedule).roles[name]
+
+    def _replayed(
+        self,
+        template: Template,
+        schedule: Schedule,
+        ticks: Sequence[int] | None,
+        driver: Driver | None,
+    ) -> Run:
+        ambient.state.touched = None
+        try:
+            kernel, analyse = self._declare(template, schedule, {})
+            sharers = _watch_sharing(kernel, analyse()) if template.may_leak else set
+            for role in template.sharing_processes:
+                kernel.note(SHARED, role)
+            try:
+                if ticks:
+                    kernel.run(ticks[-1] - 1)
+                run = self._finish(kernel, schedule, driver)
+            finally:
+                kernel.close()
+            if roles := sharers():
+                run.unvaried |= {(SHARED, role) for role in roles}
+                self._check_leaks(template, run)
+            return run
+        finally:
+            if not self._in_place:
+                self.globals.watch.restore()
+
+    def _check_leaks(self, template: Template, run: Run) -> None:
+        def restart(stubs: dict[str, Any]) -> tuple[Kernel, Aliases]:
+            kernel, analyse = self._declare(template, run.applied, stubs)
+            return kernel, analyse()
+
+        if run.ended is None and not run.void:
+            with self.keeping_changes():
+                run.conclusions[:0] = find_leaks(run, restart)
+
+    # The past of a finished world
+
+    def state_at(self, run: Run, role: str, tick: int) -> Any:
+        template = self.template(run.schedule)
+        if run.past is None or not run.past.can_reach(tick):
+            self._close_past(run)
+            run.past = Past(self.globals, lambda: self._declare(template, run.applied, {})[0])
+        with self.inside(run.plan):
+            return run.past.state(role, tick, run.log if template.is_isolated else None)
+
+    def _close_past(self, run: Run) -> None:
+        if run.past is not None:
+            with self.inside(run.plan):
+                run.past.close()
+            run.past = None
+
+
+def _watch_sharing(kernel: Kernel, aliases: Aliases) -> Callable[[], set[str]]:
+    """Gives the roles that share something which has changed.
+
+    It looks after every step, because a shared mailbox may be empty again by the end.
+    """
+    outside, channels = aliases.outside, Watch(aliases.channels())
+    changed: list[Any] = []
+    if channels:
+        kernel.after_step += (lambda: changed.extend(() if changed else channels.changed()),)
+    return lambda: {role for x in (*changed, *outside.changed()) for role in aliases.sharers(x)}
+
+
+def _spaced(kernel: Kernel, keep: Callable[[int], None]) -> Callable[[], None]:
+    """Snapshot the baseline at intervals that widen with its length."""
+    last = 0
+
+    def after_step() -> None:
+        nonlocal last
+        if not kernel.due and len(kernel.log) - last >= max(RECORDS_BETWEEN_SNAPSHOTS, last // 8):
+            if not kernel.applied:
+                last = len(kernel.log)
+                keep(kernel.now + 1)
+
+    return after_step

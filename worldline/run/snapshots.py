@@ -1,0 +1,92 @@
+"""Snapshots: a world between two ticks, from which any number of branches can fork."""
+
+from __future__ import annotations
+
+import bisect
+from collections import OrderedDict
+from collections.abc import Container, Iterable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from worldline.api.world import Plan
+from worldline.hosts.handlers import Handlers, Rebirth
+from worldline.hosts.ports import KernelPort, PortState
+from worldline.kernel.kernel import Kernel
+from worldline.memory.copying import Copier
+from worldline.model.interventions import Intervention, Schedule
+
+CACHE_BYTES = 64 << 20
+_BYTES_IN_ENTRY, _BYTES_IN_REFERENCE, _BYTES_IN_STREAM = 50, 16, 25_000
+
+
+class Snapshot:
+    """Making one raises Uncaptured if a role cannot be copied exactly."""
+
+    def __init__(
+        self, kernel: Kernel, roles: dict[str, tuple[Any, PortState | None]], fixed: Container[int]
+    ) -> None:
+        self._kernel, self._fixed = kernel.copy({}), fixed
+        copier = Copier(fixed)
+        self._roles = [(name, copier.copy(role), port) for name, (role, port) in roles.items()]
+        ports = [port for _, port in roles.values() if port is not None]
+        self.size_bytes = (
+            _BYTES_IN_ENTRY * (kernel.size() + sum(8 + len(port.stored) for port in ports))
+            + _BYTES_IN_REFERENCE * copier.size
+            + _BYTES_IN_STREAM * sum(port.stream is not None for port in ports)
+        )
+
+    @classmethod
+    def of_plan(cls, plan: Plan, fixed: Container[int]) -> Snapshot:
+        return cls(Kernel(plan), {name: (role, None) for name, role in plan.roles.items()}, fixed)
+
+    @classmethod
+    def of_world(cls, kernel: Kernel, fixed: Container[int]) -> Snapshot:
+        hosts: dict[str, Any] = kernel.hosts
+        return cls(kernel, {name: (h.role, h.port.state()) for name, h in hosts.items()}, fixed)
+
+    def fork(self, rebirth: Rebirth) -> Kernel:
+        kernel, copier = self._kernel.copy({}), Copier(self._fixed)
+        for name, role, port in self._roles:
+            kernel.hosts[name] = Handlers(
+                copier.copy(role), KernelPort(kernel, name, port), rebirth
+            )
+        return kernel
+
+
+def _key(applied: Iterable[Intervention]) -> Any:
+    """`repr` tells an amount of 1 from one of True."""
+    return tuple([(hit.kind, hit.target, repr(hit.amount)) for hit in applied])
+
+
+class Snapshots:
+    """A cache, by the interventions applied so far and then by tick. The least used go first."""
+
+    def __init__(self) -> None:
+        self._by_schedule: OrderedDict[Any, list[tuple[int, Snapshot]]] = OrderedDict()
+        self._cached_bytes = 0
+
+    def nearest(self, schedule: Schedule, ticks: Sequence[int]) -> tuple[int, Snapshot] | None:
+        """The latest snapshot that this world passes through, and how much of it is applied."""
+        whole = _key(schedule)
+        for done in range(len(schedule) - 1, -1, -1):
+            if min(ticks[done:]) < 0:
+                break
+            if (taken := self._by_schedule.get(whole[:done])) is not None:
+                if at := bisect.bisect_right(taken, min(ticks[done:]), key=itemgetter(0)):
+                    self._by_schedule.move_to_end(whole[:done])
+                    return done, taken[at - 1][1]
+        return None
+
+    def has(self, applied: Iterable[Intervention], tick: int) -> bool:
+        return any(at == tick for at, _ in self._by_schedule.get(_key(applied), ()))
+
+    def add(self, applied: Iterable[Intervention], tick: int, snapshot: Snapshot) -> None:
+        key = _key(applied)
+        bisect.insort(self._by_schedule.setdefault(key, []), (tick, snapshot), key=itemgetter(0))
+        self._by_schedule.move_to_end(key)
+        self._cached_bytes += snapshot.size_bytes
+        while self._cached_bytes > CACHE_BYTES:
+            oldest, group = next(iter(self._by_schedule.items()))
+            self._cached_bytes -= group.pop(len(group) // 2)[1].size_bytes
+            if not group:
+                del self._by_schedule[oldest]

@@ -1,0 +1,75 @@
+"""One declaration of a scenario that is never run itself, and what its worlds can safely share.
+
+There are three ways to start a world. Each is used only where the one before might differ from a
+fresh process:
+
+1. Copy the template's roles, or fork a snapshot.
+2. Put the user's globals back as they were, and call the scenario function again.
+3. Do the second in a child process, which is then thrown away.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from worldline.api.world import Plan, ProcessSpec
+from worldline.kernel.host import Host
+from worldline.memory.aliases import Aliases, Globals
+from worldline.memory.layouts import Uncaptured
+from worldline.memory.reach import Risk
+from worldline.memory.watch import Watch
+from worldline.run.snapshots import Snapshot
+
+
+class Template:
+    def __init__(self, plan: Plan, before: Globals) -> None:
+        """Call it just after the declaration, with whatever that changed still in place."""
+        self.plan = plan
+        self.aliases: Aliases | None = None
+        self.origin: Snapshot | None = None  # Set only while worlds may start from copies.
+        self.channels = Watch()
+        self.is_isolated = False
+        # Each completes "because". The first rules out copies; either rules out the model checker.
+        self.why_replayed: str | None = None
+        self.why_unmerged: str | None = None
+        if any(isinstance(role, Host) for role in plan.roles.values()):
+            self.why_replayed = self.why_unmerged = "its roles run in other processes"
+            return
+        self.aliases = aliases = Aliases(plan, before)
+        for name, role in plan.roles.items():
+            if isinstance(role, ProcessSpec):
+                self._replay(f"{plan.lines[name]} declares a process, whose state cannot be copied")
+                return
+        for doubt, lasting in sorted(aliases.doubts(), key=lambda pair: not pair[1]):
+            self.is_isolated |= lasting
+            if doubt.risk is Risk.IDENTITY:
+                self.why_unmerged = self.why_unmerged or f"{doubt.line} {doubt.what}"
+            else:
+                self._replay(f"{doubt.line} {doubt.what}")
+        if before.watch.changed():
+            self._replay(f"{plan.where} changes state that outlives the declaration")
+        if self.why_replayed is None:
+            try:
+                self.origin = Snapshot.of_plan(plan, aliases.fixed)
+            except Uncaptured as reason:
+                self._replay(f"{plan.where} declares a role with {reason}")
+            self.channels = Watch(aliases.channels())
+
+    def _replay(self, reason: str) -> None:
+        if self.why_replayed is None:
+            self.why_replayed = self.why_unmerged = reason
+
+    @property
+    def may_use_sets(self) -> bool:
+        return self.aliases is None or self.plan.has_processes or self.aliases.uses_sets
+
+    @cached_property
+    def may_leak(self) -> bool:
+        """Whether two plain roles might pass information through memory."""
+        plain = self.aliases is not None and not self.plan.has_processes
+        return plain and self.aliases.may_share()  # type: ignore[union-attr]
+
+    @cached_property
+    def sharing_processes(self) -> list[str]:
+        """The roles that share an object with another, in a world whose steps cannot be rerun."""
+        return self.aliases.sharing_roles() if self.aliases and self.plan.has_processes else []

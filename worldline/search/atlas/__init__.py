@@ -1,1 +1,0 @@
-"""Proofs: the states of a fault space, walked without running a world for each."""

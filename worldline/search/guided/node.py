@@ -1,0 +1,167 @@
+"""A world that the guide has run, and may go on from."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from random import Random
+from typing import Any
+
+from worldline.model.interventions import Schedule
+from worldline.model.targets import MessageTarget, Target
+from worldline.search.guided.candidates import Candidates, address
+from worldline.search.guided.contrast import affinities, surprises
+from worldline.search.guided.edges import Edges, behaviour
+from worldline.search.guided.havoc import Havoc
+from worldline.search.guided.lineage import Lineage
+from worldline.search.guided.moves import Move
+from worldline.search.guided.mutators import moves_from
+from worldline.search.guided.profile import Profile
+from worldline.search.space import Space
+
+# How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
+_FATIGUE = (0.18, 0.12, 0.2, 0.08, 0.35, 0.5)
+
+
+class Node:
+    """Its profile is only analysed once the search turns to it."""
+
+    def __init__(
+        self,
+        space: Space,
+        world: tuple[Schedule, tuple[int, ...]],
+        profile: Profile,
+        random: Random,
+    ) -> None:
+        self.space, self.profile, self.random = space, profile, random
+        self.schedule, self.ticks = world
+        self.before: tuple[Profile, Schedule] | None = None  # The world that it came from.
+        self.unusual: frozenset[Any] = frozenset()
+        self.worth = 1.0
+        self.tries = 0
+        self.stood_in: set[str] = set()
+        self._edges: dict[Any, Edges] = {}
+        self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
+        self._tried: dict[Any, float] = defaultdict(float)
+        self._serial = itertools.count()
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.space.open_faults(self.profile.usage) or self.space.plan.choices)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        if self.before is None:
+            return Candidates(self.space, self.schedule, Lineage(self.profile), None)
+        profile, schedule = self.before
+        self.before = None
+        surprising = surprises(self.profile, profile)
+        lineage = Lineage(self.profile, surprising)
+        hits = tuple(hit for hit in self.schedule if hit not in schedule) or self.schedule
+        affinity = affinities(lineage, profile, surprising, hits)
+        return Candidates(self.space, self.schedule, lineage, affinity)
+
+    @cached_property
+    def havoc(self) -> Havoc:
+        return Havoc(self.candidates)
+
+    @cached_property
+    def _moves(self) -> list[tuple[float, int, Move]]:
+        moves = list(
+            moves_from(self.candidates, self.random) if self.has_room else self._without_one()
+        )
+        for move in moves:
+            move.weight *= self.random.uniform(0.95, 1.05)
+        heap = [(-move.weight, next(self._serial), move) for move in moves]
+        heapq.heapify(heap)
+        return heap
+
+    def _without_one(self) -> Iterator[Move]:
+        """It did something strange with its whole budget. Perhaps it can with less."""
+        if len(self.schedule) > 1:
+            yield Move(0.8, (), (), len(self.schedule) - 1)
+
+    def note_outcome(self, move: Move, profile: Profile, strangeness: float) -> None:
+        """Learn from the world that one of its moves led to."""
+        for name in enumerate(move.classes):
+            self._tried[name] += 0.5 - strangeness
+        if len(move.strikes) != 1 or not move.classes:
+            return
+        ((hit, tick),) = move.strikes
+        if type(hit.target) is MessageTarget:
+            again = hit.target._replace(nth=hit.target.nth + 1)
+            if self.candidates.room[-1] > 1 and all(spot.target != again for spot in profile.spots):
+                self._unretried.add(hit.target)
+        if isinstance(move.options, range):
+            unstruck = {move.options[0] - 1: behaviour(self.profile)}
+            edges = self._edges.setdefault(hit[:2], Edges(unstruck))
+            edges.tried[hit.amount] = behaviour(profile)
+            if (middle := edges.next_amount()) is not None:
+                share = 0.6 if self.candidates.room[-1] > 1 and len(edges.tried) == 2 else 0.9
+                strikes = ((hit._replace(amount=middle), tick),)
+                classes = (*move.classes[:1], "edge", *move.classes[2:4], hit[:2])
+                self._offer(Move(share * move.weight, strikes, classes, options=move.options))
+
+    def _offer(self, move: Move) -> None:
+        heapq.heappush(self._moves, (-move.weight, next(self._serial), move))
+
+    def priority(self) -> float:
+        """Among nodes. The baseline tires more slowly, so that the search stays broad."""
+        if not self.schedule:
+            return self._urgency() / (1 + self.tries / 20)
+        return 0.75 * self.worth * self._urgency() / (1 + self.tries / 4)
+
+    def _urgency(self) -> float:
+        """Of its best move, or 0 if none is left."""
+        moves = self._moves
+        while moves:
+            stated, serial, move = moves[0]
+            value = move.weight
+            for level, name in enumerate(move.classes):
+                value /= (1 + self._tried.get((level, name), 0)) ** _FATIGUE[level]
+            if value >= -stated * 0.999:
+                return value
+            heapq.heapreplace(moves, (-value, serial, move))
+        return 0.0
+
+    def next_move(self) -> Move | None:
+        if not self._urgency():
+            return None
+        move = heapq.heappop(self._moves)[2]
+        if (following := move.following()) is not None:
+            self._offer(following)
+        return move
+
+    def after(self, move: Move) -> tuple[Schedule, tuple[int, ...]] | None:
+        """The schedule that a move leads to, with ticks for a task. None if it is pointless."""
+        kept = list(zip(self.schedule, self.ticks, strict=True))
+        first = min(tick for _, tick in move.strikes or kept[-1:])
+        if move.replaces is not None:
+            del kept[move.replaces]
+        targets = [hit.target for hit, _ in move.strikes]
+        if len({*targets, *(hit.target for hit, _ in kept)}) < len(targets) + len(kept):
+            return None
+        if (
+            targets[1:]
+            and targets[0] in self._unretried
+            and address(targets[0]) == address(targets[1])
+        ):
+            return None
+        # What came after the change may now come at another time, but no sooner than it.
+        pairs = (*kept, *move.strikes)
+        return tuple(hit for hit, _ in pairs), tuple(min(tick, first) for _, tick in pairs)
+
+    def may_go_on_from(self, move: Move) -> bool:
+        return (
+            not move.strikes
+            or "edge" in move.classes
+            or len(move.strikes) < self.candidates.room[-1]
+        )
+
+    def note_tried(self, move: Move) -> None:
+        self.tries += 1
+        for name in enumerate(move.classes):
+            self._tried[name] += 1

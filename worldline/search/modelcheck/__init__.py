@@ -1,0 +1,1 @@
+"""The model checker: the kernel over cached transitions, with equal states merged."""

@@ -1,0 +1,288 @@
+"""Covering a fault space state by state, and running a world only where it would show more.
+
+The checker follows paths, fewest faults first. A path ends where it meets a state that another
+reached with no less budget, or at the stop. There, its view is all that invariants read. Only a
+real world is ever judged, so a view that no world has shown is asked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from worldline.api.trace import EVERYTHING
+from worldline.hosts.cached import Missed
+from worldline.hosts.names import Uncached
+from worldline.model.interventions import Intervention, Schedule, choice
+from worldline.model.targets import BEFORE_START, Site
+from worldline.search.met import Met
+from worldline.search.modelcheck.frontier import Frontier
+from worldline.search.modelcheck.model import Model
+from worldline.search.modelcheck.rules import Rules, Untracked
+from worldline.search.space import SpaceFor, Usage, spends_no_more
+from worldline.search.tasks import Outcome
+
+T = TypeVar("T")
+
+# The checker stops when it has passed one of these, or expects to. Enumeration carries on alone.
+MAX_STEPS = 3_000_000
+MAX_STEPS_IN_WORLD = 20_000
+MAX_CACHED_REFERENCES = 12_000_000  # About 100 MB.
+MAX_PLANS = 2_000
+TRIAL_STEPS = 60_000  # It makes no forecast before this.
+TRIAL_WORLDS = 500  # From here on, it must save one world for every two that it asks for.
+
+STEPS_IN_TURN = 20_000  # So that a cap on branches bounds the time too.
+
+
+class TooLarge(Uncached):
+    """It cannot finish, though what it has covered so far stands."""
+
+
+class Path(NamedTuple):
+    """From `start`, with `hits` in its first step, and no fault after."""
+
+    start: Model
+    hits: Schedule = ()
+
+
+class Need(NamedTuple):
+    """A world to run."""
+
+    schedule: Schedule
+    ticks: tuple[int, ...]
+
+
+class Checker:
+    """Any method may raise Uncached, after which only `progress` may be called."""
+
+    def __init__(self, space_for: SpaceFor, met: Met) -> None:
+        self._space_for, self._met = space_for, met
+        self._rules: dict[str, Rules] = {}
+        self._footprint: set[str] = set()  # The parts of the past that anything has read.
+        self._worlds: list[Schedule] = []
+        self._asked = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self.merged = self.predicted = self._saved = self._steps = 0
+        self._views: set[Any] = set()
+        self._origins: dict[int, Model] = {}
+        self._states: dict[bytes, Usage] = {}
+        self._frontier: Frontier[Path] = Frontier()
+        self._frontier.push(0, self._plans(()), 1, 0)
+        self._waiting: dict[Hashable, int] = {}  # For each view asked for, its fewest faults.
+        self._in_levels = True  # Whether the levels still say which worlds are covered.
+
+    def _rules_for(self, schedule: Schedule) -> Rules:
+        space = self._space_for(schedule)
+        name = repr(space.plan.chosen)
+        rules = self._rules.get(name)
+        if rules is None:
+            if len(self._rules) >= MAX_PLANS:
+                raise Uncached("there are too many choices")
+            rules = self._rules[name] = Rules(len(self._rules), space, self._met)
+            rules.track(self._footprint)
+        return rules
+
+    def _tracking(self, work: Callable[[], T]) -> T:
+        """Do the work, and start again with more of the past whenever it turns out to need it."""
+        while True:
+            try:
+                return work()
+            except Untracked as untracked:
+                self._widen(set(untracked.args))
+
+    def _widen(self, reads: set[str]) -> None:
+        """States that were equal may now differ. Transitions still hold, so they are kept."""
+        self._footprint |= reads
+        for rules in self._rules.values():
+            rules.track(self._footprint)
+        self._begin()
+        self._views.update([self._finished(schedule).view() for schedule in self._worlds])
+
+    # Worlds that have run
+
+    def learn(self, schedule: Schedule, outcome: Outcome) -> None:
+        """Take in a world that has run, and that no invariant failed."""
+        self._rules_for(schedule)
+        if EVERYTHING in outcome.reads:
+            raise Uncached("an invariant reads the whole trace, or a past state")
+        if outcome.signature[0] > MAX_STEPS_IN_WORLD:
+            raise Uncached(f"a world takes more than {MAX_STEPS_IN_WORLD:,} steps")
+        if not self._footprint.issuperset(outcome.reads):
+            self._widen(set(outcome.reads))
+        model = self._tracking(lambda: self._finished(schedule))
+        signature = (model.steps, model.order, model.ended is None)
+        if signature != outcome.signature or model.schedule_so_far != schedule:
+            raise Uncached("a world did not run as its cached transitions did")
+        self._views.add(model.view())
+        self._worlds.append(schedule)
+        self._check_size()
+
+    def answer(self, need: Need) -> None:
+        """The world that it needed has run, and has been learned from."""
+        if not self._worlds or self._worlds[-1] != need.schedule:
+            raise Uncached("a world did not run as it was asked to")
+        for view in [view for view in self._waiting if view in self._views]:
+            del self._waiting[view]
+
+    def foresees(self, schedule: Schedule) -> bool:
+        """Whether running this world would show nothing new. It runs none of the user's code."""
+        try:
+            view = self._finished(schedule, may_run=False).view()
+        except Missed:
+            return False
+        return view is None or view in self._views
+
+    def _finished(self, schedule: Schedule, may_run: bool = True) -> Model:
+        rules = self._rules_for(schedule)
+        if may_run and rules.number not in self._origins:
+            self._origins[rules.number] = _origin(rules)
+        origin = self._origins.get(rules.number)
+        model = Model(rules) if origin is None else origin.fork()
+        model.may_run = may_run
+        model.arm([hit for hit in schedule if not hit.is_choice])
+        model.run()
+        model.catch_up()
+        return model
+
+    # Following paths
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether all that is left, if anything, is to hear of worlds that it has asked for."""
+        return not self._frontier.levels
+
+    @property
+    def complete(self) -> bool:
+        return self.is_idle and not self._waiting
+
+    def need(self) -> Need | None:
+        """Go on until a path needs a world that has not been asked for, or the turn is over."""
+        if self._steps > TRIAL_STEPS and self._steps * (1 + self._frontier.forecast()) > MAX_STEPS:
+            raise TooLarge("there are too many states")
+        if self._asked >= TRIAL_WORLDS and 2 * self._saved < self._asked:
+            raise TooLarge("comparing states costs more than it saves")
+        try:
+            return self._tracking(self._take_turn)
+        finally:
+            for rules in self._rules.values():
+                self._met.matched.update(rules.matcher.found)
+
+    def _take_turn(self) -> Need | None:
+        end = self._steps + STEPS_IN_TURN
+        while self._steps < end and (path := self._frontier.pop()) is not None:
+            model = path.start.fork()
+            try:
+                need = self._follow(model, path)
+            finally:
+                self._met.unvaried |= model.unvaried
+                model.unwatch()
+            if need is not None:
+                self._asked += 1
+                return need
+        self._check_size()
+        return None
+
+    def _check_size(self) -> None:
+        if sum(rules.cache.size for rules in self._rules.values()) > MAX_CACHED_REFERENCES:
+            raise TooLarge("the states of its roles take too much memory")
+
+    def _plans(self, picks: Schedule) -> Iterator[Path]:
+        """One path for each combination of choices."""
+        rules = self._rules_for(picks)
+        yield Path(Model(rules))
+        names = list(rules.plan.choices)
+        for name in names[names.index(list(rules.plan.chosen)[-1]) + 1 if picks else 0 :]:
+            for value in rules.plan.choices[name][1:]:
+                yield from self._plans((*picks, choice(name, value)))
+
+    def _follow(self, model: Model, path: Path) -> Need | None:
+        model.listen()
+        model.take_step(path.hits)
+        if model.sites:
+            self._branch(path.start, path.hits, model)
+        self._steps += 1
+        tick = None
+        while model.is_ready():
+            forks = model.may_branch()
+            if forks or model.now != tick:
+                tick = model.now
+                if self._is_merged(model):
+                    return None
+            before = model.fork() if forks else path.start
+            model.take_step()
+            if model.sites:
+                self._branch(before, (), model)
+            self._steps += 1
+        return self._ask_for(model)
+
+    def _is_merged(self, model: Model) -> bool:
+        """Whether another path has been here with no less budget."""
+        key = model.key()
+        owner = self._states.get(key)
+        if owner is not None and spends_no_more(owner, model.usage):
+            self.merged += 1
+            self._saved += 10 if model.room else 1
+            return True
+        if owner is None or len(model.usage) < len(owner):
+            self._states[key] = model.usage
+        return False
+
+    def _ask_for(self, model: Model) -> Need | None:
+        view, faults = model.view(), len(model.applied)
+        if view is None or view in self._views or view in self._waiting:
+            self.predicted += 1
+            self._saved += 1
+            if view in self._waiting:
+                self._waiting[view] = min(self._waiting[view], faults)
+            return None
+        self._waiting[view] = faults
+        ticks = [BEFORE_START] * len(model.rules.picks) + [site.tick for _, site in model.applied]
+        return Need(model.schedule_so_far, tuple(ticks))
+
+    def _branch(self, before: Model, hits: Schedule, after: Model) -> None:
+        sites, after.sites = after.sites, []
+        # Unlimited faults are not counted, so the state that stands in may have more of them.
+        self._in_levels &= len(after.usage) == len(after.applied)
+        faults = after.rules.space.faults
+        count = sum(len(faults[i].amounts(site.body)) for site, indexes in sites for i in indexes)
+        children = _children(before, hits, sites)
+        if not self._frontier.push(len(after.applied) + 1, children, count, before.size()):
+            raise TooLarge("the states that wait their turn take too much memory")
+
+    def progress(self) -> dict[str, Any]:
+        report: dict[str, Any] = {
+            "states": len(self._states),
+            "merged": self.merged,
+            "pruned": self.merged + self.predicted,
+        }
+        if self._in_levels and not self.complete:
+            levels = [*self._frontier.levels, *self._waiting.values()]
+            report["faults_covered"] = min(levels) - 1
+        return report
+
+
+def _children(before: Model, hits: Schedule, sites: list[tuple[Site, list[int]]]) -> Iterator[Path]:
+    for site, indexes in sites:
+        for fault in map(before.rules.space.faults.__getitem__, indexes):
+            for amount in fault.amounts(site.body):
+                yield Path(before, (*hits, Intervention(fault.kind, site.target, amount)))
+
+
+def _origin(rules: Rules) -> Model:
+    """The end of the last tick before any fault can strike. All worlds agree until then."""
+    model = Model(rules)
+    model.listen()
+    tick = None
+    while model.is_ready():
+        tick = model.now
+        model.take_step()
+        if model.sites:
+            break
+    model.unwatch()
+    origin = Model(rules)
+    origin.run(BEFORE_START if tick is None else tick - 1)
+    origin.catch_up()
+    return origin

@@ -1,0 +1,135 @@
+"""What all the states of one plan share: its cached transitions, and how much past they keep."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import msgpack
+
+from worldline.api import trace
+from worldline.check.knowledge import reveals
+from worldline.hosts.cached import Cache
+from worldline.hosts.names import Uncached
+from worldline.kernel.state import MAX_PENDING
+from worldline.model.errors import Abandon
+from worldline.model.interventions import choice
+from worldline.model.targets import FOREVER
+from worldline.model.values import subject_of
+from worldline.search.met import Matcher, Met
+from worldline.search.space import Space
+
+SECRETS = "secrets"
+
+
+class Untracked(Abandon):
+    """Something read a part of the past that states do not keep. Its argument names the part."""
+
+
+def latest_of(role: str) -> str:
+    return f"latest of {role}"
+
+
+def own_receipts_of(role: str) -> str:
+    return f"own receipts of {role}"
+
+
+class Rules:
+    def __init__(self, number: int, space: Space, met: Met) -> None:
+        plan, template = space.plan, space.template
+        assert template is not None
+        if template.why_unmerged is not None or template.aliases is None:
+            raise Uncached(template.why_unmerged)
+        if (plan.stop or 0) >= FOREVER // 2:
+            raise Uncached("the stop is too late")
+        self.number, self.space, self.plan = number, space, plan
+        self.picks = tuple(choice(name, value) for name, value in plan.chosen.items())
+        self.cache = Cache(template.aliases)
+        self.names = self.cache.names
+        self.pack = msgpack.Packer(unicode_errors="surrogatepass", default=repr).pack
+        met.declare(plan)
+        self.matcher = Matcher(space, met.matched)
+        self.waits_to_settle = any(check.mode == "eventually" for check in plan.invariants)
+        roles = list(plan.roles)
+        self.struck_after = [frozenset(fault.output_roles(roles)) for fault in plan.faults]
+        spots: dict[tuple[str, Any], list[int]] = {}
+        for index, fault in enumerate(plan.faults):
+            for who in space.spots[index]:
+                spots.setdefault((fault.kind, who), []).append(index)
+        self.spots = sorted(spots.items())
+        self.busiest: dict[int, int] = {}  # For each tick, the most that any world scheduled in it.
+        self._steps = len(plan.facts) + len(plan.roles)
+        self.links: list[tuple[int, Any]] = [(0, None)]  # Each is an earlier link, and an item.
+        self._link_numbers: dict[tuple[int, Any], int] = {}
+        self._latest: dict[tuple[int, int], int] = {}
+        self._revealing: dict[tuple[str, int], bool] = {}
+        self._rooms: dict[tuple[int, ...], tuple[frozenset[str], list[range]]] = {}
+
+    def track(self, footprint: Collection[str]) -> None:
+        """Say what states must keep of the past, and what a view holds."""
+        roles = self.plan.roles
+        self.times_read = trace.DECISION_TIMES in footprint
+        self.lives_read = [role for role in roles if trace.life_of(role) in footprint]
+        self.states_read = [role for role in roles if trace.state_of(role) in footprint]
+        pasts = (trace.DECISIONS, trace.TRUTH, *map(trace.receipts_of, roles))
+        self.viewed = [name for name in pasts if name in footprint]
+        self.viewed += [SECRETS] if self.plan.secrets else []
+        recalled = (*map(latest_of, roles), *map(own_receipts_of, roles))
+        self.tracked = [*self.viewed, *(name for name in recalled if name in footprint)]
+        # For each role, the parts of the past that a receipt adds to, or None for one not kept.
+        self.on_receipt: dict[str, list[str | None]] = {}
+        for role in roles:
+            parts = (trace.receipts_of(role), own_receipts_of(role), latest_of(role))
+            if self.plan.secrets or any(part in footprint for part in parts):
+                self.on_receipt[role] = [part if part in footprint else None for part in parts]
+        self.names.timed = {role for role, parts in self.on_receipt.items() if any(parts[:2])}
+
+    def chain(self, before: int, item: Any) -> int:
+        """Equal histories get equal numbers."""
+        number = self._link_numbers.setdefault((before, item), len(self.links))
+        if number == len(self.links):
+            self.links.append((before, item))
+        return number
+
+    def items(self, link: int) -> list[Any]:
+        found = []
+        while link:
+            link, item = self.links[link]
+            found.append(item)
+        return found[::-1]
+
+    def with_latest(self, before: int, body: int) -> int:
+        """`ctx.latest` sees only the last body of each class and subject, and their order."""
+        if (before, body) not in self._latest:
+            kept = [other for other in self.items(before) if self._kind(other) != self._kind(body)]
+            link = 0
+            for number in (*kept, body):
+                link = self.chain(link, number)
+            self._latest[before, body] = link
+        return self._latest[before, body]
+
+    def _kind(self, number: int) -> Any:
+        body = self.names.values[number]
+        return type(body), subject_of(body)
+
+    def reveals(self, role: str, body: int) -> bool:
+        if (role, body) not in self._revealing:
+            labels = (label for label, hidden_from in self.plan.secrets if hidden_from == role)
+            value = self.names.values[body]
+            self._revealing[role, body] = any(reveals(value, label) for label in labels)
+        return self._revealing[role, body]
+
+    def reach_of(self, room: tuple[int, ...]) -> tuple[frozenset[str], list[range]]:
+        """The roles after whose outputs these faults can strike, and their windows of ticks."""
+        if room not in self._rooms:
+            roles = frozenset[str]().union(*(self.struck_after[index] for index in room))
+            windows = [self.space.windows[index] for index in room if self.space.spots[index]]
+            self._rooms[room] = (roles, [window for window in windows if window])
+        return self._rooms[room]
+
+    def note_work(self, tick: int, work: int) -> None:
+        """No world may come near a step limit, though it took the busiest way through each tick."""
+        self._steps += work - self.busiest.get(tick, 0)
+        self.busiest[tick] = work
+        if self._steps >= min(self.plan.max_steps, MAX_PENDING):
+            raise Uncached("a world may meet the step limit")

@@ -1,1 +1,0 @@
-"""The kernel: runs roles over a virtual clock. The only importer of SimPy."""
