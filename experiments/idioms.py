@@ -40,6 +40,12 @@ def logged@(method):
         return method(self)
     return wrapper
 """
+_NUMBERED = """
+NUMBERS@ = []
+def number@():
+    NUMBERS@.append(None)
+    return len(NUMBERS@)
+"""
 _ORDERS = "[(0, 8, 16), (8, 16, 0), (16, 0, 8)]"
 
 IDIOMS = {
@@ -221,6 +227,45 @@ IDIOMS = {
     ),
     "decimal context": Idiom(
         "decimal.getcontext().Emax = 900 + v", "max(0, 902 - decimal.getcontext().Emax)"
+    ),
+    "default_factory": Idiom(
+        "[Item@() for _ in range(v)]",
+        "Item@().n % 3",
+        top=_NUMBERED
+        + "Item@ = make_dataclass('Item', [('n', int, field(default_factory=number@))])",
+    ),
+    "metaclass": Idiom(
+        "type(Box@).n = v", "Box@.n", top="Box@ = type('Meta', (type,), {'n': 0})('Box', (), {})"
+    ),
+    "class's default": Idiom(
+        "self.l[0] = v",
+        "self.l[0]",
+        body="def __new__(c, l=[0]): c.l = l; return object.__new__(c)",
+    ),
+    "tuple of lists": Idiom("T@[0][0] = v", "T@[0][0]", top="T@ = ([0],)"),
+    "chain map": Idiom(
+        "self.m['n'] = v",
+        "self.m.get('n', 0)",
+        init="self.m = collections.ChainMap(D@)",
+        top="D@ = {}",
+    ),
+    "mapping proxy": Idiom(
+        "self.d['n'] = v",
+        "self.p['n']",
+        init="self.d = {'n': 0}; self.p = type(vars(int))(self.d)",
+    ),
+    "dict view": Idiom(
+        "self.d['n'] = v", "min(self.v)", init="self.d = {'n': 0}; self.v = self.d.values()"
+    ),
+    "names that run together": Idiom(
+        "[delattr(self, k) for k in ('a', 'a1') if hasattr(self, k)]; setattr(self, *PAIRS@[v])",
+        "hasattr(self, 'a1') + 2 * (getattr(self, 'a', 0) == 2)",
+        top="PAIRS@ = [('a', 11), ('a1', 1), ('a', 2)]",
+    ),
+    "single dispatch": Idiom(
+        "f@.register(int, lambda x, v=v: v)",
+        "f@(1)",
+        top="f@ = functools.singledispatch(lambda x: 0)",
     ),
     "kept ctx": Idiom("self.c.disk['n'] = v", "self.c.disk.get('n', 0)", "self.c = ctx"),
     "disk": Idiom("ctx.disk['n'] = {v}", "min(ctx.disk.get('n', [0]))"),

@@ -51,7 +51,7 @@ FAULTS: dict[str, tuple[list[Json], list[Json]]] = {
 _MODULE = """\
 import builtins, collections, contextvars, decimal, enum, functools, io, itertools, logging
 import math, os, random, sys, threading, weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field, make_dataclass
 import worldline as wl
 
 SEEN = set()

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from worldline.model import events
 from worldline.model.errors import misuse, suggest
-from worldline.model.events import Record
+from worldline.model.events import Log, Record
 from worldline.model.values import schema_name, subject_of, token
 
 EVERYTHING = "everything"
@@ -45,7 +45,7 @@ def matches(body: Any, schema: type | str | None, subject: Any = ANY) -> bool:
 class Finished(Protocol):
     """What a trace needs of the world that made it."""
 
-    log: list[Record]
+    log: Log
     facts: list[int]
     decided: list[int]
     reads: set[str]
@@ -63,7 +63,8 @@ class Event:
     __slots__ = ("_index", "_record", "_world")
 
     def __init__(self, world: Finished, index: int) -> None:
-        self._world, self._index, self._record = world, index, world.log[index]
+        self._world, self._index = world, index
+        self._record: Record = world.log[index]
 
     @property
     def kind(self) -> str:
@@ -105,7 +106,7 @@ class Event:
     def event_time(self) -> int:
         """When it happened: for a receipt, when it was sent or became true."""
         if self.kind in ("receive", "lost"):
-            return self._world.log[self._record.cause].tick
+            return int(self._world.log[self._record.cause].tick)
         return self.time
 
     @property
@@ -158,7 +159,8 @@ class Trace:
         world = self._world
         world.reads.add(DECISIONS)
         self.focus.add(("decide", None if schema is None else schema_name(schema)))
-        return self._events(i for i in world.decided if matches(world.log[i].body, schema))
+        found = self._events(world.decided)
+        return found if schema is None else found(schema)
 
     @property
     def truth(self) -> Events:

@@ -26,7 +26,7 @@ from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
 from worldline.model.assumptions import DRAW, GLOBAL_DRAW
 from worldline.model.errors import Abandon, InputError
-from worldline.model.events import Grounds, Record
+from worldline.model.events import Fields, Grounds, Record
 from worldline.model.interventions import Schedule
 from worldline.model.values import check_body, check_value
 from worldline.run.runner import Runner
@@ -113,7 +113,8 @@ class RemoteHost(Host):
         self._stored: dict[Any, bytes] = {}  # The disk that it is next born with.
         self._pickles: dict[bytes, bytes] = {}  # The worker's own, by what stands for each here.
 
-    def handle(self, kernel: Kernel, given: Record) -> None:
+    def handle(self, kernel: Kernel, fields: Fields) -> None:
+        given = Record(*fields)
         clock = kernel.now + kernel.skews.get(self.name, 0)
         body = self.crew.codec.encode(given.body)
         request = [given.kind, clock, given.peer, body, given.detail, kernel.marking]

@@ -22,9 +22,9 @@ from worldline.machine import ambient
 from worldline.memory.aliases import Aliases
 from worldline.memory.copying import Copier
 from worldline.memory.fingerprint import Fingerprint
-from worldline.memory.layouts import Uncaptured
+from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.model.errors import Abandon, InputError, is_finding, is_user_file, place
-from worldline.model.events import Raised, Receipt, Record
+from worldline.model.events import Fields, Raised, Receipt, Record
 
 CITATIONS = 16  # Beside the flags of `kernel/context.py`: a decision cited what had arrived.
 MAX_BLAMED_LINES = 20_000
@@ -85,14 +85,11 @@ class CachedHost(Host):
         self.transitions: dict[Any, Transition] = {}
         self.readers: dict[Any, list[int]] = {}  # For an input, what its handler has read.
 
-    def handle(self, kernel: Any, given: Record) -> None:
-        kernel.catch_up()
-        role = given.role
-        if given.kind == "receive":
-            stimulus = (given.peer, self.cache.names.of_value(given.body))
-        else:
-            stimulus = (given.kind, given.detail)
-        found = self.transitions.get(stimulus) or self._look_up(kernel, given, stimulus)
+    def handle(self, kernel: Any, given: Fields) -> None:
+        kind, _, role, peer, body, _, detail = given
+        # Most bodies are canonical, and no other object can have the id of one that is.
+        stimulus = (peer, id(body)) if kind == "receive" else (kind, detail)
+        found = self.transitions.get(stimulus) or self._look_up(kernel, Record(*given), stimulus)
         kernel.hosts[role] = found.after
         for effect, arguments in found.effects:
             effect(kernel, *arguments)
@@ -100,7 +97,12 @@ class CachedHost(Host):
             raise Finding(*found.raised)
 
     def _look_up(self, kernel: Any, given: Record, stimulus: Any) -> Transition:
+        kernel.catch_up()
         role = given.role
+        if given.kind == "receive":
+            stimulus = (given.peer, id(self.cache.names.canonical(given.body)))
+            if stimulus in self.transitions:
+                return self.transitions[stimulus]
         clock = kernel.now + kernel.skews.get(role, 0)
 
         def key(reads: int) -> Any:
@@ -201,6 +203,8 @@ class Cache:
     def _effect(self, role: str, action: str, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
         if action == "note":
             return Kernel.note, (*arguments, role)
+        if action in ("send", "decide") and not is_constant(arguments[action == "send"]):
+            raise Uncached(f"role {role!r} {action}s a body that can change")
         if action == "send":
             arguments = (arguments[0], self.names.canonical(arguments[1]))
         elif action == "decide":

@@ -7,7 +7,7 @@ from typing import Any
 
 from worldline.kernel.context import Context, Port
 from worldline.kernel.host import Host
-from worldline.model.events import Record
+from worldline.model.events import Fields
 
 Rebirth = Callable[[str], Any]  # Gives the object of a role as it was declared.
 
@@ -19,15 +19,14 @@ class Handlers(Host):
         self.role, self.port, self.rebirth = role, port, rebirth
         self.ctx = Context(port)
 
-    def handle(self, kernel: Any, given: Record) -> None:
-        kind = given.kind
-        self.port.sender = given.peer
+    def handle(self, kernel: Any, given: Fields) -> None:
+        kind, _, _, self.port.sender, body, _, detail = given
         if kind == "receive":
             if (handler := getattr(self.role, "on_message", None)) is not None:
-                handler(self.ctx, given.body)
+                handler(self.ctx, body)
         elif kind == "timer":
             if (handler := getattr(self.role, "on_timer", None)) is not None:
-                handler(self.ctx, given.detail)
+                handler(self.ctx, detail)
         else:
             name = (
                 "on_restart"

@@ -10,7 +10,7 @@ from worldline.hosts.handlers import Handlers
 from worldline.kernel.context import Port
 from worldline.kernel.host import FINISH
 from worldline.machine.process import Process
-from worldline.model.events import Record
+from worldline.model.events import Fields
 
 
 class ProcessHost(Handlers):
@@ -21,10 +21,11 @@ class ProcessHost(Handlers):
     def __init__(self, spec: ProcessSpec, port: Port, roles: Sequence[str]) -> None:
         super().__init__(Process(spec, roles), port, lambda name: Process(spec, roles))
 
-    def handle(self, kernel: Any, given: Record) -> None:
+    def handle(self, kernel: Any, given: Fields) -> None:
         self.port.marking = kernel.marking
-        if given.kind == FINISH:
-            self.role.on_finish(given.detail)
+        kind, *_, detail = given
+        if kind == FINISH:
+            self.role.on_finish(detail)
         else:
             super().handle(kernel, given)
 

@@ -46,6 +46,8 @@ class Marking(NamedTuple):
 
 
 class Message(NamedTuple):
+    """Until something asks about it, it is on the agenda as a plain tuple, which is quicker."""
+
     rank: int
     due: int
     route: Route
@@ -102,14 +104,8 @@ class Return(NamedTuple):
 Entry = Message | Timer | Start | Fact | Strike | Return
 
 
-class Arrival(NamedTuple):
-    """A body that reached a paused role."""
-
-    sender: str | None
-    body: Any
-    cause: int
-    sent_at: int
-    marking: Marking | None
+def named(entry: Any) -> Any:
+    return tuple.__new__(Message, entry) if type(entry) is tuple else entry
 
 
 class Output(NamedTuple):
@@ -120,7 +116,7 @@ class Output(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-Waiting = Arrival | Timer | Start | Output
+Waiting = Message | Timer | Start | Output
 
 
 class Absence(NamedTuple):

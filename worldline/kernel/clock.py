@@ -9,8 +9,8 @@ from typing import Any
 
 import simpy
 
-from worldline.kernel.agenda import Entry
-from worldline.model.targets import BEFORE_START, FOREVER
+from worldline.kernel.agenda import Entry, named
+from worldline.model.targets import BEFORE_START
 
 
 class _Environment(simpy.Environment):
@@ -28,46 +28,36 @@ class Clock:
         self._environment: simpy.Environment | None = None
 
     def schedule(self, entry: Entry) -> None:
-        entries = self.agenda.get(entry.due)
-        if entries is not None:
-            heappush(entries, entry)
-            return
-        self.agenda[entry.due] = [entry]
-        if self._environment is not None:
-            simpy.Timeout(self._environment, entry.due - self.now)
+        heappush(self.entries_at(entry.due), entry)
 
-    def stop_at(self, tick: int) -> None:
-        """Make `advance` stop at a later tick, even if nothing is due then."""
-        if tick not in self.agenda:
-            self.agenda[tick] = []
+    def entries_at(self, tick: int) -> list[Any]:
+        """The heap of a tick. From now on, `advance` will stop there."""
+        entries = self.agenda.get(tick)
+        if entries is None:
+            entries = self.agenda[tick] = []
             if self._environment is not None:
                 simpy.Timeout(self._environment, tick - self.now)
+        return entries
 
-    def next_tick(self) -> int:
-        """The tick of the next entry, or FOREVER."""
-        if self.due:
-            return self.now
+    def advance(self, until: int) -> bool:
+        """Leave a finished tick for the next that has entries, unless that is after `until`."""
         environment = self._environment
         if environment is None:
             environment = self._environment = _Environment(self.now)
-            for tick in self.agenda:
-                if tick != self.now:
-                    simpy.Timeout(environment, tick - self.now)
-        return min(environment.peek(), FOREVER)  # type: ignore[return-value]
-
-    def advance(self, until: int) -> bool:
-        """Move to the next tick that has entries, unless that is after `until`."""
-        tick = self.next_tick()
-        if tick > until or tick == FOREVER:
+            for later in self.agenda:
+                if later != self.now:
+                    simpy.Timeout(environment, later - self.now)
+        tick: Any = environment.peek()  # Infinite if there is none.
+        if tick > until:
             return False
-        self._environment.step()  # type: ignore[union-attr]
+        environment.step()
         del self.agenda[self.now]
         self.now, self.due = tick, self.agenda[tick]
         return True
 
     def pending(self) -> Iterator[Any]:
         """Every entry that is still to come, in no particular order."""
-        return chain.from_iterable(self.agenda.values())
+        return map(named, chain.from_iterable(self.agenda.values()))
 
     def copy_clock_to(self, other: Clock, without: type | None) -> None:
         other.now, other._environment = self.now, None

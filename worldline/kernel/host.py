@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from worldline.model.errors import Abandon, origin, summary, user_traceback
-from worldline.model.events import Raised, Record
+from worldline.model.events import Fields, Raised
 
 ROLE_RAISED = "role.raised"
 FINISH = "finish"  # The kind of a process's last input. Its detail says if nothing more was due.
@@ -38,7 +38,7 @@ class Host(ABC):
     is_process = False  # Whether it has wake-ups of its own, and can be stuck at the end.
 
     @abstractmethod
-    def handle(self, kernel: Any, given: Record) -> None:
+    def handle(self, kernel: Any, given: Fields) -> None:
         """Take a start, a restart, a receipt or a timer, and pass each effect to the kernel."""
 
     @abstractmethod

@@ -7,7 +7,7 @@ in the hosts behind the roles, and in who picks the interventions: `arm` or `wat
 from __future__ import annotations
 
 from collections.abc import Iterable
-from heapq import heappop
+from heapq import heappop, heappush
 from typing import Any
 
 from worldline.api.world import Plan
@@ -15,27 +15,30 @@ from worldline.kernel.agenda import (
     DELIVERIES,
     DOWN,
     FAULTS,
+    FRESH,
     INJECTED,
     LATE,
     PAUSED,
     STARTS,
     TIMERS,
     Absence,
-    Arrival,
     Fact,
     Message,
     Output,
+    Place,
     Return,
+    Route,
     Start,
     Strike,
     Timer,
+    named,
 )
 from worldline.kernel.host import FINISH, Runaway, as_raised
 from worldline.kernel.network import Network
 from worldline.kernel.state import Chooser, build
 from worldline.model.assumptions import DECISION_TIE, TIE
 from worldline.model.errors import is_finding
-from worldline.model.events import Alarm, Grounds, Record
+from worldline.model.events import Alarm, Fields, Grounds, Record
 from worldline.model.interventions import Intervention
 from worldline.model.targets import (
     FOREVER,
@@ -135,10 +138,12 @@ class Kernel(Network):
             raise Runaway(f"it met the step limit of {limit}")
         self.steps += 1
         entry = heappop(self.due)
+        if type(entry) is tuple:
+            if self.armed or self.chooser or self.cuts or self.parked or self.joined:
+                return self.fall_due(build(Message, entry))
+            return self.deliver(entry)  # type: ignore[arg-type]
         if type(entry) is Message:
-            if self.armed or self.chooser or self.cuts or entry.place:
-                return self.fall_due(entry)
-            return self._arrive(entry)
+            return self.fall_due(entry)
         self.cause = -1
         if type(entry) is Timer:
             self._fire(entry)
@@ -158,7 +163,7 @@ class Kernel(Network):
             for role, host in self.hosts.items():
                 if self.ended is None and host.is_process and role not in self.away:
                     self.cause = -1
-                    self._call(Record(FINISH, self.now, role, None, None, -1, quiet))
+                    self._call(role, Record(FINISH, self.now, role, None, None, -1, quiet))
 
     def close(self) -> None:
         """Let the hosts go. What they do as they unwind is no output."""
@@ -171,28 +176,27 @@ class Kernel(Network):
 
     # Inputs
 
-    def deliver(
-        self, to: str, sender: Any, body: Any, cause: int, sent_at: int, marking: Any, feed: Any
-    ) -> None:
+    def deliver(self, message: Message) -> None:
+        _, _, route, body, _, _, cause, sent_at, place, _, self.marking = message
+        to, busy, log = route.to, self.busy, self.log
         if self.away or self.ended:
             if self.is_down(to):
-                self.log.append(Record("lost", self.now, to, sender, body, cause, "it is down"))
-                self.cause = len(self.log) - 1
-                return self.refuse(to, sender, body)
+                log.append(Record("lost", self.now, to, route.sender, body, cause, "it is down"))
+                self.cause = len(log) - 1
+                return self.refuse(to, route.sender, body)
             if to in self.away:
-                return self.defer(to, Arrival(sender, body, cause, sent_at, marking))
+                return self.defer(to, named(message))
             if self.ended:
                 return None
-        if to in self.busy and (feed is None or feed != self.busy[to]):
+        if to in busy and (place is None or place.feed != busy[to]):
             self.note(TIE, to)
-        self.busy[to] = feed
-        self.cause, self.marking = len(self.log), marking
-        receipt = build(Record, ("receive", self.now, to, sender, body, cause, sent_at))
-        self.log.append(receipt)
-        self._call(receipt)
+        busy[to] = place and place.feed
+        self.cause = len(log)
+        receipt = ("receive", self.now, to, route.sender, body, cause, sent_at)
+        log.append(receipt)
+        self._call(to, receipt)
 
-    def _call(self, given: Record) -> None:
-        role = given.role
+    def _call(self, role: str, given: Fields) -> None:
         try:
             if self.caller is None:
                 self.hosts[role].handle(self, given)
@@ -210,23 +214,24 @@ class Kernel(Network):
     def _start(self, start: Start, kind: str = "start") -> None:
         if start.role not in self.away:
             self.cause = self.record(kind, start.role)
-            self._call(self.log[-1])
+            self._call(start.role, self.log.last())
         elif not self.is_down(start.role):
             self.defer(start.role, start)
 
     def _fire(self, timer: Timer) -> None:
-        role = timer.role
-        if not self._is_live(timer):
+        rank, _, role, name, cause = timer
+        if self.timers.get((role, name)) is not timer:
             return None
         if role in self.away:
             return self.defer(role, timer)
-        del self.timers[role, timer.name]
-        if role in self.busy and self.busy.get((TIE, role)) != timer.rank:
+        del self.timers[role, name]
+        if role in self.busy and self.busy.get((TIE, role)) != rank:
             self.note(TIE, role)
         self.busy[role] = None
-        self.cause = timer.cause
-        self.cause = self.record("timer", role, detail=timer.name)
-        self._call(self.log[-1])
+        self.cause = len(self.log)
+        fired = ("timer", self.now, role, None, None, cause, name)
+        self.log.append(fired)
+        self._call(role, fired)
 
     def _fact(self, fact: Fact) -> None:
         if fact.number >= 0:
@@ -234,7 +239,11 @@ class Kernel(Network):
         position = self.record("truth", fact.role, None, fact.body)
         self.facts.append(position)
         if fact.role is not None:
-            self.deliver(fact.role, None, fact.body, position, self.now, None, None)
+            route = Route(-1, None, fact.role, "", (), 0, False, False)  # type: ignore[arg-type]
+            now = self.now
+            self.deliver(
+                Message(0, now, route, fact.body, None, 0, position, now, None, FRESH, None)
+            )
 
     def _schedule_fact(self, number: int) -> None:
         """One declared fact is on the agenda at a time, which keeps copies small."""
@@ -248,11 +257,11 @@ class Kernel(Network):
             return self.defer_output(role, "set_timer", name, after)
         if (role, name) in self.timers:
             self.cancel_timer(role, name)
-        due = self.now + after
-        cause = self.record("set", role, detail=build(Alarm, (name, due)))
-        timer = build(Timer, (TIMERS + self.next_order(), due, role, name, cause))
-        self.timers[role, name] = timer
-        self.schedule(timer)
+        log, due = self.log, self.now + after
+        order = self.order = self.order + 2
+        timer = self.timers[role, name] = build(Timer, (TIMERS + order, due, role, name, len(log)))
+        log.append(("set", self.now, role, None, None, self.cause, build(Alarm, (name, due))))
+        heappush(self.agenda.get(due) or self.entries_at(due), timer)
         if not after:  # It follows from this step, so the two are not a tie.
             self.busy[TIE, role] = timer.rank
 
@@ -355,8 +364,8 @@ class Kernel(Network):
 
     def _catch_up(self, role: str, waiting: Any) -> None:
         self.cause = getattr(waiting, "cause", -1)
-        if type(waiting) is Arrival:
-            self.deliver(role, *waiting, role)
+        if type(waiting) is Message:  # A backlog keeps its order, as a feed does.
+            self.deliver(waiting._replace(place=Place(role, 0)))
         elif type(waiting) is Timer:
             self._fire(waiting)
         elif type(waiting) is Start:
@@ -380,7 +389,7 @@ class Kernel(Network):
             (entry.route.to == role and entry.stage <= LATE)
             if type(entry) is Message
             else (type(entry) is Timer and entry.role == role and self._is_live(entry))
-            for entry in self.due
+            for entry in map(named, self.due)
         )
 
     def unsettled(self) -> bool:

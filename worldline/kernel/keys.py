@@ -7,10 +7,11 @@ due on different ticks. Nothing after the stop runs, so all ticks after it are a
 from __future__ import annotations
 
 from collections.abc import Collection
-from operator import attrgetter
+from itertools import chain
+from operator import itemgetter
 from typing import Any, Protocol
 
-from worldline.kernel.agenda import LATE, Arrival, Fact, Message, Output, Start, Timer, Waiting
+from worldline.kernel.agenda import LATE, Fact, Message, Output, Start, Timer, Waiting
 from worldline.kernel.state import State
 
 # The fields of a state that are in its key. `tests/test_kernel.py` holds a reason for each other.
@@ -19,7 +20,7 @@ KEYED = frozenset(
     | {"skews", "cuts", "parked"}
 )
 
-_due = attrgetter("due")
+_first = itemgetter(0)
 
 
 class Names(Protocol):
@@ -34,60 +35,63 @@ class Names(Protocol):
 def key(state: State, names: Names) -> list[Any]:
     """A list of plain data."""
     last, of_value, timed = state.constants.last, names.of_value, names.timed
-    parts: list[Any] = [state.now]
-    entries = [*state.pending()]
+    now = state.now
+    parts: list[Any] = [now]
+    entries = [*chain.from_iterable(state.agenda.values())]
     if state.parked or state.early:
         entries += [m._replace(due=-1) for m in state.parked]
         entries += [m._replace(due=-2) for m in state.early.values() if m is not None]
     entries.sort()
     for entry in entries:
-        if type(entry) is Message:
+        kind = type(entry)
+        if kind is tuple or kind is Message:
             _, due, route, body, _, _, _, sent_at, place, stage, marking = entry
-            if due <= last:
+            if due > last:
+                if stage == LATE:  # It makes `eventually` UNKNOWN.
+                    parts.append(LATE)
+            elif place or stage or marking or timed:
                 turn = place and place.number - state.passed.get(place.feed, 0)
                 sent = sent_at if route.to in timed else 0
                 parts.append((due, route.address, of_value(body), sent, turn, stage, marking))
-            elif stage == LATE:  # It makes `eventually` UNKNOWN.
-                parts.append(LATE)
-        elif type(entry) is not Timer and entry.due <= last:
+            else:
+                parts.append((due, route.address, of_value(body)))
+        elif kind is not Timer and entry.due <= last:
             # What is left is a fact, a start, or the end of an absence.
-            is_fact = type(entry) is Fact
+            is_fact = kind is Fact
             what = (entry.number, of_value(entry.body)) if is_fact else getattr(entry, "status", "")
             parts.append((entry.due, entry.role, what))
     if state.timers:
-        timers = sorted(state.timers.values(), key=_due)
-        parts.append([(t.due, t.role, t.name) for t in timers if state.now <= t.due <= last])
-    if state.away or state.cuts or state.skews or state.joined:
-        parts.append(_unusual(state, names))
+        timers = [(due, r, n) for _, due, r, n, _ in state.timers.values() if now <= due <= last]
+        timers.sort(key=_first)
+        parts.append(timers)
+    if state.away:
+        parts.append({"away": [_absence(state, role, names) for role in sorted(state.away)]})
+    if state.cuts or state.skews or state.joined:
+        parts.append(_unusual(state))
     return parts
 
 
-def _unusual(state: State, names: Names) -> dict[str, Any]:
-    end = state.constants.last + 1
+def _absence(state: State, role: str, names: Names) -> Any:
+    """A role that is up has the same disk as its host, whose own key holds it."""
+    status, until = state.away[role]
+    disk, backlog = state.disks.get(role), state.backlogs.get(role)
+    return (
+        role,
+        status,
+        until and min(until, state.constants.last + 1),
+        disk_key(disk, names) if disk else (),
+        [_waiting(state, role, item, names) for item in backlog] if backlog else (),
+    )
+
+
+def _unusual(state: State) -> dict[str, Any]:
+    end, passed = state.constants.last + 1, state.passed
+    lost = (place for place, message in state.early.items() if message is None)
     return {
         "skews": state.skews,
-        "cuts": [
-            cut._replace(until=min(cut.until, end)) for cut in state.cuts if cut.until > state.now
-        ],
-        "feeds": sorted(
-            (repr(feed), count - state.passed.get(feed, 0)) for feed, count in state.joined.items()
-        ),
-        "lost": sorted(
-            (repr(place.feed), place.number - state.passed.get(place.feed, 0))
-            for place, message in state.early.items()
-            if message is None
-        ),
-        # A role that is up has the same disk as its host, whose own key holds it.
-        "away": [
-            (
-                role,
-                status,
-                until and min(until, end),
-                disk_key(state.disks.get(role, {}), names),
-                [_waiting(state, role, item, names) for item in state.backlogs.get(role, ())],
-            )
-            for role, (status, until) in sorted(state.away.items())
-        ],
+        "cuts": [c._replace(until=min(c.until, end)) for c in state.cuts if c.until > state.now],
+        "feeds": sorted((repr(f), count - passed.get(f, 0)) for f, count in state.joined.items()),
+        "lost": sorted((repr(feed), number - passed.get(feed, 0)) for feed, number in lost),
     }
 
 
@@ -96,9 +100,9 @@ def disk_key(disk: dict[Any, bytes], names: Names) -> tuple[tuple[int, int], ...
 
 
 def _waiting(state: State, role: str, item: Waiting, names: Names) -> Any:
-    if type(item) is Arrival:
+    if type(item) is Message:
         sent = item.sent_at if role in names.timed else 0
-        return item.sender, names.of_value(item.body), sent, item.marking
+        return item.route.sender, names.of_value(item.body), sent, item.marking
     if type(item) is Timer:
         return item.name, state.timers.get((role, item.name)) is item
     if type(item) is Output:

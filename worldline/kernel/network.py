@@ -25,7 +25,6 @@ from worldline.kernel.host import Runaway
 from worldline.kernel.state import MAX_PENDING, State, build
 from worldline.model.assumptions import FEED_TIE
 from worldline.model.errors import misuse, suggest
-from worldline.model.events import Record
 from worldline.model.interventions import Intervention
 from worldline.model.segments import Abort, Segment
 from worldline.model.targets import MessageTarget, OutputTarget, Site
@@ -42,9 +41,7 @@ def target_of(message: Message) -> MessageTarget:
 class Network(State):
     __slots__ = ()
 
-    def deliver(
-        self, to: str, sender: Any, body: Any, cause: int, sent_at: int, marking: Any, feed: Any
-    ) -> None:
+    def deliver(self, message: Message) -> None:
         raise NotImplementedError
 
     def is_crowded(self, role: str) -> bool:
@@ -72,15 +69,10 @@ class Network(State):
         place = self._join_feed(route, body) if route.ordered else None
         order = self.order = self.order + 2
         due = now + route.latency
-        message = build(
-            Message,
-            (DELIVERIES + order, due, route, body, subject, nth, len(log), now, place, FRESH, None),
-        )
-        log.append(build(Record, ("send", now, sender, to, body, self.cause, nth)))
-        if due in self.agenda:
-            heappush(self.agenda[due], message)
-        else:
-            self.schedule(message)
+        rank = DELIVERIES + order
+        message = (rank, due, route, body, subject, nth, len(log), now, place, FRESH, None)
+        log.append(("send", now, sender, to, body, self.cause, nth))
+        heappush(self.agenda.get(due) or self.entries_at(due), message)
         if order > 2 * (MAX_PENDING + self.steps):
             raise Runaway(f"more than {MAX_PENDING:,} messages and timers were pending at once")
         if sender in self.watched:
@@ -95,6 +87,7 @@ class Network(State):
                 hint = "ctx.sender is None unless another role sent the body."
             raise misuse(f"role {sender!r} sends to {to!r}, which is not a role. {hint}")
         cls, link, addresses = type(body), (sender, to), self.constants.addresses
+        self.constants.samples.append(body)
         is_stream = isinstance(body, Segment)
         route = self.routes[sender, to, cls] = Route(
             addresses.setdefault((*link, cls.__name__), len(addresses)),
@@ -120,14 +113,17 @@ class Network(State):
 
     # Falling due
 
+    def site_of(self, message: Message) -> Site:
+        crowded = bool(self.points) and self.is_crowded(message.route.to)
+        ordered = message.place is not None
+        fields = (target_of(message), self.now, message.sent_at, message.body, ordered, crowded)
+        site: Site = build(Site, fields)
+        return site
+
     def fall_due(self, message: Message) -> None:
-        if message.stage == FRESH and (self.chooser or self.armed):
-            target = target_of(message)
-            if self.chooser or target in self.armed:
-                crowded = bool(self.points) and self.is_crowded(target.to)
-                ordered = message.place is not None
-                site = (target, self.now, message.sent_at, message.body, ordered, crowded)
-                if self.strike(build(Site, site), message):
+        if message.stage == FRESH:
+            if self.chooser or (self.armed and target_of(message) in self.armed):
+                if self.strike(self.site_of(message), message):
                     return
         self.travel(message)
 
@@ -147,7 +143,7 @@ class Network(State):
                 message.cause,
                 "cut off",
             )
-            self.log.append(Record._make(lost))
+            self.log.append(lost)
             self.lose(message)
         elif message.place is None:
             self._arrive(message)
@@ -172,9 +168,9 @@ class Network(State):
                 self._arrive(arriving)
 
     def _arrive(self, message: Message) -> None:
-        rank, _, route, body, _, _, cause, sent_at, place, stage, marking = message
-        self.deliver(route.to, route.sender, body, cause, sent_at, marking, place and place.feed)
-        if self.parked and stage != COPY:
+        self.deliver(message)
+        if self.parked and message.stage != COPY:
+            route, rank = message.route, message.rank
             overtaken = [
                 other
                 for other in self.parked

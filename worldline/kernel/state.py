@@ -22,7 +22,7 @@ from worldline.kernel.agenda import (
 )
 from worldline.kernel.clock import Clock
 from worldline.kernel.host import Host, Runaway
-from worldline.model.events import Record
+from worldline.model.events import Fields, Log
 from worldline.model.interventions import Applied, Intervention
 from worldline.model.targets import FOREVER, Site, Target
 
@@ -34,7 +34,7 @@ Chooser = Callable[[Site, Intervention | None], Intervention | None]
 # Calling a named tuple's class runs Python code. This builds the same tuple in a third of the time.
 build: Any = tuple.__new__
 
-_NOTHING: frozenset[Any] = frozenset()
+NOTHING: frozenset[Any] = frozenset()
 
 
 class Constants:
@@ -45,6 +45,7 @@ class Constants:
         self.last = FOREVER if plan.stop is None else plan.stop
         self.facts = sorted(plan.facts, key=itemgetter(0))
         self.routes: dict[tuple[str, str, type], Route] = {}
+        self.samples: list[Any] = []  # The first body that took each route.
         self.addresses: dict[tuple[str, str, str], int] = {}
 
 
@@ -81,11 +82,11 @@ class State(Clock):
         self.cuts: tuple[Cut, ...] = ()
         self.parked: tuple[Message, ...] = ()  # Waiting to be overtaken.
 
-        self.log: list[Record] = []
+        self.log = Log()
         self.facts: list[int] = []  # Positions in the log, as is the next.
         self.decided: list[int] = []
         self.applied: list[Applied] = []
-        self.unvaried: frozenset[tuple[str, str]] = _NOTHING  # See `model/assumptions.py`.
+        self.unvaried: frozenset[tuple[str, str]] = NOTHING  # See `model/assumptions.py`.
         self.busy: dict[Any, Any] = {}  # What has happened on this tick, for noticing ties.
         self.unwatch()
 
@@ -94,9 +95,9 @@ class State(Clock):
         self.marking: Marking | None = None  # Of the message that a host is handling.
         self.armed: dict[Target, Intervention] = {}
         self.chooser: Chooser | None = None
-        self.watched: frozenset[str] = _NOTHING  # The roles whose outputs are sites.
-        self.points: frozenset[str] = _NOTHING  # The kinds of fault that hosts offer points to.
-        self.caller: Callable[[Host, Record], None] | None = None  # Calls hosts in its place.
+        self.watched: frozenset[str] = NOTHING  # The roles whose outputs are sites.
+        self.points: frozenset[str] = NOTHING  # The kinds of fault that hosts offer points to.
+        self.caller: Callable[[Host, Fields], None] | None = None  # Calls hosts in its place.
         self.after_step: tuple[Callable[[], None], ...] = ()
         self.after_fault: tuple[Callable[[], None], ...] = ()
 
@@ -114,7 +115,7 @@ class State(Clock):
         other.early, other.busy = self.early.copy(), self.busy.copy()
         other.disks = {role: disk.copy() for role, disk in self.disks.items()} if self.disks else {}
         other.backlogs = {r: rest[:] for r, rest in self.backlogs.items()} if self.backlogs else {}
-        other.log, other.facts, other.decided = self.log[:], self.facts[:], self.decided[:]
+        other.log, other.facts, other.decided = self.log.copy(), self.facts[:], self.decided[:]
         other.applied = self.applied[:]
         other.unwatch()
         return other
@@ -131,7 +132,7 @@ class State(Clock):
     def record(
         self, kind: str, role: str | None, peer: Any = None, body: Any = None, detail: Any = None
     ) -> int:
-        self.log.append(build(Record, (kind, self.now, role, peer, body, self.cause, detail)))
+        self.log.append((kind, self.now, role, peer, body, self.cause, detail))
         return len(self.log) - 1
 
     def count(self, address: Any) -> int:
@@ -175,7 +176,7 @@ class State(Clock):
         if message is not None:
             route = message.route
             record = ("fault", self.now, route.to, route.sender, message.body, message.cause, hit)
-            self.log.append(Record._make(record))
+            self.log.append(record)
         elif self.now >= 0:
             self.record("fault", hit.role, detail=hit)
         hit.fault.apply(self, hit.target, hit.amount, message)

@@ -43,7 +43,7 @@ class Outline:
 
     def of(self, value: Any) -> str:
         """Raises Uncaptured."""
-        return "".join(map("".join, self.by_attribute(value).items()))
+        return "".join(map("=".join, self.by_attribute(value).items()))
 
     def by_attribute(self, value: Any) -> dict[str, str]:
         """Text for each attribute, and under WHOLE for the rest. Raises Uncaptured."""

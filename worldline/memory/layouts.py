@@ -355,14 +355,21 @@ def has_identity(value: Any) -> bool:
     return layout.core.mutable and not layout.is_body
 
 
+def _is_body_class(cls: type) -> bool:
+    try:
+        return layout_of(cls).is_body
+    except Uncaptured:
+        return False
+
+
 def is_constant(value: Any, depth: int = 0) -> bool:
     """Whether it is a value that cannot change, with nothing inside it that can."""
     cls = type(value)
     if cls in ATOMS or cls in VALUES or issubclass(cls, Enum):
         return True
-    if cls is tuple or cls is frozenset:
+    if issubclass(cls, tuple | frozenset) and not cls.__dictoffset__:
         inside = value
-    elif hasattr(cls, "__dataclass_params__") and layout_of(cls).is_body:
+    elif hasattr(cls, "__dataclass_params__") and _is_body_class(cls):
         inside = layout_of(cls).fields(value)
     else:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
 from enum import Enum, auto
@@ -41,6 +42,7 @@ _TRUSTED_PARTS = (
     type(Lock()),
     type(RLock()),
 )
+_TRUSTED_IDS = frozenset(map(id, _TRUSTED_PARTS))
 
 
 def of_module(name: str) -> Origin:
@@ -50,6 +52,11 @@ def of_module(name: str) -> Origin:
         path = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
     else:
         path = _path_of_unloaded(name.partition(".")[0])
+    return _of_path(name, path)
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_path(name: str, path: str) -> Origin:
     if is_user_file(path) if path else name.partition(".")[0] not in sys.stdlib_module_names:
         return Origin.USER
     trusted = name in _TRUSTED or name.partition(".")[0].lstrip("_") in _TRUSTED
@@ -75,7 +82,7 @@ def origin_of(value: Any) -> Origin:
     """The origin of a module, a class or a function."""
     if isinstance(value, ModuleType):
         return of_module(value.__name__)
-    if any(value is part for part in _TRUSTED_PARTS):
+    if id(value) in _TRUSTED_IDS:
         return Origin.TRUSTED
     if type(value) is FunctionType:
         path = value.__code__.co_filename

@@ -54,7 +54,9 @@ _REFLECTIVE_ATTRIBUTES = frozenset(
     """.split()
 )
 _LOGGER_SETTINGS = ("level", "disabled", "propagate")
-_INTERPRETER_TABLES = (sys.modules, sys.path, sys.argv, sys.meta_path, vars(builtins))
+_INTERPRETER_TABLES = {
+    id(t): t for t in (sys.modules, sys.path, sys.argv, sys.meta_path, vars(builtins))
+}
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _COLLECTORS = (list, set, dict, deque, Counter)
 _SET_WORDS = frozenset({"set", "frozenset", "hash", "keys"})
@@ -123,7 +125,7 @@ class Reach:
         cls = type(value)
         if cls in ATOMS or cls in VALUES or is_inert(value):
             return
-        if any(value is table for table in _INTERPRETER_TABLES):
+        if id(value) in _INTERPRETER_TABLES:
             self._doubt(Risk.REFLECTION, "uses the interpreter's own tables", line)
         elif issubclass(cls, ModuleType):
             self._module(value, line)

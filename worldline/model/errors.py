@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ def is_finding(error: BaseException) -> bool:
     return not isinstance(error, InputError | Abandon | KeyboardInterrupt)
 
 
+@functools.lru_cache(maxsize=4096)
 def is_engine_file(path: str) -> bool:
     """Whether `path` is Worldline's own code or the standard library."""
     if path.startswith(_PACKAGE):
@@ -34,6 +36,7 @@ def is_engine_file(path: str) -> bool:
     return path.startswith("<frozen")
 
 
+@functools.lru_cache(maxsize=4096)
 def is_user_file(path: str) -> bool:
     """Whether `path` is the user's own code, as opposed to a library's."""
     if path.startswith(_BUNDLED):
@@ -41,6 +44,7 @@ def is_user_file(path: str) -> bool:
     return not (is_engine_file(path) or "site-packages" in path or path == "<string>")
 
 
+@functools.lru_cache(maxsize=16_384)
 def place(path: str, line: int | None) -> str:
     """`file.py:12`. The folder is left out, so that results are the same in any checkout."""
     return f"{os.path.basename(path)}:{line}"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from worldline.model.faults import Effect
@@ -37,6 +38,40 @@ class Record(NamedTuple):
     body: Any
     cause: int  # The position of the record that led to this one, or -1.
     detail: Any
+
+
+Fields = tuple[str, int, Any, Any, Any, int, Any]  # A record's fields, in order.
+
+_as_record: Any = partial(tuple.__new__, Record)
+
+
+class Log(list[Any]):
+    """It takes `Fields`, and gives each back as a Record.
+
+    A plain tuple is made in a quarter of the time, and a search reads few of its records.
+    """
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        found = list.__getitem__(self, index)
+        return [*map(_as_record, found)] if type(index) is slice else _as_record(found)
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(_as_record, list.__iter__(self))
+
+    def __reversed__(self) -> Iterator[Record]:
+        return map(_as_record, list.__reversed__(self))
+
+    def last(self) -> Fields:
+        found: Fields = list.__getitem__(self, -1)
+        return found
+
+    def fields(self) -> Iterator[Fields]:
+        return list.__iter__(self)
+
+    def copy(self) -> Log:
+        return Log(list.copy(self)) if self else Log()
 
 
 class Alarm(NamedTuple):

@@ -112,7 +112,8 @@ class Fault:
     def covers(self, site: Site) -> bool:
         """Whether the filters let it strike at a message, an output, a point or a clock.
 
-        The answer must not depend on `nth`, which the model checker leaves out of a state.
+        The model checker relies on three things. The answer does not depend on `nth`. It is False
+        outside the time filters. A fault that has `spots` covers only its `output_roles`' outputs.
         """
         return False
 

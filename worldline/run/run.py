@@ -86,9 +86,9 @@ class Run:
     @cached_property
     def _received(self) -> dict[str, list[int]]:
         found = defaultdict(list)
-        for index, record in enumerate(self.log):
-            if record.kind == "receive":
-                found[record.role].append(index)
+        for index, (kind, _, role, _, _, _, _) in enumerate(self.log.fields()):
+            if kind == "receive":
+                found[role].append(index)
         return found
 
     def received(self, role: str) -> Sequence[int]:

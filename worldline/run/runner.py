@@ -16,7 +16,7 @@ from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
 from worldline.memory.aliases import Aliases, Globals
 from worldline.memory.copying import Copier
-from worldline.memory.layouts import Uncaptured
+from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.memory.watch import Watch, redo
 from worldline.model.assumptions import SHARED
 from worldline.model.faults import Effect
@@ -213,7 +213,14 @@ class Runner:
             changed.extend(outside.changed())
             return Copier(fixed).copy(template.plan.roles[name])
 
+        def check_bodies() -> None:
+            """Forks share bodies, and one can have attributes that are not among its fields."""
+            samples = kernel.constants.samples
+            changed.extend(body for body in samples if not is_constant(body))
+            samples.clear()
+
         def keep(tick: int) -> None:
+            check_bodies()
             applied = [hit for hit, _ in kernel.applied]
             if not (
                 kernel.ended or changed or self._snapshots.has(applied, tick) or outside.changed()
@@ -243,6 +250,7 @@ class Runner:
             if not schedule:
                 kernel.after_step += (_spaced(kernel, keep),)
             run = self._finish(kernel, schedule, driver)
+            check_bodies()
         finally:
             changed += outside.restore()
             kernel.close()

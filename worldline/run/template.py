@@ -15,7 +15,7 @@ from functools import cached_property
 from worldline.api.world import Plan, ProcessSpec
 from worldline.kernel.host import Host
 from worldline.memory.aliases import Aliases, Globals
-from worldline.memory.layouts import Uncaptured
+from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.memory.reach import Risk
 from worldline.memory.watch import Watch
 from worldline.run.snapshots import Snapshot
@@ -46,6 +46,8 @@ class Template:
                 self.why_unmerged = self.why_unmerged or f"{doubt.line} {doubt.what}"
             else:
                 self._replay(f"{doubt.line} {doubt.what}")
+        if not all(is_constant(body) for _, _, body in plan.facts):
+            self._replay(f"{plan.where} declares a fact that can change")
         if before.watch.changed():
             self._replay(f"{plan.where} changes state that outlives the declaration")
         if self.why_replayed is None:

@@ -7,8 +7,8 @@ from random import Random
 
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
-from worldline.model.interventions import Intervention, Schedule
-from worldline.model.targets import BEFORE_START, Site, TickTarget
+from worldline.model.interventions import Schedule
+from worldline.model.targets import BEFORE_START
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run import inputs
 from worldline.run.run import Run
@@ -65,7 +65,7 @@ class Executor:
 
             def drive(kernel: Kernel) -> None:
                 if task.guess:
-                    kernel.chooser = lambda site, hit: _if_allowed(space, site, hit)
+                    kernel.chooser = space.if_allowed
                 if matcher is not None and matcher.wanted:
                     kernel.watch(matcher.visit)
                 for watcher in (*([sample] if sample else ()), *observers):
@@ -116,10 +116,3 @@ def _verdict(run: Run, task: Task, space: Space) -> Outcome:
         tuple(sorted(run.unvaried)),
         actual=None if as_asked else (schedule, ticks),
     )
-
-
-def _if_allowed(space: Space, site: Site, hit: Intervention | None) -> Intervention | None:
-    """A timed fault keeps its tick, so only one addressed by name can drift out of its filters."""
-    if hit is None or type(site.target) is TickTarget or space.admitting(hit.kind, site):
-        return hit
-    return None

@@ -13,7 +13,7 @@ from worldline.kernel.kernel import Kernel
 from worldline.memory.fingerprint import WHOLE, Outline
 from worldline.memory.layouts import Uncaptured
 from worldline.model.errors import is_user_file
-from worldline.model.events import Record
+from worldline.model.events import Fields, Record
 from worldline.model.interventions import Intervention
 from worldline.model.targets import Site
 from worldline.model.values import show
@@ -96,8 +96,8 @@ class Observer:
             self.sites.append(Seen(site, faults, self._step, len(self.kernel.log)))
         return hit
 
-    def _call(self, host: Host, given: Record) -> None:
-        kernel = self.kernel
+    def _call(self, host: Host, fields: Fields) -> None:
+        kernel, given = self.kernel, Record(*fields)
         traced = kernel.cause >= 0 and len(self.steps) < MAX_TRACED_STEPS
         if traced and not self.sites and len(self.steps) >= MAX_TRACED_PREFIX:
             traced = kernel.now >= self.space.first_timed_tick

@@ -62,6 +62,12 @@ class Space:
         """The faults of one kind whose filters let them strike at `site`."""
         return [f for i, f in enumerate(self.faults) if f.kind == kind and self._covers(i, site)]
 
+    def if_allowed(self, site: Site, hit: Intervention | None) -> Intervention | None:
+        """A chooser for guesses: one addressed by name may have drifted out of its filters."""
+        if hit is None or type(site.target) is TickTarget or self.admitting(hit.kind, site):
+            return hit
+        return None
+
     def _covers(self, index: int, site: Site) -> bool:
         target = site.target
         if type(target) is TickTarget:

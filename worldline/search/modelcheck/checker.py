@@ -143,6 +143,8 @@ class Checker:
         model = Model(rules) if origin is None else origin.fork()
         model.may_run = may_run
         model.arm([hit for hit in schedule if not hit.is_choice])
+        if not may_run:
+            model.chooser = rules.space.if_allowed
         model.run()
         model.catch_up()
         return model
@@ -178,7 +180,6 @@ class Checker:
                 need = self._follow(model, path)
             finally:
                 self._met.unvaried |= model.unvaried
-                model.unwatch()
             if need is not None:
                 self._asked += 1
                 return need
@@ -199,20 +200,24 @@ class Checker:
                 yield from self._plans((*picks, choice(name, value)))
 
     def _follow(self, model: Model, path: Path) -> Need | None:
-        model.listen()
         model.take_step(path.hits)
         if model.sites:
             self._branch(path.start, path.hits, model)
         self._steps += 1
         tick = None
         while model.is_ready():
+            if model.now != tick and model.is_quiet():
+                if self._is_merged(model):
+                    return None
+                self._steps += model.finish_tick()
+                continue
             forks = model.may_branch()
             if forks or model.now != tick:
                 tick = model.now
                 if self._is_merged(model):
                     return None
             before = model.fork() if forks else path.start
-            model.take_step()
+            model.take_step((), forks)
             if model.sites:
                 self._branch(before, (), model)
             self._steps += 1
@@ -274,14 +279,12 @@ def _children(before: Model, hits: Schedule, sites: list[tuple[Site, list[int]]]
 def _origin(rules: Rules) -> Model:
     """The end of the last tick before any fault can strike. All worlds agree until then."""
     model = Model(rules)
-    model.listen()
     tick = None
     while model.is_ready():
         tick = model.now
         model.take_step()
         if model.sites:
             break
-    model.unwatch()
     origin = Model(rules)
     origin.run(BEFORE_START if tick is None else tick - 1)
     origin.catch_up()

@@ -10,13 +10,14 @@ from worldline.api import trace
 from worldline.hosts.cached import CITATIONS, CachedHost
 from worldline.hosts.names import Uncached
 from worldline.kernel import keys
-from worldline.kernel.agenda import FRESH, Message
+from worldline.kernel.agenda import named
 from worldline.kernel.context import LATEST, RECEIPTS
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.state import NOTHING
 from worldline.model.events import WORLD, Receipt, Record
 from worldline.model.faults import KINDS
 from worldline.model.interventions import Intervention, Schedule
-from worldline.model.targets import BEFORE_START, FOREVER, Site, TickTarget, site_at
+from worldline.model.targets import BEFORE_START, FOREVER, Site
 from worldline.search.modelcheck.rules import SECRETS, Rules, Untracked, latest_of, own_receipts_of
 from worldline.search.space import Usage
 
@@ -84,15 +85,6 @@ class Model(Kernel):
 
     # Stepping, with the sites of each step listed
 
-    def listen(self) -> None:
-        rules = self.rules
-        if rules.matcher.wanted:
-            self.chooser, self.watched = self._visit, frozenset[str]().union(*rules.struck_after)
-        elif self.room:
-            self.chooser, self.watched = self._visit, rules.reach_of(self.room)[0]
-        else:
-            self.chooser, self.watched = None, frozenset()
-
     def _visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
         space = self.rules.space
         if self.rules.matcher.wanted:
@@ -119,50 +111,86 @@ class Model(Kernel):
             if now + 1 < window.stop:
                 struck = min(struck, max(now + 1, window.start))
         if struck != FOREVER:
-            self.stop_at(struck)
+            self.entries_at(struck)
         if not self.open_tick(self.constants.last):
             return False
         self.opening, self.tick_order = self.now == struck, self.order
         return True
 
+    def is_quiet(self) -> bool:
+        """Whether no fault can find a site in what is left of this tick."""
+        if self.rules.matcher.wanted or self.now < self.rules.quiet_from(self.room):
+            return False
+        return not (self.opening and self.may_branch())
+
+    def finish_tick(self) -> int:
+        """Gives the number of steps that it took."""
+        self.opening, before, step = False, self.steps, self.step
+        while self.due and self.ended is None and self.steps - before <= MAX_WORK_IN_TICK:
+            step()
+        self._end_step()
+        return self.steps - before
+
     def may_branch(self) -> bool:
-        """Whether a fault might find a site in the next step."""
+        """False if no fault can find a site in the next step."""
         if not self.room:
             return False
-        if self.opening or self.watched:
+        if self.opening:
+            return self.now == BEFORE_START or bool(self._tick_sites(()))
+        if self.now >= self.rules.quiet_from(self.room):
+            return False
+        if self.rules.reach_of(self.room)[0]:
             return True
-        return type(first := self.due[0]) is Message and first.stage == FRESH
+        if type(first := self.due[0]) is not tuple:  # Only a message that no fault has touched is.
+            return False
+        site, faults = self.site_of(named(first)), self.rules.space.faults
+        for index in self.room:  # noqa: SIM110  A generator would double the cost.
+            if faults[index].covers(site):
+                return True
+        return False
 
-    def take_step(self, hits: Schedule = ()) -> None:
+    def take_step(self, hits: Schedule = (), listing: bool = True) -> None:
+        """With `listing`, it notes in `sites` where one more fault could have struck."""
+        rules = self.rules
+        if rules.matcher.wanted:
+            self.chooser, self.watched = self._visit, rules.ever_struck_after
+        elif listing:
+            self.chooser, self.watched = self._visit, rules.reach_of(self.room)[0]
         if hits:
             self.arm(hits)
         if self.opening:
             self.opening = False
             for _ in hits if self.now != BEFORE_START else ():
                 self.step()
-            self._list_opening(hits[-1].target if hits else None)
+            if listing:
+                self._list_opening(hits[-1].target if hits else ())
         else:
             self.step()
+        self.chooser, self.watched = None, NOTHING
+        self._end_step()
+
+    def _end_step(self) -> None:
         if self.order - self.tick_order > 2 * MAX_WORK_IN_TICK:
             raise Uncached("too much happens in one tick")
-        if hits:
-            if self.armed and self.ended is None:
-                raise Uncached("a fault did not strike where it was offered")
-            self.listen()
+        if self.armed and self.ended is None:
+            raise Uncached("a fault did not strike where it was offered")
         self.catch_up()
 
     def _list_opening(self, after: Any) -> None:
-        space, now = self.rules.space, self.now
-        if now == BEFORE_START:
-            targets = [site.target for site in space.clocks]
-            for site in space.clocks[targets.index(after) + 1 if after else 0 :]:
-                self._visit(site, None)
+        if self.now != BEFORE_START:
+            self.sites += self._tick_sites(after)
             return
-        for (kind, who), indexes in self.rules.spots:
-            faults = [i for i in indexes if i in self.room and now in space.windows[i]]
-            if faults and KINDS[kind].opens_at(self, who) <= now:
-                if (target := TickTarget(now, kind, who)) > (after or ()):
-                    self.sites.append((site_at(target, now), faults))
+        clocks = self.rules.space.clocks
+        for site in clocks[[site.target for site in clocks].index(after) + 1 if after else 0 :]:
+            self._visit(site, None)
+
+    def _tick_sites(self, after: Any) -> list[tuple[Site, list[int]]]:
+        return [
+            (site, faults)
+            for site, faults in self.rules.tick_sites(self.now, self.room)
+            if site.target > after
+            and KINDS[site.target.kind].opens_at(self, site.target.who) <= self.now
+        ]
 
     # The past
 
@@ -170,13 +198,15 @@ class Model(Kernel):
         """Fold the log into `past`, and empty it."""
         log, rules = self.log, self.rules
         if self.decided or self.facts or rules.on_receipt:
-            for record in log:
-                if record.kind == "receive":
-                    if record.role in rules.on_receipt:
-                        self._received(record)
-                elif record.kind == "decide":
-                    self._decided(record)
-                elif record.kind == "truth" and trace.TRUTH in self.past:
+            for fields in log.fields():
+                kind, _, role, _, _, _, _ = fields
+                if kind == "receive":
+                    if role in rules.on_receipt:
+                        self._received(Record(*fields))
+                elif kind == "decide":
+                    self._decided(Record(*fields))
+                elif kind == "truth" and trace.TRUTH in self.past:
+                    record = Record(*fields)
                     self._add(
                         trace.TRUTH, record.tick, record.role, rules.names.of_value(record.body)
                     )

@@ -14,7 +14,7 @@ from worldline.hosts.names import Uncached
 from worldline.kernel.state import MAX_PENDING
 from worldline.model.errors import Abandon
 from worldline.model.interventions import choice
-from worldline.model.targets import FOREVER
+from worldline.model.targets import FOREVER, TickTarget, site_at
 from worldline.model.values import subject_of
 from worldline.search.met import Matcher, Met
 from worldline.search.space import Space
@@ -52,17 +52,20 @@ class Rules:
         self.waits_to_settle = any(check.mode == "eventually" for check in plan.invariants)
         roles = list(plan.roles)
         self.struck_after = [frozenset(fault.output_roles(roles)) for fault in plan.faults]
+        self.ever_struck_after = frozenset[str]().union(*self.struck_after)
         spots: dict[tuple[str, Any], list[int]] = {}
         for index, fault in enumerate(plan.faults):
             for who in space.spots[index]:
                 spots.setdefault((fault.kind, who), []).append(index)
-        self.spots = sorted(spots.items())
+        self._spots = sorted(spots.items())
         self.busiest: dict[int, int] = {}  # For each tick, the most that any world scheduled in it.
         self._steps = len(plan.facts) + len(plan.roles)
         self.links: list[tuple[int, Any]] = [(0, None)]  # Each is an earlier link, and an item.
         self._link_numbers: dict[tuple[int, Any], int] = {}
         self._latest: dict[tuple[int, int], int] = {}
         self._revealing: dict[tuple[str, int], bool] = {}
+        self._tick_sites: dict[Any, list[tuple[Any, list[int]]]] = {}
+        self._quiet: dict[tuple[int, ...], int] = {}
         self._rooms: dict[tuple[int, ...], tuple[frozenset[str], list[range]]] = {}
 
     def track(self, footprint: Collection[str]) -> None:
@@ -126,6 +129,25 @@ class Rules:
             windows = [self.space.windows[index] for index in room if self.space.spots[index]]
             self._rooms[room] = (roles, [window for window in windows if window])
         return self._rooms[room]
+
+    def quiet_from(self, room: tuple[int, ...]) -> int:
+        """The tick from which these faults can strike no message and no output."""
+        if room not in self._quiet:
+            slowest = max([1, *self.plan.latency.values()])
+            faults = (i for i in room if self.struck_after[i] or not self.space.spots[i])
+            self._quiet[room] = max([0, *(self.space.windows[i].stop + slowest for i in faults)])
+        return self._quiet[room]
+
+    def tick_sites(self, tick: int, room: tuple[int, ...]) -> list[tuple[Any, list[int]]]:
+        """Where these faults may strike at the start of a tick, in the order in which they would."""
+        if (tick, room) not in self._tick_sites:
+            usable = {index for index in room if tick in self.space.windows[index]}
+            self._tick_sites[tick, room] = [
+                (site_at(TickTarget(tick, *spot), tick), faults)
+                for spot, indexes in self._spots
+                if (faults := [index for index in indexes if index in usable])
+            ]
+        return self._tick_sites[tick, room]
 
     def note_work(self, tick: int, work: int) -> None:
         """No world may come near a step limit, though it took the busiest way through each tick."""
