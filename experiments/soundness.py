@@ -22,6 +22,7 @@ import worldline as wl
 from experiments.common import record, search
 from experiments.idioms import IDIOMS, Idiom
 from worldline.api.scenario import Scenario
+from worldline.machine import ambient
 from worldline.memory.aliases import Globals
 from worldline.run.loader import load
 from worldline.search import engine
@@ -219,12 +220,15 @@ def check(seed: int) -> tuple[list[str], Counter[str]]:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "generated.py").write_text(text)
             scenario = load(Path(folder, "generated.py"))
-            Globals(scenario)  # It runs nothing, and saves each child from reading the bytecode.
+            with ambient.patched():  # These run none of it, and save each child some reading.
+                Globals(scenario)
             found = list(_disagreements(scenario, faults, tally))
         return [f"seed {seed}, {names}, {faults}: {text}" for text in found], tally
 
     for name in wl.__all__:
         getattr(wl, name)
+    with ambient.patched():
+        pass
     return forked(work)  # type: ignore[no-any-return]
 
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from conftest import ROOT
+from helpers import search
 
 import worldline as wl
 
@@ -163,3 +164,70 @@ def test_a_new_scenario_passes_its_own_test_and_overwrites_nothing(cli, tmp_path
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     listed = subprocess.check_output(["git", "status", "-suall"], cwd=tmp_path, text=True)
     assert "roles.py" in listed and ".pyc" not in listed and ".worldline" not in listed
+
+
+FAILING = """
+    import functools, pytest
+
+    def logged(method):
+        @functools.wraps(method)
+        def wrapper(*arguments):
+            return method(*arguments)
+        return wrapper
+
+    @dataclass(frozen=True)
+    class Note:
+        pass
+
+    class Role:
+        def __init__(self):
+            self.on_message = logged(self.handle)
+
+        def on_start(self, ctx):
+            ctx.send("a", Note())
+
+        def handle(self, ctx, body):
+            if ctx.now > 1:
+                {handler}
+
+    @wl.scenario
+    def scenario(world):
+        world.role("a", Role())
+        world.allow(wl.Delay(up_to=1))
+        world.check(wl.invariant("it")(lambda trace: {check}))
+"""
+
+
+@pytest.mark.parametrize("name", ["queue.py", "html.py", "random.py", "click.py"])
+def test_a_scenario_may_be_named_like_a_module(cli, write, name):
+    write(name, FAILING.format(handler="1 / 0", check="True"))
+    assert cli("explore", name, "--workers", 2, "--json").json["verdict"] == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("handler", "check", "verdict", "told"),
+    [
+        ("pytest.fail('late')", "True", "FAIL", "a raised Failed: late at odd.py:24"),
+        ("raise GeneratorExit", "True", "FAIL", "a raised GeneratorExit"),
+        ("pass", "pytest.fail('wrong')", "FAIL", "wrong"),
+        ("pass", "pytest.skip('later')", "UNKNOWN", "the invariant raised Skipped: later"),
+    ],
+)
+def test_any_exception_is_a_verdict(write, handler, check, verdict, told):
+    result = search(write("odd.py", FAILING.format(handler=handler, check=check)))
+    assert result.verdict == verdict and told in json.dumps(result.to_json())
+
+
+@pytest.mark.parametrize("folder", ["shop", "shop/checks", "shop/checks/orders"])
+def test_a_scenario_in_a_package_may_use_relative_imports(cli, tmp_path, folder):
+    home = tmp_path / "src" / folder
+    home.mkdir(parents=True)
+    for package in ("shop", "shop/checks")[: folder.count("/") + 1]:
+        (tmp_path / "src" / package / "__init__.py").write_text("")
+    (tmp_path / "src/shop/names.py").write_text("NAME = 'till'")
+    (tmp_path / "src/shop/roles.py").write_text("from shop.names import NAME\nclass Till: pass")
+    (home / "scenario.py").write_text(
+        f"import worldline as wl\nfrom {'.' * (folder.count('/') + 1)}roles import NAME, Till\n"
+        "scenario = wl.scenario(lambda world: world.role(NAME, Till()))"
+    )
+    assert cli("explore", home, "--json").json["evidence"] == "PROVED_WITHIN_MODEL"

@@ -1,12 +1,16 @@
 """The rules of time, and each fault."""
 
 import threading
+import tracemalloc
 from dataclasses import dataclass, field
 
 import pytest
 from helpers import Note, Recorder, Relay, on, pair, search
 
 import worldline as wl
+from experiments import rings
+from worldline.kernel import keys
+from worldline.kernel.kernel import Kernel
 
 A_TO_B = [["a", "b"]]
 
@@ -222,3 +226,34 @@ def test_an_endless_world_is_unknown(action, limit):
         "step_limit",
     )
     assert limit in result.unknown[0]["reason"]
+
+
+NOT_IN_A_KEY = {
+    "the same in every state": "constants plan routes",
+    "the model checker adds it": "hosts",
+    "only the log shows it": "applied cause counts decided facts log order",
+    "the model checker bounds it": "step_limit steps",
+    "such a state has no future": "ended",
+    "only for listing assumptions": "busy unvaried",
+    "unset between steps": "after_fault after_step armed caller chooser marking points watched",
+    "made again from the agenda": "_environment",
+}
+
+
+def test_each_field_of_a_state_is_in_its_key_or_has_a_reason_not_to_be():
+    fields = {name for cls in Kernel.__mro__[:-1] for name in cls.__slots__}
+    assert fields == keys.KEYED.union(*map(str.split, NOT_IN_A_KEY.values()))
+
+
+@pytest.mark.parametrize("shape", rings.SHAPES)
+def test_the_memory_of_a_search_grows_with_the_baseline_and_not_its_square(shape, monkeypatch):
+    monkeypatch.setattr("worldline.hosts.cached.MAX_REFERENCES", 100_000)
+    monkeypatch.setattr("worldline.search.modelcheck.frontier.MAX_ENTRIES", 20_000)
+    peaks = []
+    for messages in (200, 800):
+        scenario = wl.scenario(cases={"ring": {"shape": shape, "messages": messages}})
+        tracemalloc.start()
+        search(scenario(rings.ring.function), branches=3)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 6 * peaks[0]

@@ -27,11 +27,28 @@ from worldline.model.errors import Abandon, InputError, is_finding, is_user_file
 from worldline.model.events import Fields, Raised, Receipt, Record
 
 CITATIONS = 16  # Beside the flags of `kernel/context.py`: a decision cited what had arrived.
+MAX_REFERENCES = 8_000_000  # About 64 MB.
 MAX_BLAMED_LINES = 20_000
 
 
 class Missed(Abandon):
     """The table has no entry, and no handler may run now."""
+
+
+class TooLarge(Uncached):
+    """The model checker cannot finish, though what it has covered so far stands."""
+
+
+class Room:
+    """The memory that the caches of one search may take, counted in references."""
+
+    def __init__(self) -> None:
+        self._left = MAX_REFERENCES
+
+    def take(self, references: int) -> None:
+        self._left -= references
+        if self._left < 0:
+            raise TooLarge("the states of its roles take too much memory")
 
 
 class Past(Protocol):
@@ -129,11 +146,10 @@ class CachedHost(Host):
 class Cache:
     """The states and transitions of all the roles of one plan."""
 
-    def __init__(self, aliases: Aliases) -> None:
-        self.aliases = aliases
+    def __init__(self, aliases: Aliases, room: Room) -> None:
+        self.aliases, self._room = aliases, room
         self.names = Names(aliases)
         self.hosts: dict[Any, CachedHost] = {}
-        self.size = 0  # About how many references it holds.
         self._fingerprint = Fingerprint(aliases.fixed, aliases.compared)
         self._memories: dict[tuple[str, str], Memory] = {}
         try:
@@ -147,7 +163,7 @@ class Cache:
         key = (memory.number, disk, stream)
         if key not in self.hosts:
             self.hosts[key] = CachedHost(self, memory, dict(stored), disk, stream)
-            self.size += 60 + 16 * len(disk) + 3_000 * (stream is not None)
+            self._room.take(60 + 16 * len(disk) + 3_000 * (stream is not None))
         return self.hosts[key]
 
     def _memory(self, name: str, role: Any, before: Memory | None, call: Call | None) -> Memory:
@@ -155,7 +171,7 @@ class Cache:
         if key not in self._memories:
             ordered = self._fingerprint.has_ordered_sets
             self._memories[key] = Memory(len(self._memories), role, ordered, before, call)
-            self.size += 60 + len(key[1]) // 2 + (len(call.receipts) if call else 0)
+            self._room.take(60 + len(key[1]) // 2 + (len(call.receipts) if call else 0))
         return self._memories[key]
 
     def _copy(self, memory: Memory) -> Any:
@@ -197,7 +213,7 @@ class Cache:
         except BaseException:
             outside.restore()
             raise
-        self.size += 30 + 10 * len(effects)
+        self._room.take(60 + 40 * len(effects))
         return Transition(host, effects, raised), port.reads & (CLOCK | LATEST | RECEIPTS)
 
     def _effect(self, role: str, action: str, arguments: tuple[Any, ...]) -> tuple[Any, Any]:

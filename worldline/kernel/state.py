@@ -122,7 +122,7 @@ class State(Clock):
 
     def size(self) -> int:
         """About how many dictionary entries' worth of memory a copy takes, without its hosts."""
-        size = 40 + len(self.counts) + len(self.timers) + 2 * len(self.agenda) + len(self.log) // 4
+        size = 60 + len(self.counts) + len(self.timers) + 2 * len(self.agenda) + len(self.log) // 4
         size += (self.order // 2 - self.steps) // 4
         if self.disks or self.backlogs or self.joined:
             stores = (*self.disks.values(), *self.backlogs.values(), self.joined, self.early)

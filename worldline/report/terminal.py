@@ -117,6 +117,9 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
                 8,
             )
             yield from _labelled("Covered", [summary.coverage(case)], 8)
+    else:
+        reasons = dict.fromkeys(case["unmerged"] for case in result.cases if "unmerged" in case)
+        yield from ((f"  Reductions were off, because {reason}.", "dim") for reason in reasons)
     yield from ((f"  Never held: {name}", "yellow") for name in result.never_held)
     yield from ((text, "yellow") for text, _ in _labelled("Idle", summary.idle(result), 8))
     yield from _labelled("Assumes", result.assumptions, 8)

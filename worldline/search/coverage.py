@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from worldline.hosts.cached import TooLarge
 from worldline.hosts.names import Uncached
 from worldline.kernel.host import Runaway
 from worldline.model.errors import InputError
 from worldline.model.interventions import Schedule
 from worldline.search.enumeration import Enumeration
 from worldline.search.met import Met
-from worldline.search.modelcheck.checker import Checker, Need, TooLarge
+from worldline.search.modelcheck.checker import Checker, Need
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import OPENINGS, Outcome, Task
 

@@ -22,6 +22,7 @@ from worldline.search.tasks import Outcome, pack, unpack
 
 VERSION = 1
 _OUTCOMES_IN_FRAME = 256
+_SAID = {"code": "code (or an environment variable that it names)"}
 
 
 def _frame(value: Any) -> bytes:
@@ -75,7 +76,8 @@ class Journal:
             self.recorded += len(outcomes)
             files.update(*(Outcome(*outcome).files or () for outcome in outcomes))
         changed = [f"file {os.path.relpath(path)}" for path in changed_files(files)]
-        if changed := changed[:3] or [n for n in settings if header.get(n) != settings[n]]:
+        differing = [_SAID.get(n, n) for n in settings if header.get(n) != settings[n]]
+        if changed := changed[:3] or differing:
             raise InputError(
                 f"cannot resume: the {' and the '.join(changed)} changed since the search "
                 "was stopped. Run it without --resume."

@@ -32,8 +32,8 @@ def stable_hash(value: Any) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def path_of(lines: frozenset[int], shape: frozenset[Any]) -> Path:
-    """`shape` holds the kinds of thing that went in and came out."""
+def path_of(lines: frozenset[int], kinds: frozenset[Any]) -> Path:
+    """`kinds` are those of the records that went in and came out."""
     found: tuple[set[str], ...] = (set(), set(), set())
     places, may_decide = [], False
     for code, line in map(line_of, lines):
@@ -42,7 +42,7 @@ def path_of(lines: frozenset[int], shape: frozenset[Any]) -> Path:
         places.append(stable_hash((code.co_qualname, line - code.co_firstlineno)))
         may_decide |= "decide" in code.co_names
     consults, loads, stores = (tuple(sorted(names)) for names in found)
-    name = stable_hash((sorted(places), sorted(shape)))
+    name = stable_hash((sorted(places), sorted(kinds)))
     return Path(name, consults, loads, stores, may_decide, tuple(sorted(places)))
 
 

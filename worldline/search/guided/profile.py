@@ -118,22 +118,22 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     schema = type(body).__name__ if received else None
     subject = _topic(body) if received else None
     content = stable_hash(observer.text(body) if received else detail)
-    outputs, shape = [], {(kind, schema or "")}
+    outputs, kinds = [], {(kind, schema or "")}
     for what, _, _, _, sent, _, more in log[step.first + 1 : step.end]:
         if what == "send" or what == "decide":
             name = type(sent).__name__
             outputs.append(
                 (what, name, stable_hash(observer.text(sent)) if what == "decide" else 0)
             )
-            shape.add((what, name))
+            kinds.add((what, name))
             if subject is None and not received:
                 subject = _topic(sent)
         elif what == "set" or what == "cancel":
             outputs.append((what, more.name, min(more.due, 1 << 60)))
-            shape.add((what, ""))
+            kinds.add((what, ""))
         elif what == "disk":
             outputs.append((what, "", 0))
-    path = path_of(frozenset(step.lines), frozenset(shape))
+    path = path_of(frozenset(step.lines), frozenset(kinds))
     paths[path.name] = path
     changed, keyed, forgot = tuple(sorted(step.changed)), [], []
     if WHOLE in changed:  # Its lines still hint at what it changed.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from worldline.api.trace import EVERYTHING
-from worldline.hosts.cached import Missed
+from worldline.hosts.cached import Missed, Room, TooLarge
 from worldline.hosts.names import Uncached
 from worldline.model.interventions import Intervention, Schedule, choice
 from worldline.model.targets import BEFORE_START, Site
@@ -27,16 +27,11 @@ T = TypeVar("T")
 # The checker stops when it has passed one of these, or expects to. Enumeration carries on alone.
 MAX_STEPS = 3_000_000
 MAX_STEPS_IN_WORLD = 20_000
-MAX_CACHED_REFERENCES = 12_000_000  # About 100 MB.
 MAX_PLANS = 2_000
 TRIAL_STEPS = 60_000  # It makes no forecast before this.
 TRIAL_WORLDS = 500  # From here on, it must save one world for every two that it asks for.
 
 STEPS_IN_TURN = 20_000  # So that a cap on branches bounds the time too.
-
-
-class TooLarge(Uncached):
-    """It cannot finish, though what it has covered so far stands."""
 
 
 class Path(NamedTuple):
@@ -58,6 +53,7 @@ class Checker:
 
     def __init__(self, space_for: SpaceFor, met: Met) -> None:
         self._space_for, self._met = space_for, met
+        self._room = Room()
         self._rules: dict[str, Rules] = {}
         self._footprint: set[str] = set()  # The parts of the past that anything has read.
         self._worlds: list[Schedule] = []
@@ -81,7 +77,7 @@ class Checker:
         if rules is None:
             if len(self._rules) >= MAX_PLANS:
                 raise Uncached("there are too many choices")
-            rules = self._rules[name] = Rules(len(self._rules), space, self._met)
+            rules = self._rules[name] = Rules(len(self._rules), space, self._met, self._room)
             rules.track(self._footprint)
         return rules
 
@@ -118,7 +114,6 @@ class Checker:
             raise Uncached("a world did not run as its cached transitions did")
         self._views.add(model.view())
         self._worlds.append(schedule)
-        self._check_size()
 
     def answer(self, need: Need) -> None:
         """The world that it needed has run, and has been learned from."""
@@ -183,12 +178,7 @@ class Checker:
             if need is not None:
                 self._asked += 1
                 return need
-        self._check_size()
         return None
-
-    def _check_size(self) -> None:
-        if sum(rules.cache.size for rules in self._rules.values()) > MAX_CACHED_REFERENCES:
-            raise TooLarge("the states of its roles take too much memory")
 
     def _plans(self, picks: Schedule) -> Iterator[Path]:
         """One path for each combination of choices."""

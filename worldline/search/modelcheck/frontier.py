@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-MAX_ENTRIES = 2_500_000  # In the states that paths start from: about 125 MB.
-DEEP_ENTRIES = 2_000_000  # Past this it goes depth first, which drains them.
+MAX_ENTRIES = 2_000_000  # In the states that paths start from: about 100 MB.
+DEEP_ENTRIES = 1_600_000  # Past this it goes depth first, which drains them.
 # A level's later paths have fewer children than its first: less time is left, and more merge.
 _THINNING = 0.2
 

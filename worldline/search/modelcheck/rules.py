@@ -9,7 +9,7 @@ import msgpack
 
 from worldline.api import trace
 from worldline.check.knowledge import reveals
-from worldline.hosts.cached import Cache
+from worldline.hosts.cached import Cache, Room
 from worldline.hosts.names import Uncached
 from worldline.kernel.state import MAX_PENDING
 from worldline.model.errors import Abandon
@@ -35,7 +35,7 @@ def own_receipts_of(role: str) -> str:
 
 
 class Rules:
-    def __init__(self, number: int, space: Space, met: Met) -> None:
+    def __init__(self, number: int, space: Space, met: Met, room: Room) -> None:
         plan, template = space.plan, space.template
         assert template is not None
         if template.why_unmerged is not None or template.aliases is None:
@@ -44,7 +44,7 @@ class Rules:
             raise Uncached("the stop is too late")
         self.number, self.space, self.plan = number, space, plan
         self.picks = tuple(choice(name, value) for name, value in plan.chosen.items())
-        self.cache = Cache(template.aliases)
+        self.cache = Cache(template.aliases, room)
         self.names = self.cache.names
         self.pack = msgpack.Packer(unicode_errors="surrogatepass", default=repr).pack
         met.declare(plan)
@@ -139,7 +139,7 @@ class Rules:
         return self._quiet[room]
 
     def tick_sites(self, tick: int, room: tuple[int, ...]) -> list[tuple[Any, list[int]]]:
-        """Where these faults may strike at the start of a tick, in the order in which they would."""
+        """Where these faults may strike at the start of a tick, in the order that they would."""
         if (tick, room) not in self._tick_sites:
             usable = {index for index in room if tick in self.space.windows[index]}
             self._tick_sites[tick, room] = [
