@@ -5,8 +5,10 @@ run `release_side.py`, in turns, and times are CPU seconds.
 """
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,15 @@ def best(pythons: dict[str, str], *question: Any) -> dict[str, dict[str, float]]
     return found
 
 
+def command(python: str, scenario: str) -> float:
+    """The whole of `worldline explore`, with the fresh processes that it starts."""
+    with tempfile.TemporaryDirectory() as out:
+        words = [python, "-P", "-m", "worldline", "explore", scenario, "--out", out]
+        _, status, usage = os.wait4(subprocess.Popen(words, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return usage.ru_utime + usage.ru_stime
+
+
 def main(earlier: str) -> None:
     pythons = {"earlier": earlier, "now": sys.executable}
     before, now = (ask(python, "schedules", SCHEDULES) for python in pythons.values())
@@ -50,6 +61,13 @@ def main(earlier: str) -> None:
             ],
         },
         "messages_per_second": {side: round(messages / value) for side, value in seconds.items()},
+        "explore_seconds": {
+            name: {
+                side: round(min(command(python, name) for _ in range(3)), 2)
+                for side, python in pythons.items()
+            }
+            for name in SAFE
+        },
         "proof_seconds": {
             name: {side: round(times[name], 3) for side, times in proofs.items()}
             for name in proofs["now"]

@@ -9,7 +9,8 @@ from worldline.model.interventions import Intervention
 from worldline.model.values import Token
 
 # A rank is one of these phases, plus a number that grows as entries are scheduled.
-FAULTS, STARTS, INJECTED, DELIVERIES, TIMERS = (phase << 48 for phase in range(5))
+# DELIVERIES is 0, because small ints are the quickest to compare.
+FAULTS, STARTS, INJECTED, DELIVERIES, TIMERS = (phase << 48 for phase in range(-3, 2))
 
 # A fault can strike only a FRESH message. A LATE one was put off, and a COPY is a duplicate.
 FRESH, LATE, COPY = range(3)

@@ -112,13 +112,10 @@ class Kernel(Network):
 
     def run(self, until: int = FOREVER) -> None:
         """Take every step up to and including tick `until`."""
-        until, step = min(until, self.constants.last), self.step
+        until = min(until, self.constants.last)
         try:
             while self.ended is None and (self.due or self.open_tick(until)):
-                step()
-                if self.after_step:
-                    for hook in self.after_step:
-                        hook()
+                self.step(whole_tick=True)
         except Runaway as runaway:
             self.ended = f"the world did not end: at tick {self.now}, {runaway}"
 
@@ -130,18 +127,29 @@ class Kernel(Network):
         self.busy.clear()
         return True
 
-    def step(self) -> None:
-        """Take the first entry of the present tick."""
-        if self.steps >= self.step_limit:
-            whole = self.steps >= self.plan.max_steps
-            limit = f"{self.steps:,} steps" if whole else f"{MAX_STEPS_IN_TICK:,} in one tick"
-            raise Runaway(f"it met the step limit of {limit}")
-        self.steps += 1
-        entry = heappop(self.due)
-        if type(entry) is tuple:
-            if self.armed or self.chooser or self.cuts or self.parked or self.joined:
-                return self.fall_due(build(Message, entry))
-            return self.deliver(entry)  # type: ignore[arg-type]
+    def step(self, whole_tick: bool = False) -> None:
+        """Take the first entry of the present tick, or all of them."""
+        due = self.due
+        while due and self.ended is None:
+            if self.steps >= self.step_limit:
+                whole = self.steps >= self.plan.max_steps
+                limit = f"{self.steps:,} steps" if whole else f"{MAX_STEPS_IN_TICK:,} in one tick"
+                raise Runaway(f"it met the step limit of {limit}")
+            self.steps += 1
+            entry = heappop(due)
+            if type(entry) is not tuple:
+                self._take(entry)
+            elif self.armed or self.chooser or self.cuts or self.parked or self.joined:
+                self.fall_due(build(Message, entry))
+            else:
+                self.deliver(entry)  # type: ignore[arg-type]
+            if self.after_step:
+                for hook in self.after_step:
+                    hook()
+            if not whole_tick:
+                break
+
+    def _take(self, entry: Any) -> None:
         if type(entry) is Message:
             return self.fall_due(entry)
         self.cause = -1
@@ -194,7 +202,15 @@ class Kernel(Network):
         self.cause = len(log)
         receipt = ("receive", self.now, to, route.sender, body, cause, sent_at)
         log.append(receipt)
-        self._call(to, receipt)
+        try:  # This is `_call`, written out because it is the hot path.
+            if self.caller is None:
+                self.hosts[to].handle(self, receipt)
+            else:
+                self.caller(self.hosts[to], receipt)
+        except BaseException as error:
+            self._raised(to, error)
+        if self.away and self.is_down(to):
+            self._wipe(to)
 
     def _call(self, role: str, given: Fields) -> None:
         try:
@@ -203,13 +219,16 @@ class Kernel(Network):
             else:
                 self.caller(self.hosts[role], given)
         except BaseException as error:
-            if not is_finding(error):
-                raise
-            if not self.is_down(role):  # Otherwise it had crashed before it got this far.
-                self.record("raise", role, detail=as_raised(role, error))
-                self.ended = RAISED
+            self._raised(role, error)
         if self.away and self.is_down(role):
             self._wipe(role)
+
+    def _raised(self, role: str, error: BaseException) -> None:
+        if not is_finding(error):
+            raise error
+        if not self.is_down(role):  # Otherwise it had crashed before it got this far.
+            self.record("raise", role, detail=as_raised(role, error))
+            self.ended = RAISED
 
     def _start(self, start: Start, kind: str = "start") -> None:
         if start.role not in self.away:

@@ -59,7 +59,7 @@ class Network(State):
             if type(getattr(body, field)) not in ATOMS:
                 check_body(body)
                 break
-        if sender in self.away:
+        if self.away and sender in self.away:
             return self.defer_output(sender, "send", to, body)
         subject = getattr(body, "subject", None)
         if subject is not None and type(subject) is not str:
@@ -69,13 +69,24 @@ class Network(State):
         place = self._join_feed(route, body) if route.ordered else None
         order = self.order = self.order + 2
         due = now + route.latency
-        rank = DELIVERIES + order
-        message = (rank, due, route, body, subject, nth, len(log), now, place, FRESH, None)
+        message = (
+            DELIVERIES + order,
+            due,
+            route,
+            body,
+            subject,
+            nth,
+            len(log),
+            now,
+            place,
+            FRESH,
+            None,
+        )
         log.append(("send", now, sender, to, body, self.cause, nth))
         heappush(self.agenda.get(due) or self.entries_at(due), message)
         if order > 2 * (MAX_PENDING + self.steps):
             raise Runaway(f"more than {MAX_PENDING:,} messages and timers were pending at once")
-        if sender in self.watched:
+        if self.watched and sender in self.watched:
             target = OutputTarget(sender, "send", to, route.schema, subject, nth)
             self.strike(Site(target, now, now, body))
 

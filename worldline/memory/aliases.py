@@ -101,6 +101,7 @@ class Aliases:
         ]
         watched = [v for r in self.reaches() for k, v in r.objects.items() if k in self.fixed]
         self.outside = Watch([*watched, *self._bindings()])
+        self.channels = Watch(self._channels())
 
     def _find_outside(self) -> Reach:
         """What roles hold as data, though it is not theirs alone."""
@@ -143,7 +144,7 @@ class Aliases:
         roles = [r for r in self._own if key in self._own[r].names or key in self._beyond[r].names]
         return roles if len(roles) > 1 else []
 
-    def channels(self) -> list[Any]:
+    def _channels(self) -> list[Any]:
         """What roles share and are likely to change. It is small enough to check at each step."""
         stored = {name for reach in self.reaches() for name in reach.stores}
         found: list[Any] = [name for name in self._bindings() if self.sharers(name)]
@@ -171,11 +172,11 @@ class Aliases:
     def may_share(self) -> bool:
         """False if no code looks able to change anything that two roles reach."""
         changes_classes = any(reach.changes_classes for reach in self.reaches())
-        return bool(self.channels()) or (changes_classes and bool(self.shared))
+        return bool(self.channels) or (changes_classes and bool(self.shared))
 
     def sharing_roles(self) -> list[str]:
         """The roles that share data with another, including objects that cannot be read."""
-        found = {role for value in self.channels() for role in self.sharers(value)}
+        found = {role for value in self._channels() for role in self.sharers(value)}
         holders: dict[int, set[str]] = {}
         for role in self._own:
             for doubt in (*self._own[role].doubts, *self._beyond[role].doubts):
@@ -197,6 +198,12 @@ class Aliases:
             beyond = [value for value in beyond if is_code(value)]
         reach = Reach([[others, checks, beyond]], stop={own})
         return reach.objects | reach.collectors | self._own[role].collectors
+
+    def is_self_contained(self) -> bool:
+        """Whether all that roles reach is their own, or was there before the declaration."""
+        reaches = (*self._own.values(), *self._beyond.values())
+        reached = {key for r in reaches for key in (*r.objects, *r.collectors) if key in self.fixed}
+        return not self.exposed and reached <= self._before.seen.keys()
 
     def private_to(self, role: str) -> list[Any]:
         """What the declaration made for this role alone, such as a variable of its class."""

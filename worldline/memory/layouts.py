@@ -6,24 +6,19 @@ any other method that the user's class can replace.
 
 from __future__ import annotations
 
-import datetime
-import decimal
 import functools
 import gc
 import itertools
-import logging
 import operator
 import random
 import re
 import struct
+import sys
 import types
-import uuid
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from fractions import Fraction
-from pathlib import PurePosixPath
 from typing import Any
 
 from worldline.kernel.context import Context, Disk, Port, Stream
@@ -222,17 +217,30 @@ _CORES: dict[type, Core] = {
     **{cls: _scalar(cls) for cls in (int, float, str, bytes)},
 }
 
-# Immutable, and told apart by `repr`.
-VALUES = frozenset(
-    {complex, range, decimal.Decimal, Fraction, uuid.UUID, PurePosixPath}
-    | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone}
-)
+
+class _Values:
+    """Immutable classes whose objects are told apart by `repr`. None is imported to ask."""
+
+    _NAMES = frozenset(
+        "builtins.complex builtins.range decimal.Decimal fractions.Fraction uuid.UUID "
+        "pathlib.PurePosixPath pathlib._local.PurePosixPath datetime.date datetime.time "
+        "datetime.datetime datetime.timedelta datetime.timezone".split()
+    )
+
+    _SHORT_NAMES = frozenset(name.rpartition(".")[2] for name in _NAMES)
+
+    def __contains__(self, cls: type) -> bool:
+        name = cls.__name__
+        return name in self._SHORT_NAMES and f"{cls.__module__}.{name}" in self._NAMES
+
+
+VALUES = _Values()
 # These hold no state that a role reads back, and are told apart by identity.
 _INERT = (
     types.CodeType, types.EllipsisType, types.NotImplementedType, types.GenericAlias,
     types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType,
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
-    re.Pattern, struct.Struct, logging.Logger, StandIn, type(MISSING),
+    re.Pattern, struct.Struct, StandIn, type(MISSING),
 )  # fmt: skip
 _INERT_MODULES = ("typing", "dataclasses", "__future__")
 _GLOBAL_GENERATOR = vars(random)["_inst"]
@@ -244,6 +252,7 @@ def is_inert(value: Any) -> bool:
         issubclass(cls, _INERT)
         or cls.__module__ in _INERT_MODULES
         or cls.__name__ == "_tuplegetter"
+        or ("logging" in sys.modules and issubclass(cls, sys.modules["logging"].Logger))
         or value is _GLOBAL_GENERATOR
     )
 

@@ -7,6 +7,7 @@ need no instance, because a schedule may be replayed outside the declared fault 
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, auto
@@ -19,7 +20,15 @@ from worldline.model.values import is_of, schema_name, show
 
 Link = tuple[str, str]
 
-KINDS: dict[str, type[Fault]] = {}  # A subclass that sets `kind` is added when it is defined.
+
+class _Kinds(dict[str, "type[Fault]"]):
+    def __missing__(self, kind: str) -> type[Fault]:
+        """A built-in kind is loaded when it is first needed, from the file of its name."""
+        importlib.import_module(f"worldline.faults.{kind}")
+        return dict.__getitem__(self, kind)
+
+
+KINDS = _Kinds()  # A subclass that sets `kind` is added when it is defined.
 
 
 class Effect(Enum):

@@ -9,15 +9,13 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-import worldline.faults  # noqa: F401  Importing it registers the built-in kinds.
 from worldline.api.scenario import Scenario
 from worldline.api.world import Plan, ProcessSpec
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
 from worldline.memory.aliases import Aliases, Globals
-from worldline.memory.copying import Copier
 from worldline.memory.layouts import Uncaptured, is_constant
-from worldline.memory.watch import Watch, redo
+from worldline.memory.watch import redo
 from worldline.model.assumptions import SHARED
 from worldline.model.faults import Effect
 from worldline.model.interventions import Schedule
@@ -204,14 +202,14 @@ class Runner:
         self, template: Template, schedule: Schedule, ticks: Sequence[int], driver: Driver | None
     ) -> Run | None:
         """None if it changed something outside its roles, which no snapshot holds."""
-        aliases, origin, channels = template.aliases, template.origin, template.channels
+        aliases, origin = template.aliases, template.origin
         assert aliases is not None and origin is not None
-        outside, fixed = aliases.outside, aliases.fixed
+        outside, channels, fixed = aliases.outside, aliases.channels, aliases.fixed
         changed: list[Any] = []
 
         def rebirth(name: str) -> Any:
             changed.extend(outside.changed())
-            return Copier(fixed).copy(template.plan.roles[name])
+            return template.copy_of(name)
 
         def check_bodies() -> None:
             """Forks share bodies, and one can have attributes that are not among its fields."""
@@ -272,11 +270,14 @@ class Runner:
 
         spares = {}
         causes: list[Any] = [*plan.faults, *schedule]
-        if template.aliases is not None and any(x.effect is Effect.KILLS for x in causes):
+        may_crash = any(cause.effect is Effect.KILLS for cause in causes)
+        if may_crash and template.aliases is not None and not template.speaks_for_all:
             plain = (n for n, role in plan.roles.items() if not isinstance(role, ProcessSpec))
             spares = {name: declared.Spare(analyse(), name) for name in plain}
 
         def rebirth(name: str) -> Any:
+            if template.speaks_for_all:
+                return template.copy_of(name)
             again = partial(self._declare_again, schedule, name)
             return spares[name].revive(again) if name in spares else again()
 
@@ -299,7 +300,10 @@ class Runner:
         ambient.state.touched = None
         try:
             kernel, analyse = self._declare(template, schedule, {})
-            sharers = _watch_sharing(kernel, analyse()) if template.may_leak else set
+            sharers: Callable[[], set[str]] = set
+            if template.may_leak:
+                known = template.aliases if template.speaks_for_all else None
+                sharers = _watch_sharing(kernel, known or analyse())
             for role in template.sharing_processes:
                 kernel.note(SHARED, role)
             try:
@@ -347,7 +351,7 @@ def _watch_sharing(kernel: Kernel, aliases: Aliases) -> Callable[[], set[str]]:
 
     It looks after every step, because a shared mailbox may be empty again by the end.
     """
-    outside, channels = aliases.outside, Watch(aliases.channels())
+    outside, channels = aliases.outside, aliases.channels
     changed: list[Any] = []
     if channels:
         kernel.after_step += (lambda: changed.extend(() if changed else channels.changed()),)

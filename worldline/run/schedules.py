@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import worldline.faults  # noqa: F401  Importing it registers the built-in kinds.
+from worldline.faults import every_kind
 from worldline.model.entries import Entry
 from worldline.model.errors import InputError, suggest
 from worldline.model.faults import KINDS
@@ -40,7 +40,7 @@ def parse_schedule(data: Any, source: str = "schedule") -> Schedule:
 
 def _parse(entry: Entry) -> Intervention:
     kind = entry.text("kind")
-    if kind not in KINDS:
+    if kind not in every_kind():
         raise InputError(f"{entry.where}: unknown kind {kind!r}. {suggest(kind.lower(), KINDS)}")
     target = KINDS[kind].read_target(entry)
     intervention = Intervention(kind, target, KINDS[kind].read_amount(entry, target))

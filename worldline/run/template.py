@@ -11,13 +11,14 @@ fresh process:
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 from worldline.api.world import Plan, ProcessSpec
 from worldline.kernel.host import Host
 from worldline.memory.aliases import Aliases, Globals
+from worldline.memory.copying import Copier
 from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.memory.reach import Risk
-from worldline.memory.watch import Watch
 from worldline.run.snapshots import Snapshot
 
 
@@ -27,8 +28,8 @@ class Template:
         self.plan = plan
         self.aliases: Aliases | None = None
         self.origin: Snapshot | None = None  # Set only while worlds may start from copies.
-        self.channels = Watch()
         self.is_isolated = False
+        self.speaks_for_all = False  # Whether its analysis and its roles serve any declaration.
         # Each completes "because". The first rules out copies; either rules out the model checker.
         self.why_replayed: str | None = None
         self.why_unmerged: str | None = None
@@ -55,7 +56,11 @@ class Template:
                 self.origin = Snapshot.of_plan(plan, aliases.fixed)
             except Uncaptured as reason:
                 self._replay(f"{plan.where} declares a role with {reason}")
-            self.channels = Watch(aliases.channels())
+            self.speaks_for_all = self.origin is not None and aliases.is_self_contained()
+
+    def copy_of(self, role: str) -> Any:
+        assert self.aliases is not None
+        return Copier(self.aliases.fixed).copy(self.plan.roles[role])
 
     def _replay(self, reason: str) -> None:
         if self.why_replayed is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import pickle
 import subprocess
@@ -23,7 +24,14 @@ from worldline.search import portable
 BENT_MACHINES = 12
 # A set of two strings has the same order under another hash seed half of the time.
 HASH_SEEDS, HASH_SEEDS_WITH_SETS = 2, 8
-_FRESH = "from worldline.search.audit import serve; serve()"
+# Most of a fresh process's life is importing, so it does not collect garbage until that is done.
+_FRESH = """
+gc.disable()
+from worldline.search.audit import serve
+gc.freeze()
+gc.enable()
+serve()
+"""
 
 
 class Nondeterminism(Exception):
@@ -146,7 +154,7 @@ def _ask(seeds: Sequence[int], request: Any) -> list[Any]:
             sys.executable,
             "-P",
             "-c",
-            f"import sys; sys.path.append({home!r}); {_FRESH}",
+            f"import gc, sys; sys.path.append({home!r}){_FRESH}",
             folder,
         ]
         children = []
@@ -180,3 +188,5 @@ def serve() -> None:
         runs = (runners[case].replay(schedule) for case, schedule in asked)
         answer = [tuple(account(run)) if in_full else _summary(run) for run in runs]
     Path(folder, seed).write_bytes(pickle.dumps(answer))
+    atexit._run_exitfuncs()
+    os._exit(0)  # Tearing the interpreter down would take a tenth of its time.

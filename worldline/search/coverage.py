@@ -39,7 +39,8 @@ class Coverage:
         except (Uncached, Runaway, InputError) as reason:  # A world will show the last two.
             if self.checker is not None and isinstance(reason, TooLarge):
                 self._checked = self.checker.progress()
-            self.checker, self._why_not = None, {"unmerged": str(reason)}
+            why = "a world may not end" if isinstance(reason, Runaway) else str(reason)
+            self.checker, self._why_not = None, {"unmerged": why}
 
     def foresees(self, schedule: Schedule) -> bool:
         """Whether a world would show nothing new. It seldom looks, if that is seldom so."""

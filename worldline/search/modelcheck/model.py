@@ -125,9 +125,9 @@ class Model(Kernel):
 
     def finish_tick(self) -> int:
         """Gives the number of steps that it took."""
-        self.opening, before, step = False, self.steps, self.step
-        while self.due and self.ended is None and self.steps - before <= MAX_WORK_IN_TICK:
-            step()
+        self.opening, before = False, self.steps
+        self.step_limit = min(self.step_limit, before + MAX_WORK_IN_TICK)
+        self.step(whole_tick=True)
         self._end_step()
         return self.steps - before
 
