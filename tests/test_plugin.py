@@ -61,3 +61,31 @@ def test_it_loads_nothing_until_used(pytester):
         " m.startswith(('worldline.', 'simpy'))} == {'worldline.pytest_plugin'}"
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+OTHER_RUNNERS = """
+import unittest
+import pytest
+import worldline as wl
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+@pytest.mark.anyio
+@pytest.mark.worldline
+async def test_beside_anyio():
+    assert wl.context().name == "test"
+
+class Case(unittest.IsolatedAsyncioTestCase):
+    @pytest.mark.worldline
+    async def test_method(self):
+        pass
+"""
+
+
+def test_a_marked_test_is_explored_or_is_an_error(pytester):
+    pytester.makepyfile(test_it=OTHER_RUNNERS)
+    result = pytester.runpytest_subprocess("-p", "no:asyncio")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*unittest.TestCase cannot be explored*"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import pytest
@@ -35,16 +36,18 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
-    marker = pyfuncitem.get_closest_marker("worldline")
-    if marker is None:
-        return None
+def pytest_runtest_call(item: pytest.Item) -> None:
+    # Other plugins, and unittest, have their own ways to call a test. All start from `runtest`.
+    if isinstance(item, pytest.Function) and (marker := item.get_closest_marker("worldline")):
+        item.runtest = functools.partial(_explore, item, marker)  # type: ignore[method-assign]
+
+
+def _explore(item: pytest.Function, marker: pytest.Mark) -> None:
     from worldline.pytest_run import run_marked
 
-    problem = run_marked(pyfuncitem, pyfuncitem.stash.get(_FUNCTION, pyfuncitem.obj), marker)
+    problem = run_marked(item, item.stash.get(_FUNCTION, item.obj), marker)
     if problem is not None:
         pytest.fail(problem, pytrace=False)
-    return True
 
 
 @pytest.fixture(name="world")

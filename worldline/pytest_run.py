@@ -8,6 +8,7 @@ import inspect
 import os
 import re
 import shlex
+import unittest
 from typing import Any
 
 import pytest
@@ -59,6 +60,11 @@ def _run(item: pytest.Function, function: Any, marker: pytest.Mark) -> str | Non
             raise InputError(
                 f"the worldline marker has no option {key!r}. {suggest(key, _OPTIONS)}"
             )
+    if isinstance(item.instance, unittest.TestCase):
+        raise InputError(
+            "a method of a unittest.TestCase cannot be explored, as its setUp would not run in "
+            "each world. Write it as a plain test function."
+        )
     config = item.config
     fixtures = {
         name: item.funcargs[name]
