@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+import queue
+import select
 import socket
 import ssl
+import threading
 import time
 
 import pytest
@@ -280,6 +283,80 @@ async def a_busy_wait_lets_time_pass():
     while not flag:
         await asyncio.sleep(0)
     return flag[0]
+
+
+def in_a_thread(expected):
+    """A case that blocks, run on one of the loop's workers."""
+
+    def add(function):
+        async def main():
+            return await asyncio.to_thread(function)
+
+        CASES.append(pytest.param(main, expected, id=function.__name__))
+
+    return add
+
+
+@in_a_thread((False, True, True, "release unlocked lock", "cannot release un-acquired lock"))
+def locks_time_out_and_refuse_misuse():
+    plain, again, said = threading.Lock(), threading.RLock(), []
+    with plain, again:
+        found = plain.acquire(timeout=0.01), plain.locked(), again.acquire(blocking=False)
+        again.release()
+    for lock in (plain, again):
+        with pytest.raises(RuntimeError) as caught:
+            lock.release()
+        said.append(str(caught.value))
+    return (*found, *said)
+
+
+@in_a_thread(([0, 1, 2], False, [0, 1]))
+def queues_and_barriers_hand_over():
+    items, barrier, places = queue.Queue(maxsize=1), threading.Barrier(2), queue.SimpleQueue()
+
+    def produce():
+        for item in range(3):
+            items.put(item)
+        places.put(barrier.wait())
+
+    (thread := threading.Thread(target=produce)).start()
+    taken = [items.get() for _ in range(3)]
+    places.put(barrier.wait())
+    thread.join()
+    with pytest.raises(queue.Empty):
+        items.get(timeout=0.01)
+    return taken, thread.is_alive(), sorted([places.get(), places.get()])
+
+
+@in_a_thread(([], b"hi\n", b""))
+def blocking_sockets_time_out_and_half_close():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname(), timeout=0.01) as near,
+        server.accept()[0] as far,
+    ):
+        with pytest.raises(TimeoutError):
+            near.recv(1)
+        idle = select.select([far], [], [], 0.01)[0]
+        near.sendall(b"hi\n")
+        near.shutdown(socket.SHUT_WR)
+        with far.makefile("rb") as file:
+            return idle, file.readline(), file.read()
+
+
+@in_a_thread(b"secret")
+def blocking_sockets_carry_tls():
+    def answer():
+        with SERVER_TLS.wrap_socket(server.accept()[0], server_side=True) as far:
+            far.sendall(far.recv(100))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (thread := threading.Thread(target=answer)).start()
+        plain = socket.create_connection(server.getsockname())
+        with CLIENT_TLS.wrap_socket(plain, server_hostname="localhost") as near:
+            near.sendall(b"secret")
+            thread.join()
+            return near.recv(100)
 
 
 def in_a_world(main):

@@ -6,7 +6,6 @@ import random
 import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
 
@@ -178,11 +177,8 @@ def test_the_machine_is_virtual_inside_and_restored_after():
 @pytest.mark.parametrize(
     ("action", "named"),
     [
-        (lambda: socket.socket().connect(("p", 1)), "socket.connect"),
-        (lambda: threading.Thread().start(), "a thread"),
         (lambda: subprocess.run(["true"], check=False), "a subprocess"),
-        (lambda: time.sleep(1), "time.sleep"),
-        (lambda: asyncio.get_running_loop().add_reader(0, print), "loop.add_reader"),
+        (lambda: os.fork(), "a subprocess"),
     ],
 )
 def test_what_is_not_supported_is_named_even_if_it_is_caught(action, named):
@@ -218,9 +214,9 @@ def test_a_crash_loses_what_was_not_synced(syncs, found):
 
 def test_a_past_state_is_replayed_on_the_virtual_machine_too():
     async def main():
-        read = time.time(), socket.socket()
+        read = time.time(), socket.gethostname()
         await asyncio.sleep(0.005)
-        return read[0], type(read[1]).__name__
+        return read
 
     @wl.scenario
     def scenario(world):
@@ -229,7 +225,7 @@ def test_a_past_state_is_replayed_on_the_virtual_machine_too():
 
     trace = wl.replay(scenario).trace
     assert not trace.state("p", at=4).done
-    assert trace.state("p", at=5).result == (1_700_000_000, "VirtualSocket")
+    assert trace.state("p", at=5).result == (1_700_000_000, "p")
 
 
 def test_processes_and_plain_roles_share_a_world():

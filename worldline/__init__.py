@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from worldline.faults.hold import Hold
     from worldline.faults.partition import Partition
     from worldline.faults.pause import Pause
+    from worldline.faults.preempt import Preempt
     from worldline.faults.reorder import Reorder
     from worldline.faults.reset import Reset
     from worldline.faults.revoke import Revoke
@@ -49,7 +50,8 @@ _HOMES = {
 
 __all__ = [
     "Call", "Cancel", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate", "Event", "Fail",
-    "Hold", "InputError", "Partition", "Pass", "Pause", "Reorder", "Reset", "Return", "Revoke",
+    "Hold", "InputError", "Partition", "Pass", "Pause", "Preempt", "Reorder", "Reset",
+    "Return", "Revoke",
     "Skew", "Split", "Trace", "Unknown", "Wake", "World", "context", "eventually", "explore",
     "folder", "invariant", "linearizable", "receive", "replay", "scenario", "sometimes",
 ]  # fmt: skip

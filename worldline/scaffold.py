@@ -11,7 +11,7 @@ from worldline.model.errors import InputError
 from worldline.model.files import write_atomic
 
 
-def scaffold(name: str) -> list[str]:
+def scaffold(name: str, service: bool = False) -> list[str]:
     folder = Path(name)
     if not re.fullmatch(r"[^\W\d][\w-]*", folder.name):
         raise InputError(
@@ -20,7 +20,8 @@ def scaffold(name: str) -> list[str]:
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{name} exists. Choose another name.")
     written = []
-    for template in sorted(Path(__file__).with_name("template").glob("*.txt")):
+    templates = Path(__file__).with_name("template") / ("service" if service else "")
+    for template in sorted(templates.glob("*.txt")):
         path = folder / template.stem.replace("NAME", folder.name.replace("-", "_"))
         text = template.read_text(encoding="utf-8")
         write_atomic(

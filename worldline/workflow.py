@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from worldline.api.scenario import Scenario
 from worldline.genome.format import library, load_genome
+from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError, suggest
 from worldline.model.files import PathLike
@@ -16,7 +17,6 @@ from worldline.model.interventions import Schedule
 from worldline.model.verdicts import UNKNOWN
 from worldline.report.folder import RunFolder, latest
 from worldline.run import inputs
-from worldline.run.isolation import ProcessDied
 from worldline.run.loader import load
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule, read_schedule

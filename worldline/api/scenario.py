@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -37,7 +39,11 @@ class Scenario:
     def build(self, case: str, picks: Mapping[str, Token]) -> Plan:
         code = getattr(self.function, "__code__", None)
         where = place(code.co_filename, code.co_firstlineno) if code else self.name
-        world = World(picks)
+        module = sys.modules.get(getattr(self.function, "__module__", ""))
+        path = self.spec.rpartition(":")[0] if self.spec else getattr(module, "__file__", None)
+        world = World(
+            picks, os.path.dirname(os.path.abspath(path or getattr(code, "co_filename", ".")))
+        )
         try:
             self.function(world, **self.cases[case])
         except BaseException as error:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from worldline.api.commands import Command, read_command
 from worldline.api.invariants import Invariant
 from worldline.model.errors import caller, misuse, suggest, whole_number
 from worldline.model.faults import Fault, Link
@@ -23,11 +25,23 @@ _UNSET: Any = object()
 
 @dataclass(frozen=True)
 class ProcessSpec:
-    """A coroutine function to run as a role."""
+    """A function or a coroutine function to run as a role."""
 
-    main: Callable[..., Coroutine[Any, Any, Any]]
+    main: Callable[..., Any]
     args: tuple[Any, ...]
     daemon: bool
+    is_command: bool = False
+
+
+class Start(NamedTuple):
+    """When a process may start: at a tick, and then once a role's port listens."""
+
+    at: int
+    after: tuple[str, int] | None
+
+
+def is_process(role: Any) -> bool:
+    return isinstance(role, ProcessSpec | Command)
 
 
 @dataclass
@@ -48,6 +62,7 @@ class Plan:
     stop: int | None = None
     max_steps: int = MAX_STEPS_WITHOUT_STOP
     has_processes: bool = False
+    starts: dict[str, Start] = field(default_factory=dict)  # Of those that do not start at once.
     where: str = ""  # The line of the scenario function,
     lines: dict[str, str] = field(default_factory=dict)  # and of each role's declaration.
 
@@ -55,9 +70,9 @@ class Plan:
 class World:
     """The argument of a scenario function."""
 
-    def __init__(self, picks: Mapping[str, Token]) -> None:
+    def __init__(self, picks: Mapping[str, Token], home: str = ".") -> None:
         self._plan = Plan()
-        self._picks = picks
+        self._picks, self._home = picks, home
         self._mentions: list[tuple[Any, str]] = []
 
     def role(self, name: str, obj: T) -> T:
@@ -81,16 +96,42 @@ class World:
     def process(
         self,
         name: str,
-        main: Callable[..., Coroutine[Any, Any, Any]],
+        main: Callable[..., Any],
         *args: Any,
         daemon: bool = False,
+        at: int = 0,
+        after: str | None = None,
     ) -> None:
         """Run `main(*args)` as a role. A `daemon` may wait for ever without being a deadlock."""
         if not callable(main):
             getattr(main, "close", lambda: None)()
-            raise misuse(f"pass process {name!r} the async function itself, without calling it.")
-        self.role(name, ProcessSpec(main, args, daemon))
+            raise misuse(f"pass process {name!r} the function itself, without calling it.")
+        self._add_process(name, ProcessSpec(main, args, daemon), at, after)
+
+    def command(
+        self,
+        name: str,
+        line: str,
+        env: Mapping[str, Any] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        at: int = 0,
+        after: str | None = None,
+    ) -> None:
+        """Run a Python program as a role, as a shell would start it."""
+        self._add_process(name, read_command(line, env, cwd, self._home), at, after)
+
+    def _add_process(self, name: str, spec: Any, at: int, after: str | None) -> None:
+        self.role(name, spec)
         self._plan.has_processes = True
+        port = None
+        if after is not None:
+            host, _, number = str(after).rpartition(":")
+            if not number.isdigit():
+                raise misuse(f'after= takes a role and its port, as in "api:8000", not {after!r}.')
+            self._mention(host)
+            port = (host, int(number))
+        if whole_number(at, "at=") or port:
+            self._plan.starts[name] = Start(at, port)
 
     def link(self, a: str, b: str, latency: int = 1, *, ordered: bool = False) -> None:
         """Set the latency from `a` to `b`. All `ordered` links into a role keep one order."""

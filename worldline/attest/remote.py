@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Any
 from unittest import mock
 
+from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
 from worldline.api.world import Plan, ProcessSpec
 from worldline.attest import sandbox, wire
@@ -24,7 +25,7 @@ from worldline.kernel.host import Finding, Host
 from worldline.kernel.kernel import Kernel
 from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.assumptions import DRAW, GLOBAL_DRAW
+from worldline.model.assumptions import DRAW, GLOBAL_DRAW, SWITCH
 from worldline.model.errors import Abandon, InputError
 from worldline.model.events import Fields, Grounds, Record
 from worldline.model.interventions import Schedule
@@ -187,7 +188,9 @@ class RemoteHost(Host):
                 check_body(item)
             kernel.decide(self.name, body, Grounds(str(line)[:200], tuple(cited)))
         elif action == "note":
-            kernel.note(DRAW if arguments[0] == DRAW else GLOBAL_DRAW, self.name)
+            kernel.note(arguments[0] if arguments[0] in (DRAW, SWITCH) else GLOBAL_DRAW, self.name)
+        elif action == "listen":
+            kernel.listen(self.name, int(arguments[0]))
         else:
             # The worker's own pickle is only kept to be handed back. It is never opened here.
             key, opaque, value = arguments
@@ -217,6 +220,8 @@ class RemoteRunner(Runner):
 
     def build(self, schedule: Schedule = ()) -> Plan:
         plan = super().build(schedule)
+        if any(isinstance(role, Command) for role in plan.roles.values()):
+            raise InputError("a scenario with world.command cannot be attested. Use world.process.")
         key = repr(plan.chosen)
         if key not in self._recipes:
             self._recipes[key] = self._find_recipes(schedule, plan)

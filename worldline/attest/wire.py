@@ -14,7 +14,7 @@ from typing import Any
 
 import msgpack
 
-from worldline.model.errors import is_user_file
+from worldline.model.sources import is_user_file
 from worldline.model.values import ATOMS, MAX_DEPTH, is_body
 from worldline.run.loader import PACKAGE_PREFIX
 

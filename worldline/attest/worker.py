@@ -86,10 +86,10 @@ class Worker:
                 ProcessSpec(target, args, **kwargs) if how == "process" else target(*args, **kwargs)
             )
         if isinstance(role, ProcessSpec) and not self.virtual:
-            from worldline.machine.virtual import patched
+            from worldline.machine.virtual import Machine
 
             self.virtual = True
-            self.patches.enter_context(patched())
+            self.patches.enter_context(Machine(has_libraries=True).entered())
         return host_for(role, mirror, names)
 
     def serve(self) -> None:

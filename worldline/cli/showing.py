@@ -43,16 +43,17 @@ def export(form: str, run: str | None, out: str) -> None:
         sys.exit(BAD_INPUT)
 
 
-@click.command(epilog=examples("new orders"))
+@click.command(epilog=examples("new orders", "new shop --service"))
 @click.argument("name")
+@click.option("--service", is_flag=True, help="Write a scenario around a command line.")
 @answers
-def new(name: str) -> Answer:
+def new(name: str, service: bool) -> Answer:
     """Write a small working scenario folder, with its test and a policy."""
     import shlex
 
     from worldline.scaffold import scaffold
 
-    files = scaffold(name)
+    files = scaffold(name, service)
     lines = [(f"  wrote {file}", "") for file in files]
     lines += [("", ""), (f"It has a bug. Find it: worldline explore {shlex.quote(name)}", "bold")]
     return Answer(0, {"folder": name, "files": files}, lines)

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from worldline.faults._messages import named
-from worldline.kernel.agenda import DOWN, PAUSED, Cut
+from worldline.kernel.agenda import DOWN, PAUSED, UNBORN, Cut
 from worldline.kernel.kernel import Kernel
 from worldline.model.entries import Entry
 from worldline.model.errors import whole_number
@@ -156,9 +156,11 @@ class RoleFault(SpanFault):
     @classmethod
     def opens_at(cls, kernel: Kernel, who: str) -> int:
         """A role that is away returns after the faults of its last tick, so one tick is added."""
-        if who not in kernel.hosts:
+        if who not in kernel.hosts or who in kernel.exited:
             return FOREVER
         absence = kernel.away.get(who)
+        if absence is UNBORN:  # It may start at any later tick.
+            return kernel.now + 1
         if absence is None or (absence.status == PAUSED and cls.status == DOWN):
             return 0
         return FOREVER if absence.until is None else absence.until + 1

@@ -42,7 +42,7 @@ class Survey:
     """One run, with every site noted whether or not the scenario allows a fault there."""
 
     def __init__(self, runner: Runner, schedule: Schedule) -> None:
-        self.run, self._sites = runner.apart(schedule, lambda: _watched(runner, schedule))
+        self.run, self._sites = runner.apart(schedule, lambda runner: _watched(runner, schedule))
         self.log = self.run.log
         self.space = Space(self.run.plan)
 

@@ -23,8 +23,9 @@ from worldline.memory.aliases import Aliases
 from worldline.memory.copying import Copier
 from worldline.memory.fingerprint import Fingerprint
 from worldline.memory.layouts import Uncaptured, is_constant
-from worldline.model.errors import Abandon, InputError, is_finding, is_user_file, place
+from worldline.model.errors import Abandon, InputError, is_finding, place
 from worldline.model.events import Fields, Raised, Receipt, Record
+from worldline.model.sources import is_user_file
 
 CITATIONS = 16  # Beside the flags of `kernel/context.py`: a decision cited what had arrived.
 MAX_REFERENCES = 8_000_000  # About 64 MB.

@@ -38,7 +38,6 @@ class Handlers(Host):
 
     def crashed(self, kernel: Any, role: str) -> Host:
         assert self.rebirth is not None
-        self.release()
         self.role = self.rebirth(role)
         self.port.forget()
         return self

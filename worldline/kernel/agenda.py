@@ -125,6 +125,9 @@ class Absence(NamedTuple):
     until: int | None  # None if the role never comes back.
 
 
+UNBORN = Absence(DOWN, None)  # Of a process that has yet to start.
+
+
 class Cut(NamedTuple):
     """Links that hold or lose their traffic until a tick."""
 

@@ -12,8 +12,9 @@ from typing import Any
 from worldline.api.trace import ANY, matches
 from worldline.kernel.agenda import Marking
 from worldline.model.assumptions import DRAW
-from worldline.model.errors import caller, is_engine_file, misuse, place, whole_number
+from worldline.model.errors import caller, misuse, place, whole_number
 from worldline.model.events import Grounds, Receipt
+from worldline.model.sources import is_engine_file
 from worldline.model.values import check_body, check_value, schema_name
 
 

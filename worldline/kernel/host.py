@@ -17,6 +17,10 @@ class Runaway(Abandon):
     """Ends a world that will not stop."""
 
 
+class Lost(Abandon):
+    """The process behind a host has died. Its argument is the error to raise outside the world."""
+
+
 class Finding(Exception):
     """Raised by a host to fail the world under a name of its own."""
 
@@ -36,6 +40,7 @@ class Host(ABC):
     __slots__ = ()
 
     is_process = False  # Whether it has wake-ups of its own, and can be stuck at the end.
+    doubt: str | None = None  # Why its world cannot pass.
 
     @abstractmethod
     def handle(self, kernel: Any, given: Fields) -> None:
@@ -49,5 +54,16 @@ class Host(ABC):
         """What `trace.state` shows."""
         return None
 
-    def release(self) -> None:  # noqa: B027
-        """Let go of what it holds at the end of the world."""
+    def output(self) -> list[tuple[int, str]]:
+        """The lines that it printed or logged, each with its tick."""
+        return []
+
+    def suspend(self) -> bool:
+        """Let go of what a fork of this process would not copy. False if it cannot."""
+        return True
+
+    def resume(self) -> None:  # noqa: B027
+        """Take that up again, in a fork."""
+
+    def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:  # noqa: B027
+        """Let go of what it holds at the end of the world. To unwind runs `finally` blocks."""

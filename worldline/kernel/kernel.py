@@ -21,6 +21,7 @@ from worldline.kernel.agenda import (
     PAUSED,
     STARTS,
     TIMERS,
+    UNBORN,
     Absence,
     Fact,
     Message,
@@ -37,7 +38,7 @@ from worldline.kernel.host import FINISH, Runaway, as_raised
 from worldline.kernel.network import Network
 from worldline.kernel.state import Chooser, build
 from worldline.model.assumptions import DECISION_TIE, TIE
-from worldline.model.errors import is_finding
+from worldline.model.errors import is_finding, misuse
 from worldline.model.events import Alarm, Fields, Grounds, Record
 from worldline.model.interventions import Intervention
 from worldline.model.targets import (
@@ -65,7 +66,11 @@ class Kernel(Network):
         """The caller then gives it a host for each role, in `hosts`."""
         super().__init__(plan)
         for role in plan.roles:
-            self.schedule(Start(STARTS + self.next_order(), 0, role))
+            at = plan.starts[role].at if role in plan.starts else 0
+            self.schedule(Start(STARTS + self.next_order(), at, role))
+        if plan.has_processes:
+            self.away = dict.fromkeys(plan.starts, UNBORN)
+            self.points = frozenset([fault.kind for fault in plan.faults])
         self.order += 2 * len(plan.facts)
         self._schedule_fact(0)
 
@@ -105,8 +110,6 @@ class Kernel(Network):
         )
         for fault in self.plan.faults:
             self.watched = self.watched.union(fault.output_roles(list(self.hosts)))
-            if self.plan.has_processes:
-                self.points |= {fault.kind}
 
     # The loop
 
@@ -167,19 +170,27 @@ class Kernel(Network):
     def finish(self) -> None:
         """Let processes say whether they are stuck."""
         if self.plan.has_processes:
+            if self.held and not self.applied and self.ended is None:
+                role = self.held[0].role
+                host, port = self.plan.starts[role].after or ("", 0)
+                advice = "Check after=, and that the world lasts long enough."
+                raise misuse(
+                    f"{role} never started: {host}:{port} never listened. {advice}",
+                    self.plan.lines[role],
+                )
             quiet = not any(map(self._is_live, self.pending()))
-            for role, host in self.hosts.items():
-                if self.ended is None and host.is_process and role not in self.away:
+            for role in self.hosts:
+                if self.ended is None and self.hosts[role].is_process and role not in self.away:
                     self.cause = -1
                     self._call(role, Record(FINISH, self.now, role, None, None, -1, quiet))
 
-    def close(self) -> None:
+    def close(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
         """Let the hosts go. What they do as they unwind is no output."""
         hosts, self.hosts = self.hosts, {}
         if self.plan.has_processes:
             self.hosts, self.away = hosts, dict.fromkeys(hosts, Absence(DOWN, None))
             for host in hosts.values():
-                host.release()
+                host.release(unwinds, unwinds_crashed)
         self.unwatch()
 
     # Inputs
@@ -231,6 +242,11 @@ class Kernel(Network):
             self.ended = RAISED
 
     def _start(self, start: Start, kind: str = "start") -> None:
+        if self.away.get(start.role) is UNBORN:
+            if (port := self.plan.starts[start.role].after) and port not in self.listening:
+                self.held += (start,)
+                return
+            self.away = {name: absence for name, absence in self.away.items() if name != start.role}
         if start.role not in self.away:
             self.cause = self.record(kind, start.role)
             self._call(start.role, self.log.last())
@@ -310,6 +326,19 @@ class Kernel(Network):
             disk[key] = data
         self.record("disk", role, detail=token(key))
         self._after_output(role, "disk", None, token(key), None)
+
+    def listen(self, role: str, port: int) -> None:
+        """A port has started to listen. Processes that were held for it may now start."""
+        if not self.is_down(role):
+            self.listening |= {(role, port)}
+            held, self.held = self.held, ()
+            for start in held:
+                self.schedule(start._replace(due=self.now))
+
+    def exit(self, role: str) -> None:
+        """A command has ended by itself."""
+        if not self.is_down(role):
+            self.exited |= {role}
 
     def point(self, role: str, kind: str, name: str) -> bool:
         """Offer a place inside a process to one kind of fault. The host carries the fault out."""

@@ -16,6 +16,7 @@ from worldline.kernel.agenda import (
     Output,
     Place,
     Route,
+    Start,
     Strike,
     Timer,
     Waiting,
@@ -53,10 +54,43 @@ class State(Clock):
     """`keys.py` must account for each field that the future depends on."""
 
     __slots__ = (
-        "after_fault", "after_step", "applied", "armed", "away", "backlogs", "busy", "caller",
-        "cause", "chooser", "constants", "counts", "cuts", "decided", "disks", "early", "ended",
-        "facts", "hosts", "joined", "log", "marking", "order", "parked", "passed", "plan",
-        "points", "routes", "skews", "step_limit", "steps", "timers", "unvaried", "watched",
+        "after_fault",
+        "after_step",
+        "applied",
+        "armed",
+        "away",
+        "backlogs",
+        "busy",
+        "caller",
+        "cause",
+        "chooser",
+        "constants",
+        "counts",
+        "cuts",
+        "decided",
+        "disks",
+        "early",
+        "ended",
+        "exited",
+        "facts",
+        "held",
+        "hosts",
+        "joined",
+        "listening",
+        "log",
+        "marking",
+        "order",
+        "parked",
+        "passed",
+        "plan",
+        "points",
+        "routes",
+        "skews",
+        "step_limit",
+        "steps",
+        "timers",
+        "unvaried",
+        "watched",
     )  # fmt: skip
 
     def __init__(self, plan: Plan) -> None:
@@ -81,6 +115,9 @@ class State(Clock):
         self.skews: dict[str, int] = {}
         self.cuts: tuple[Cut, ...] = ()
         self.parked: tuple[Message, ...] = ()  # Waiting to be overtaken.
+        self.listening: frozenset[tuple[str, int]] = NOTHING  # Each role and port that ever has.
+        self.held: tuple[Start, ...] = ()  # Waiting for one of those.
+        self.exited: frozenset[str] = NOTHING
 
         self.log = Log()
         self.facts: list[int] = []  # Positions in the log, as is the next.
@@ -110,6 +147,7 @@ class State(Clock):
         other.steps, other.step_limit, other.unvaried = self.steps, self.step_limit, self.unvaried
         other.away, other.skews = self.away, self.skews
         other.cuts, other.parked = self.cuts, self.parked
+        other.listening, other.held, other.exited = self.listening, self.held, self.exited
         other.timers, other.counts = self.timers.copy(), self.counts.copy()
         other.joined, other.passed = self.joined.copy(), self.passed.copy()
         other.early, other.busy = self.early.copy(), self.busy.copy()

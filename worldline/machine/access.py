@@ -8,6 +8,7 @@ from typing import Any
 from worldline.kernel.context import Context
 from worldline.machine.files import Folder
 from worldline.machine.process import Process
+from worldline.machine.threads import outside
 from worldline.machine.virtual import current
 from worldline.model.errors import misuse
 
@@ -15,7 +16,7 @@ from worldline.model.errors import misuse
 def _process(what: str) -> Process:
     process = current()
     if process is None:
-        raise misuse(f"wl.{what}() works only inside a coroutine started by world.process.")
+        raise misuse(f"wl.{what}() works only inside a process or a command.")
     return process
 
 
@@ -38,5 +39,6 @@ def folder() -> Path:
     """A folder for this process's files. A crash loses what `os.fsync` had not saved."""
     process = _process("folder")
     if process.folder is None:
-        process.folder = Folder(process.ctx.disk)
+        with outside():
+            process.folder = Folder(process.ctx.disk)
     return process.folder.path

@@ -6,6 +6,8 @@ and the determinism check bends them to see whether anything depends on them.
 
 from __future__ import annotations
 
+import datetime
+import gc
 import operator
 import os
 import random
@@ -14,14 +16,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import BuiltinMethodType
 from typing import Any, Protocol
 
-from worldline.model.errors import caller, is_engine_file
+from worldline.machine.native import UNTOUCHED, Attributes, Change, Redirect, original
+from worldline.model.errors import caller
+from worldline.model.sources import is_engine_file, is_own_file, is_user_file
 
 _CLOCKS = [n + unit for n in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
-_CALENDARS = ("gmtime", "localtime")
 _DRAWS = [n for n in random.__all__ if getattr(getattr(random, n), "__self__", None) is not None]
+IMPORT_SEED = 0  # Of a generator that a library makes as it is imported, in a world or before.
 WALL_CLOCK, GLOBAL_RANDOM, ENTROPY = "the wall clock", "the global random generator", "os.urandom"
 
 
@@ -35,59 +39,101 @@ class Source(Protocol):
 class _State(threading.local):
     running = False  # Whether this thread is inside a world.
     source: Source | None = None
+    thread: Any = None  # The running thread of a process.
     touched: tuple[str, str] | None = None  # What a plain role read, and at which line.
 
 
 state = _State()
 
 
-def _note(what: str) -> None:
-    if state.running and (state.touched is None or what == GLOBAL_RANDOM):
-        frame: FrameType | None = sys._getframe(2)
-        if frame is not None and "logging" not in frame.f_code.co_filename:
-            state.touched = (what, caller())
+def _source(what: str) -> Source | None:
+    """What answers a call in place of the machine. If nothing does, a plain role's use is noted."""
+    if state.source is not None and state.thread is not None:
+        return state.source
+    if state.running:
+        path = sys._getframe(2).f_code.co_filename
+        if is_own_file(path) and path != __file__:
+            return None
+        if state.source is None and "logging" not in path:
+            if state.touched is None or what == GLOBAL_RANDOM:
+                state.touched = (what, caller())
+    return state.source
 
 
-def _clock(name: str, real: Callable[[], Any]) -> Callable[[], Any]:
+def _clock(name: str) -> Change:
+    real = original(getattr(time, name))
     clock, whole = name.removesuffix("_ns"), name.endswith("_ns")
 
-    def read() -> Any:
-        if state.source is None:
-            _note(WALL_CLOCK)
-            return real()
-        nanoseconds = state.source.nanoseconds(clock)
+    def read(*which: int) -> Any:
+        if (source := _source(WALL_CLOCK)) is None:
+            return real(*which)
+        nanoseconds = source.nanoseconds("time" if which == (time.CLOCK_REALTIME,) else clock)
         return nanoseconds if whole else nanoseconds / 1e9
 
-    return read
+    return Redirect(getattr(time, name), read)
 
 
-def _calendar(real: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda seconds=None: real(time.time() if seconds is None else seconds)
+def _calendar(name: str, default: Callable[[], Any], position: int = 0) -> Change:
+    """For a function whose last argument is now, unless it is given."""
+    real = original(getattr(time, name))
+
+    def call(*args: Any) -> Any:
+        given = args[position:] not in ((), (None,)) or not state.running
+        return real(*args) if given else real(*args[:position], default())
+
+    return Redirect(getattr(time, name), call)
+
+
+_real_now, _real_utcnow = (vars(datetime.datetime)[name] for name in ("now", "utcnow"))
+
+
+def _now(cls: Any, tz: Any = None) -> Any:
+    if (source := _source(WALL_CLOCK)) is None:
+        return _real_now(cls, tz)
+    return cls.fromtimestamp(source.nanoseconds("time") / 1e9, tz)
+
+
+def _utcnow(cls: Any) -> Any:
+    if state.source is None:
+        _source(WALL_CLOCK)
+        return _real_utcnow(cls)
+    return _now(cls, datetime.UTC).replace(tzinfo=None)
+
+
+DATETIME_METHODS = {"now": _now, "utcnow": _utcnow}
 
 
 def _draw(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
     def draw(*args: Any, **kwargs: Any) -> Any:
-        if state.source is None:
-            _note(GLOBAL_RANDOM)
+        if (source := _source(GLOBAL_RANDOM)) is None:
             return real(*args, **kwargs)
-        return getattr(state.source.generator(), name)(*args, **kwargs)
+        return getattr(source.generator(), name)(*args, **kwargs)
 
     return draw
 
 
 def _entropy(real: Callable[[int], bytes]) -> Callable[[int], bytes]:
     def urandom(size: int) -> bytes:
-        if state.source is None:
-            _note(ENTROPY)
-            return real(size)
-        return state.source.generator().randbytes(size)
+        source = _source(ENTROPY)
+        return real(size) if source is None else source.generator().randbytes(size)
 
     return urandom
 
 
+def is_importing() -> bool:
+    """Whether a library is being imported. Nothing may depend on it: it may be loaded already."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    is_import = frame is not None and frame.f_globals.get("__name__") != "__main__"
+    return is_import and not is_user_file(frame.f_code.co_filename)
+
+
 def _seeding(real: Callable[..., None]) -> Callable[..., None]:
     def seed(self: random.Random, a: Any = None, version: int = 2) -> None:
-        real(self, os.urandom(16) if a is None and state.running else a, version)
+        if a is None and state.running:
+            a = IMPORT_SEED if is_importing() else os.urandom(16)
+        real(self, a, version)
 
     return seed
 
@@ -105,75 +151,104 @@ class StandIn:
         return operator.getitem, ((self.real,), 0)
 
 
-PATCHES: list[Patch] = []
-_KEEP_REAL = ("threading", "queue", "posix")  # Their timeouts must see real time.
+class _Names:
+    """Replaces the global generator's methods wherever a module has imported them."""
+
+    def __init__(self, stand_ins: dict[Any, Callable[..., Any]]) -> None:
+        self._stand_ins = {id(real): StandIn(real, call) for real, call in stand_ins.items()}
+        self._scanned: dict[str, Any] = {}
+        self._found: list[tuple[dict[str, Any], str, StandIn]] = []
+        self.modules_seen = 0
+
+    def _scan(self) -> None:
+        self.modules_seen = len(sys.modules)
+        for name, module in list(sys.modules.items()):
+            if self._scanned.get(name) is not module:
+                self._scanned[name], names = module, getattr(module, "__dict__", {})
+                is_standard = is_engine_file(names.get("__file__") or "<frozen")
+                for key, value in (
+                    list(names.items()) if name == "random" or not is_standard else ()
+                ):
+                    real = value.real if type(value) is StandIn else value
+                    if id(real) in self._stand_ins:
+                        self._found.append((names, key, self._stand_ins[id(real)]))
+
+    def apply(self) -> None:
+        if len(sys.modules) != self.modules_seen:
+            self._scan()
+        for names, key, stand_in in self._found:
+            if names.get(key) is stand_in.real:
+                names[key] = stand_in
+
+    def undo(self) -> None:
+        for names, key, stand_in in self._found:
+            if names.get(key) is stand_in:
+                names[key] = stand_in.real
+
+
+_real_acquire, _real_release = (vars(type(threading.Lock()))[n] for n in ("acquire", "release"))
+
+
+class Patch:
+    """Changes that are in place while anyone is inside `applied`."""
+
+    def __init__(self, changes: list[Change]) -> None:
+        self._changes, self._depth = changes, 0
+        self._redirected: set[int] = set()
+        lock = threading.Lock()
+        acquire, release = _real_acquire.__get__(lock), _real_release.__get__(lock)
+        self._acquire, self._release = original(acquire), original(release)
+
+    def add_bound_methods(self, replacement_for: Callable[[Any], Any]) -> None:
+        """Redirect the methods of built-in objects that something has looked up and kept."""
+        for method in [x for x in gc.get_objects() if type(x) is BuiltinMethodType]:
+            is_new = id(method) not in self._redirected and id(method) not in UNTOUCHED
+            if is_new and (replacement := replacement_for(method)) is not None:
+                self._redirected.add(id(method))
+                self._changes.append(Redirect(method, replacement))
+                if self._depth:
+                    self._changes[-1].apply()
+
+    def _shift(self, by: int) -> None:
+        self._acquire()
+        try:
+            self._depth += by
+            if by > 0 and self._depth == 1:
+                for change in self._changes:
+                    change.apply()
+            elif not self._depth:
+                for change in reversed(self._changes):
+                    change.undo()
+        finally:
+            self._release()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._shift(1)
+        try:
+            yield
+        finally:
+            self._shift(-1)
+
+
+_NAMES = _Names({getattr(random, name): _draw(name, getattr(random, name)) for name in _DRAWS})
+patched = Patch(
+    [
+        *map(_clock, (*_CLOCKS, "clock_gettime", "clock_gettime_ns")),
+        *(_calendar(name, time.time) for name in ("gmtime", "localtime", "ctime")),
+        _calendar("asctime", time.localtime),
+        _calendar("strftime", time.localtime, 1),
+        Attributes(datetime.datetime, **{k: classmethod(v) for k, v in DATETIME_METHODS.items()}),
+        Redirect(os.urandom, _entropy(original(os.urandom))),
+        Attributes(random.Random, seed=_seeding(random.Random.seed)),
+        _NAMES,
+    ]
+).applied
 
 
 def rescan() -> None:
     """Modules were replaced, perhaps with no change in their number."""
-    for patch in PATCHES:
-        patch.modules_seen = 0
-
-
-class Patch:
-    """Replaces functions wherever a module has imported them, and puts them back."""
-
-    def __init__(self, stand_ins: dict[Any, Callable[..., Any]], *fixed: tuple[Any, str, Any]):
-        self.stand_ins = {id(real): StandIn(real, call) for real, call in stand_ins.items()}
-        self.fixed = fixed  # (owner, attribute, replacement)
-        self.places: dict[str, tuple[Any, list[tuple[str, StandIn]]]] = {}
-        self.found: list[tuple[Any, str, StandIn]] = []
-        self.modules_seen = self.depth = 0
-        PATCHES.append(self)
-        self.lock = threading.Lock()
-        self.saved: list[tuple[Any, str, Any]] = []
-
-    def _scan(self) -> None:
-        if len(sys.modules) == self.modules_seen:
-            return
-        self.modules_seen = len(sys.modules)
-        for name, module in list(sys.modules.items()):
-            if name not in self.places or self.places[name][0] is not module:
-                names = getattr(module, "__dict__", {})
-                own = name.startswith("worldline.") and is_engine_file(names.get("__file__") or "")
-                found = [] if own or name in _KEEP_REAL else list(names.items())
-                wanted = (
-                    (k, self.stand_ins.get(id(getattr(v, "real", v) if type(v) is StandIn else v)))
-                    for k, v in found
-                )
-                self.places[name] = (module, [(k, v) for k, v in wanted if v is not None])
-        self.found = [(module, k, v) for module, found in self.places.values() for k, v in found]
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        with self.lock:
-            self.depth += 1
-            if self.depth == 1:
-                self._scan()
-                wanted = [(m, k, v) for m, k, v in self.found if vars(m).get(k) is v.real]
-                self.saved = [(o, k, getattr(o, k)) for o, k, _ in (*wanted, *self.fixed)]
-                for owner, name, value in (*wanted, *self.fixed):
-                    setattr(owner, name, value)
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.depth -= 1
-                if self.depth == 0:
-                    for owner, name, value in self.saved:
-                        setattr(owner, name, value)
-
-
-_PATCH = Patch(
-    {
-        **{getattr(time, name): _clock(name, getattr(time, name)) for name in _CLOCKS},
-        **{getattr(time, name): _calendar(getattr(time, name)) for name in _CALENDARS},
-        **{getattr(random, name): _draw(name, getattr(random, name)) for name in _DRAWS},
-        os.urandom: _entropy(os.urandom),
-    },
-    (random.Random, "seed", _seeding(random.Random.seed)),
-)
-patched = _PATCH.applied
+    _NAMES.modules_seen = 0
 
 
 class Bent:

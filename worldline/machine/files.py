@@ -7,7 +7,9 @@ fall on either side of them.
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import MutableMapping
 from pathlib import Path
@@ -18,8 +20,10 @@ PREFIX = "file:"
 
 class Folder:
     def __init__(self, disk: MutableMapping[Any, Any]) -> None:
-        self._directory = tempfile.TemporaryDirectory(prefix=f"worldline-{os.getpid()}-")
-        self.path = Path(self._directory.name)
+        self._root = Path(tempfile.mkdtemp(prefix="worldline-"))
+        self.path = self._root / "files"
+        self.path.mkdir()
+        self._saved: list[tuple[Path, int, bytes | None]] = []
         self._synced: dict[int, bytes] = {}  # By inode, which follows a file through a rename.
         self._pins: list[int] = []  # Open, so that no inode is reused.
         for key in disk:
@@ -62,7 +66,28 @@ class Folder:
             ):
                 del disk[key]
 
+    def put_away(self) -> bool:
+        """Move its files into memory, where a fork copies them. False if one of them is open."""
+        paths = [self._root, *sorted(self._root.rglob("*"))]
+        inodes = {(status.st_dev, status.st_ino) for status in map(os.lstat, paths)}
+        for name in os.listdir("/dev/fd"):
+            with contextlib.suppress(OSError):
+                status = os.fstat(int(name))
+                if (status.st_dev, status.st_ino) in inodes:
+                    return False
+        if any(path.is_symlink() for path in paths) or Path.cwd().is_relative_to(self._root):
+            return False
+        self._saved = [(p, p.stat().st_mode, None if p.is_dir() else p.read_bytes()) for p in paths]
+        self.close()
+        return True
+
+    def bring_back(self) -> None:
+        self.close()  # A copy that died may have left it behind.
+        for path, mode, content in self._saved:
+            path.mkdir() if content is None else path.write_bytes(content)
+            path.chmod(mode)
+
     def close(self) -> None:
         while self._pins:
             os.close(self._pins.pop())
-        self._directory.cleanup()
+        shutil.rmtree(self._root, ignore_errors=True)

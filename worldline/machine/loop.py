@@ -1,4 +1,4 @@
-"""An event loop with no selector. The kernel wakes it, and it runs until it is idle.
+"""An event loop with no selector. When it is idle, its thread waits on the world's clock.
 
 Callbacks run first in, first out, and timers in order of deadline, as on the real loop.
 Every other order is an intervention.
@@ -7,31 +7,21 @@ Every other order is an intervention.
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import heapq
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from worldline.kernel.host import Runaway
-from worldline.machine import ambient
-from worldline.model.errors import InputError, misuse
+from worldline.machine.ambient import state
+from worldline.machine.threads import SPINS_IN_TICK, Scheduler, Thread, unsupported
 
 MAX_CALLBACKS_IN_TICK = 1_000_000
-# Real loops take time to spin. Without this, `while not done: await sleep(0)` would stop the clock.
-PASSES_IN_TICK = 1_000
+IDLE = "its event loop"  # What the thread of an idle loop waits for.
 
 Timer = tuple[int, float, int, int, asyncio.TimerHandle]  # tick, deadline, serial, tick set, handle
-
-
-def unsupported(
-    what: str, instead: str = "Replace it with a stand-in inside the scenario"
-) -> InputError:
-    error = misuse(f"{what} is not supported inside a world. {instead}.")
-    # A library may catch it and carry on. The process still reports it.
-    getattr(ambient.state.source, "failures", []).append(error)
-    return error
 
 
 class Task(asyncio.Task[Any]):
@@ -58,42 +48,43 @@ class TickLoop(asyncio.BaseEventLoop):
     """One tick is one millisecond."""
 
     _ready: deque[Any]
+    _closed: bool
+    _stopping: bool
+    _default_executor: Any
 
-    def __init__(self) -> None:
+    def __init__(self, process: Any) -> None:
         super().__init__()
         self._debug = False
-        self.tick = 0
+        self.process = process
+        self.scheduler: Scheduler = process.scheduler
         self.timers: list[Timer] = []
         self.tasks: list[Task] = []
-        self.errors: list[BaseException] = []  # Raised by callbacks, with nobody to catch them.
         self.after_task_step: Callable[[Task], None] | None = None
-        self.rested = False  # Whether it last stopped to let the clock move, with work left.
-        self.in_executor = False
-        # Async generators are finalized by the loop that started them.
-        self.hooks = self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook  # type: ignore[attr-defined]
+        self.thread: Thread | None = None  # The one that runs it.
+        self._sleeper: Thread | None = None  # The same, while it is idle.
         self._serial = 0
-        self._time = 0.0
+        process.adopt(self)
 
     def next_serial(self) -> int:
         self._serial += 1
         return self._serial
 
-    def set_tick(self, tick: int) -> None:
-        if tick != self.tick:
-            self.tick, self._time = tick, tick / 1000
-
     def time(self) -> float:
-        return self._time
+        return self.scheduler.time
 
     def is_running(self) -> bool:
-        return not self.is_closed()
+        return self.thread is not None
 
     def set_debug(self, enabled: bool) -> None:
         pass
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:
+        if self._closed and not self.scheduler.unwinding:
+            raise RuntimeError("Event loop is closed")
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(handle)
+        if self._sleeper is not None:
+            self._sleeper.wake()
         return handle
 
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
@@ -106,12 +97,11 @@ class TickLoop(asyncio.BaseEventLoop):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if when != math.inf:
             # Rounded up, so that a timer is never early; the slack absorbs float error.
-            tick = max(self.tick, math.ceil(when * 1000 - 1e-6)) if when > self._time else self.tick
-            if tick == self.tick and when > self._time + 1e-9:
+            now, time = self.scheduler.tick, self.scheduler.time
+            tick = max(now, math.ceil(when * 1000 - 1e-6)) if when > time else now
+            if tick == now and when > time + 1e-9:
                 tick += 1
-            heapq.heappush(
-                self.timers, (tick, round(when, 9), self.next_serial(), self.tick, handle)
-            )
+            heapq.heappush(self.timers, (tick, round(when, 9), self.next_serial(), now, handle))
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
@@ -124,11 +114,11 @@ class TickLoop(asyncio.BaseEventLoop):
         return timers[0][0] if timers else None
 
     def due_timers(self) -> list[Timer]:
-        due = []
-        while (tick := self.next_timer()) is not None and tick <= self.tick:
+        due, scheduler = [], self.scheduler
+        while (tick := self.next_timer()) is not None and tick <= scheduler.tick:
             due.append(heapq.heappop(self.timers))
             # Code that sleeps until a deadline must find that it has passed.
-            self._time = max(self._time, due[-1][4].when())
+            scheduler.time = max(scheduler.time, due[-1][4].when())
         return due
 
     def create_future(self) -> asyncio.Future[Any]:
@@ -137,8 +127,10 @@ class TickLoop(asyncio.BaseEventLoop):
     def create_task(
         self, coro: Any, *, name: Any = None, context: Any = None, **options: Any
     ) -> Any:
-        if self.get_task_factory() is not None:
-            raise unsupported("a task factory", "Leave the default one")
+        if (factory := self.get_task_factory()) is not None:
+            made: Any = factory(self, coro, **{"context": context} if context else {})
+            made.set_name(name or made.get_name())
+            return made
         task = Task.__new__(Task)
         task.serial = self.next_serial()
         name = f"Task-{len(self.tasks) + 1}" if name is None else name
@@ -146,14 +138,54 @@ class TickLoop(asyncio.BaseEventLoop):
         self.tasks.append(task)
         return task
 
-    def drain(self) -> None:
-        ready, hook = self._ready, self.after_task_step
+    def run_forever(self) -> None:
+        if self._closed or self.thread is not None or asyncio._get_running_loop() is not None:
+            raise RuntimeError("This event loop is closed, or a loop is already running")
+        thread, hooks = state.thread, sys.get_asyncgen_hooks()
+        self.thread = thread
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook)  # type: ignore[attr-defined]
+        try:
+            while True:
+                self._drain(thread)
+                if self._stopping:
+                    return
+                self._rest(thread)
+        finally:
+            self._stopping, self.thread, self._sleeper = False, None, None
+            asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*hooks)
+
+    def _rest(self, thread: Thread) -> None:
+        """If there is work left, it has spun for a whole tick."""
+        self._sleeper = thread
+        woken = thread.park(self.scheduler.tick + 1 if self._ready else self.next_timer(), IDLE)
+        self._sleeper = None
+        if not woken:
+            first, last = self._order(self.due_timers())
+            self._ready.extend(first)
+            if last:
+                self._drain(thread)
+                self._ready.extend(last)
+
+    def _order(self, due: list[Timer]) -> tuple[list[Any], list[Any]]:
+        """Deadlines in one tick can fall either way, unless one was set first and is shorter."""
+        first: list[Any] = []
+        last: list[Any] = []
+        wanted = len(due) > 1 and self.process.wants_points("wake")
+        for position, (_, when, serial, set_at, handle) in enumerate(due):
+            others = due[position + 1 :] if wanted else []
+            can_swap = others and not any(
+                serial < o[2] and when - set_at / 1000 <= o[1] - o[3] / 1000 + 1e-9 for o in others
+            )
+            (last if can_swap and self.process.point("wake", "timer") else first).append(handle)
+        return first, last
+
+    def _drain(self, thread: Thread) -> None:
+        ready, hook, scheduler = self._ready, self.after_task_step, self.scheduler
         callbacks = 0
-        for _ in range(PASSES_IN_TICK):
+        for _ in range(SPINS_IN_TICK):
             count = len(ready)
-            if not count:
-                self.rested = False
-                return
             callbacks += count
             if callbacks > MAX_CALLBACKS_IN_TICK:
                 raise Runaway(f"one loop ran more than {MAX_CALLBACKS_IN_TICK:,} callbacks")
@@ -163,16 +195,24 @@ class TickLoop(asyncio.BaseEventLoop):
                     callback = handle._callback
                     try:
                         handle._context.run(callback, *handle._args)
-                    except (Exception, SystemExit) as error:
-                        self.errors.append(error)
+                    except Exception as error:
+                        self.call_exception_handler(
+                            {"message": "In a callback", "exception": error}
+                        )
                     except asyncio.CancelledError:
                         pass
+                    except SystemExit:
+                        if self is not self.process.main_loop:  # There, its task holds it.
+                            raise
                     if (
                         hook is not None
                         and type(task := getattr(callback, "__self__", None)) is Task
                     ):
                         hook(task)
-        self.rested = bool(ready)
+            if not ready or self._stopping:
+                return
+            if scheduler.ready:
+                thread.give_way()
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """Unretrieved exceptions are found at the end, and not whenever the collector runs."""
@@ -181,33 +221,14 @@ class TickLoop(asyncio.BaseEventLoop):
             return
         if handler is not None:
             handler(self, context)
-        elif isinstance(error := context.get("exception"), Exception) and not isinstance(
-            error, OSError
-        ):
-            self.errors.append(error)
+        else:
+            self.default_exception_handler(context)
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
-        """The function runs whole, on this thread, once the loop has had another pass."""
-        future = self.create_future()
-
-        def work() -> None:
-            if future.cancelled():
-                return
-            asyncio._set_running_loop(None)
-            self.in_executor = True
-            try:
-                self.call_soon(settle, future, future.set_result, func(*args))
-            except Exception as error:
-                self.call_soon(settle, future, future.set_exception, error)
-            finally:
-                self.in_executor = False
-                asyncio._set_running_loop(self)
-
-        self.call_soon(work, context=contextvars.Context())
-        return future
-
-    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
-        pass
+    def default_exception_handler(self, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        is_transport_error = isinstance(error, OSError) and context["message"] != "In a callback"
+        if isinstance(error, Exception) and not is_transport_error:
+            self.scheduler.errors.append(error)
 
     def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:
         """No signal ever comes."""
@@ -215,13 +236,15 @@ class TickLoop(asyncio.BaseEventLoop):
     def remove_signal_handler(self, sig: Any) -> bool:
         return False
 
-    def run_forever(self) -> None:
-        raise unsupported("running the loop yourself", "Await the coroutine instead")
-
-    def dispose(self) -> None:
+    def close(self) -> None:
+        if self.thread is not None:
+            raise RuntimeError("Cannot close a running event loop")
         self._closed = True
         self._ready.clear()
         self.timers.clear()
+        executor, self._default_executor = self._default_executor, None
+        if executor is not None:
+            executor.shutdown(wait=False)
 
     def __del__(self, _warn: Any = None) -> None:
         pass
@@ -240,10 +263,8 @@ def _refuse(name: str) -> Callable[..., Any]:
 
 
 _REFUSED = """
-add_reader add_writer remove_reader remove_writer connect_accepted_socket connect_read_pipe
-connect_write_pipe create_unix_connection create_unix_server sendfile sock_accept sock_recv
-sock_recv_into sock_recvfrom sock_recvfrom_into sock_sendall sock_sendfile sock_sendto
-subprocess_exec subprocess_shell
+connect_read_pipe connect_write_pipe create_unix_connection create_unix_server subprocess_exec
+subprocess_shell
 """
 for _name in _REFUSED.split():
     setattr(TickLoop, _name, _refuse(_name))

@@ -1,58 +1,57 @@
-"""The loop's side of the network: names, connections, servers and datagrams.
-
-A host is a role. Its name resolves to an address in 198.18.0.0/15, which RFC 2544 sets aside
-for tests, and nothing here opens a socket.
-"""
+"""The event loop's side of the network: connections, servers, datagrams and raw sockets."""
 
 from __future__ import annotations
 
 import asyncio
 import asyncio.sslproto
+import asyncio.trsock
 import errno
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from worldline.machine.loop import TickLoop, unsupported
-from worldline.machine.sockets import Address, VirtualSocket
-from worldline.machine.transports import Endpoint, Stream, reset_error
-from worldline.model.errors import suggest
-from worldline.model.segments import Abort, Accept, Connect, Datagram, Eof, Segment
-
-_LOOPBACK = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
-_FIRST_EPHEMERAL_PORT = 49152
+from worldline.machine.loop import TickLoop, settle
+from worldline.machine.polling import READ, WRITE, events_of, number_of
+from worldline.machine.sockets import behind, showing
+from worldline.machine.stack import Connection, Listener
+from worldline.machine.threads import unsupported
+from worldline.machine.transports import Datagrams, Stream
 
 
 class Server(asyncio.AbstractServer):
     def __init__(
-        self,
-        loop: NetworkLoop,
-        factory: Callable[[], Any],
-        sock: VirtualSocket,
-        tls: dict[str, Any],
-    ):
-        self.loop, self.factory = loop, factory
+        self, loop: TickLoop, factory: Any, listener: Listener, sock: Any, tls: dict[str, Any]
+    ) -> None:
+        self.loop, self.factory, self._listener, self._sock = loop, factory, listener, sock
         self.tls: dict[str, Any] = tls | {"waiter": None}
-        self.sockets: tuple[VirtualSocket, ...] = (sock,)
         self.serving = False
-        self.backlog: list[Stream] = []
-        self._port = sock.local[1]
         self._clients: dict[Stream, None] = {}
         self._forever: asyncio.Future[None] | None = None
         self._changed = asyncio.Event()
+        listener.watchers.append(self)
 
-    def accept(self, stream: Stream) -> None:
-        if not self.serving:
-            self.backlog.append(stream)
-            return
-        stream.server, self._clients[stream] = self, None
-        protocol = self.factory()
-        if self.tls["sslcontext"]:
-            protocol = asyncio.sslproto.SSLProtocol(
-                self.loop, protocol, server_side=True, **self.tls
-            )
-        stream.attach(protocol)
+    @property
+    def sockets(self) -> tuple[Any, ...]:
+        if self._listener.closed:
+            return ()
+        self._sock = self._sock or showing(self.loop.process, self._listener)
+        return (asyncio.trsock.TransportSocket(self._sock),)
+
+    def wake(self) -> None:
+        if not self.loop.is_closed():
+            self.loop.call_soon(self._accept)
+
+    def _accept(self) -> None:
+        while self.serving and self._listener.inbox:
+            stream = Stream(self.loop, self._listener.inbox.popleft())
+            stream.server, self._clients[stream] = self, None
+            protocol = self.factory()
+            if self.tls["sslcontext"]:
+                protocol = asyncio.sslproto.SSLProtocol(
+                    self.loop, protocol, server_side=True, **self.tls
+                )
+            stream.attach(protocol)
 
     def detach(self, stream: Stream) -> None:
         del self._clients[stream]
@@ -65,13 +64,12 @@ class Server(asyncio.AbstractServer):
         return self.serving
 
     async def start_serving(self) -> None:
-        self.serving = bool(self.sockets)
-        while self.serving and self.backlog:
-            self.accept(self.backlog.pop(0))
+        self.serving = not self._listener.closed
+        self._accept()
         await asyncio.sleep(0)
 
     async def serve_forever(self) -> None:
-        if not self.sockets:
+        if self._listener.closed:
             raise RuntimeError(f"server {self!r} is closed")
         self._forever = self.loop.create_future()
         await self.start_serving()
@@ -81,9 +79,9 @@ class Server(asyncio.AbstractServer):
             self.close()
 
     def close(self) -> None:
-        if self.sockets:
-            self.sockets, self.serving = (), False
-            del self.loop.servers[self._port]
+        if not self._listener.closed:
+            self.serving = False
+            self._listener.close()
             self._changed.set()
             if self._forever is not None:
                 self._forever.cancel()
@@ -97,104 +95,116 @@ class Server(asyncio.AbstractServer):
     async def wait_closed(self) -> None:
         # Until 3.12.1, asyncio did not wait for the connections once the server was closed.
         waits_for_clients = sys.version_info >= (3, 12, 1)
-        while (
-            (self.sockets or self._clients)
-            if waits_for_clients
-            else (self.sockets and self._clients)
-        ):
+        is_over = all if waits_for_clients else any
+        while not is_over((self._listener.closed, not self._clients)):
             self._changed.clear()
             await self._changed.wait()
 
 
+class _Interest:
+    """A callback for whenever a descriptor is readable, or writable."""
+
+    def __init__(self, loop: TickLoop, number: int, events: int, handle: asyncio.Handle) -> None:
+        self.loop, self.number, self.events, self.handle = loop, number, events, handle
+        self._is_due = False
+        inner = loop.process.sockets.get(number)
+        has_endpoint = inner is not None and inner.endpoint is not None
+        self._queue: list[Any] = inner.endpoint.watchers if has_endpoint else loop.scheduler.polls
+        self._entry: Any = self if has_endpoint else self.wake
+        self._queue.append(self._entry)
+        self.wake()
+
+    def _is_ready(self) -> bool:
+        wanted = not (self.handle.cancelled() or self.loop.is_closed())
+        return wanted and bool(events_of(self.loop.process, self.number, self.events) & self.events)
+
+    def wake(self) -> None:
+        if not self._is_due and self._is_ready():
+            self._is_due = True
+            self.loop.call_soon(self._run)
+
+    def _run(self) -> None:
+        self._is_due = False
+        if self._is_ready():
+            self.handle._run()
+            self.loop.call_soon(self.wake)
+
+    def cancel(self) -> None:
+        self.handle.cancel()
+        self._queue.remove(self._entry)
+
+
+class _Waiter:
+    def __init__(self, future: asyncio.Future[None]) -> None:
+        self._future = future
+
+    def wake(self) -> None:
+        if not self._future.done():
+            self._future.get_loop().call_soon(settle, self._future, self._future.set_result, None)
+
+
 class NetworkLoop(TickLoop):
-    def __init__(
-        self, name: str, roles: Sequence[str], send: Callable[[str, Any], None], epoch: int
-    ):
-        super().__init__()
-        self.name, self.send, self.epoch = name, send, epoch
-        self.addresses = {
-            role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
-        }
-        self._roles = {ip: role for role, ip in self.addresses.items()}
-        self._roles |= {role.lower(): role for role in roles} | {role: role for role in roles}
-        self.servers: dict[int, Server] = {}
-        self.endpoints: dict[int, Endpoint] = {}
-        self.streams: dict[tuple[str, str], Stream] = {}  # By peer, and the name that it uses.
-        self._opened: dict[tuple[str, int], int] = {}
-        self._port = _FIRST_EPHEMERAL_PORT
-
-    def role_at(self, host: str | bytes | None) -> str:
-        name = host.decode() if isinstance(host, bytes) else host
-        if name in _LOOPBACK:
-            return self.name
-        if name not in self._roles:
-            hint = suggest(name, self.addresses)
-            raise socket.gaierror(socket.EAI_NONAME, f"no role is named {name!r}. {hint}")
-        return self._roles[name]
-
-    def address(self, host: Any, port: Any) -> Address:
-        return self.addresses[self.role_at(host)], int(port or 0)
-
-    def lookup(
-        self, host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0
-    ) -> list[Any]:
-        kind = type or socket.SOCK_STREAM
-        proto = socket.IPPROTO_TCP if kind == socket.SOCK_STREAM else socket.IPPROTO_UDP
-        return [(socket.AF_INET, kind, proto, "", self.address(host, port))]
+    def __init__(self, process: Any) -> None:
+        super().__init__(process)
+        self._interests: dict[tuple[int, int], _Interest] = {}
 
     async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> list[Any]:
         await asyncio.sleep(0)
-        return self.lookup(host, port, **hints)
+        return socket.getaddrinfo(host, port, **hints)
 
     async def getnameinfo(self, sockaddr: Any, flags: int = 0) -> tuple[str, str]:
-        return self.role_at(sockaddr[0]), str(sockaddr[1])
-
-    def _bind(self, port: Any, taken: dict[int, Any]) -> Address:
-        if not port:
-            port = self._port = self._port + 1
-        if int(port) in taken:
-            raise OSError(errno.EADDRINUSE, f"port {port}: address already in use")
-        return self.address(None, port)
+        return socket.getnameinfo(sockaddr, flags)
 
     # Streams
 
-    async def _connect(self, host: Any, port: int) -> Stream:
-        peer, remote = self.role_at(host), self.address(host, port)
-        count = self._opened[peer, remote[1]] = self._opened.get((peer, remote[1]), 0) + 1
-        life = f"@{self.epoch}" if self.epoch else ""  # Names must not repeat after a restart.
-        name = f"{self.name}{life}:{remote[1]}/{count}"
-        stream = Stream(self, name, peer, self._bind(0, {}), remote)
-        self.streams[peer, _far_name(self.name, peer, name)] = stream
-        stream.connecting = self.create_future()
-        self.send(peer, Connect(name, remote[1], stream.sock.local[1]))
+    async def _connected(self, connection: Connection) -> None:
+        future = self.create_future()
+        connection.watchers.append(waiter := _Waiter(future))
         try:
-            await stream.connecting
+            await future
         except asyncio.CancelledError:
-            stream.close()
+            connection.close()
             raise
-        return stream
+        finally:
+            connection.watchers.remove(waiter)
+        if connection.refusal is not None:
+            raise ConnectionRefusedError(
+                errno.ECONNREFUSED, f"Connect call failed {connection.remote}"
+            )
 
     async def sock_connect(self, sock: Any, address: Any) -> None:
-        sock.stream = await self._connect(*address[:2])
-        sock.local, sock.peer = sock.stream.sock.local, sock.stream.sock.peer
+        inner = _virtual(sock)
+        if inner.kind == socket.SOCK_DGRAM:
+            return sock.connect(address)  # type: ignore[no-any-return]
+        inner.endpoint = self.process.stack.connect(*address[:2])
+        await self._connected(inner.endpoint)
 
     async def create_connection(
         self, protocol_factory: Callable[[], Any], host: Any = None, port: Any = None, *,
         ssl: Any = None, sock: Any = None, server_hostname: str | None = None, **options: Any,
     ) -> tuple[Any, Any]:  # fmt: skip
-        if sock is not None and getattr(sock, "stream", None) is None:
-            raise unsupported("a socket that loop.sock_connect did not connect")
-        stream = sock.stream if sock is not None else await self._connect(host, port)
-        protocol, waiter = protocol_factory(), self.create_future()
+        if sock is None:
+            await self._connected(connection := self.process.stack.connect(host, port))
+        else:
+            connection = _virtual(sock)._connection()
+        tls = _tls(None if ssl is True else ssl, options) if ssl else {}
+        tls |= (
+            {"server_hostname": host if server_hostname is None else server_hostname} if ssl else {}
+        )
+        return await self._open(Stream(self, connection, sock), protocol_factory(), tls)
+
+    async def connect_accepted_socket(
+        self, protocol_factory: Callable[[], Any], sock: Any, *, ssl: Any = None, **options: Any
+    ) -> tuple[Any, Any]:
+        tls = _tls(ssl, options) | {"server_side": True} if ssl else {}
+        stream = Stream(self, _virtual(sock)._connection(), sock)
+        return await self._open(stream, protocol_factory(), tls)
+
+    async def _open(self, stream: Stream, protocol: Any, tls: dict[str, Any]) -> tuple[Any, Any]:
+        waiter = self.create_future()
         transport: Any = stream
-        if ssl:
-            layer = asyncio.sslproto.SSLProtocol(
-                self,
-                protocol,
-                waiter=waiter,
-                server_hostname=host if server_hostname is None else server_hostname,
-                **_tls(None if ssl is True else ssl, options),
-            )
+        if tls:
+            layer = asyncio.sslproto.SSLProtocol(self, protocol, waiter=waiter, **tls)
             transport = layer._app_transport
             stream.attach(layer)
         else:
@@ -210,71 +220,106 @@ class NetworkLoop(TickLoop):
         self, protocol_factory: Callable[[], Any], host: Any = None, port: Any = None, *,
         ssl: Any = None, sock: Any = None, start_serving: bool = True, **options: Any,
     ) -> Server:  # fmt: skip
-        listener = VirtualSocket()
-        listener.local = self._bind(port if sock is None else sock.getsockname()[1], self.servers)
-        server = self.servers[listener.local[1]] = Server(
-            self, protocol_factory, listener, _tls(ssl, options)
-        )
+        if sock is None:
+            listener = self.process.stack.listen(port)
+        else:
+            sock.listen()
+            listener = _virtual(sock).endpoint
+        server = Server(self, protocol_factory, listener, sock, _tls(ssl, options))
         if start_serving:
             await server.start_serving()
         return server
 
-    def forget(self, stream: Stream) -> None:
-        self.streams.pop((stream.peer, _far_name(self.name, stream.peer, stream.name)), None)
-
-    def on_segment(self, sender: str, body: Segment, reset: bool = False) -> None:
-        """Called as a callback of the loop, where a selector would have reported the socket."""
-        stream = self.streams.get((sender, body.subject))
-        if isinstance(body, Connect):
-            return self._on_connect(sender, body)
-        if stream is None:
-            if not isinstance(body, Abort | Eof):
-                self.send(sender, Abort(_far_name(self.name, sender, body.subject)))
-        elif reset:
-            stream.reset()
-        elif isinstance(body, Abort):
-            self.forget(stream)
-            if stream.connecting is not None and not stream.connecting.done():
-                refusal = f"Connect call failed {stream.sock.peer}"
-                stream.connecting.set_exception(ConnectionRefusedError(errno.ECONNREFUSED, refusal))
-            else:
-                stream.arrive(reset_error())
-        elif isinstance(body, Accept):
-            if stream.connecting is not None and not stream.connecting.done():
-                stream.connecting.set_result(None)
-        else:
-            stream.arrive(getattr(body, "payload", None))
-
-    def _on_connect(self, sender: str, body: Connect) -> None:
-        server, name = self.servers.get(body.port), _far_name(self.name, sender, body.subject)
-        if server is None:
-            self.send(sender, Abort(name))
-            return
-        stream = Stream(
-            self, name, sender, self.address(None, body.port), self.address(sender, body.from_port)
-        )
-        self.streams[sender, body.subject] = stream
-        self.send(sender, Accept(name))
-        server.accept(stream)
-
-    # Datagrams
-
     async def create_datagram_endpoint(
         self, protocol_factory: Callable[[], Any], local_addr: Any = None, remote_addr: Any = None,
         *, sock: Any = None, **options: Any,
-    ) -> tuple[Endpoint, Any]:  # fmt: skip
-        wanted = local_addr if sock is None else sock.getsockname()
-        local = self._bind(wanted[1] if wanted else 0, self.endpoints)
-        remote = self.address(*remote_addr[:2]) if remote_addr else None
+    ) -> tuple[Datagrams, Any]:  # fmt: skip
+        stack = self.process.stack
+        if sock is None:
+            mailbox = stack.open_mailbox(local_addr[1] if local_addr else 0)
+            remote = stack.address(*remote_addr[:2]) if remote_addr else None
+        else:
+            mailbox, remote = _virtual(sock)._mailbox(), _virtual(sock).peer
         protocol = protocol_factory()
-        endpoint = self.endpoints[local[1]] = Endpoint(self, protocol, local, remote)
-        self.call_soon(protocol.connection_made, endpoint)
+        transport = Datagrams(self, protocol, mailbox, remote, sock)
+        self.call_soon(protocol.connection_made, transport)
         await asyncio.sleep(0)
-        return endpoint, protocol
+        return transport, protocol
 
-    def on_datagram(self, sender: str, body: Datagram) -> None:
-        if (endpoint := self.endpoints.get(body.subject)) is not None:
-            endpoint.arrive(body.payload, self.address(sender or self.name, body.from_port))
+    # Descriptors
+
+    def _watch(self, file: Any, events: int, callback: Any, args: Any) -> None:
+        self._unwatch(file, events)
+        number, handle = number_of(file), asyncio.Handle(callback, args, self)
+        self._interests[number, events] = _Interest(self, number, events, handle)
+
+    def _unwatch(self, file: Any, events: int) -> bool:
+        interest = self._interests.pop(
+            (file if isinstance(file, int) else file.fileno(), events), None
+        )
+        if interest is not None:
+            interest.cancel()
+        return interest is not None
+
+    def add_reader(self, fd: Any, callback: Any, *args: Any) -> None:
+        self._watch(fd, READ, callback, args)
+
+    def add_writer(self, fd: Any, callback: Any, *args: Any) -> None:
+        self._watch(fd, WRITE, callback, args)
+
+    def remove_reader(self, fd: Any) -> bool:
+        return self._unwatch(fd, READ)
+
+    def remove_writer(self, fd: Any) -> bool:
+        return self._unwatch(fd, WRITE)
+
+    async def _when_readable(self, sock: Any, read: Callable[..., Any], *args: Any) -> Any:
+        while True:
+            try:
+                return read(*args)
+            except BlockingIOError:
+                future, number = self.create_future(), sock.fileno()
+            self.add_reader(number, settle, future, future.set_result, None)
+            try:
+                await future
+            finally:
+                self.remove_reader(number)
+
+    async def sock_accept(self, sock: Any) -> Any:
+        accepted, address = await self._when_readable(sock, sock.accept)
+        accepted.setblocking(False)
+        return accepted, address
+
+    async def sock_recv(self, sock: Any, nbytes: int) -> Any:
+        return await self._when_readable(sock, sock.recv, nbytes)
+
+    async def sock_recv_into(self, sock: Any, buf: Any) -> Any:
+        return await self._when_readable(sock, sock.recv_into, buf)
+
+    async def sock_recvfrom(self, sock: Any, bufsize: int) -> Any:
+        return await self._when_readable(sock, sock.recvfrom, bufsize)
+
+    async def sock_recvfrom_into(self, sock: Any, buf: Any, nbytes: int = 0) -> Any:
+        return await self._when_readable(sock, sock.recvfrom_into, buf, nbytes)
+
+    async def sock_sendall(self, sock: Any, data: Any) -> None:
+        sock.sendall(data)
+
+    async def sock_sendto(self, sock: Any, data: Any, address: Any) -> Any:
+        return sock.sendto(data, address)
+
+    async def sendfile(
+        self, transport: Any, file: Any, offset: int = 0, count: Any = None, **options: Any
+    ) -> int:
+        file.seek(offset)
+        transport.write(data := file.read(count))
+        return len(data)
+
+
+def _virtual(sock: Any) -> Any:
+    if (inner := behind(sock)) is None:
+        raise unsupported("a socket that was opened outside the world", "Open it in the process")
+    return inner
 
 
 def _tls(context: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -282,10 +327,3 @@ def _tls(context: Any, options: dict[str, Any]) -> dict[str, Any]:
         name: options.get(name) for name in ("ssl_handshake_timeout", "ssl_shutdown_timeout")
     }
     return {"sslcontext": context, **timeouts}
-
-
-def _far_name(role: str, peer: str, name: str) -> str:
-    """Both ends use one name, unless both are in one process and must be told apart."""
-    if role != peer:
-        return name
-    return name[:-1] if name.endswith("'") else name + "'"

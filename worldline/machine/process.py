@@ -1,11 +1,11 @@
-"""A coroutine as a role. To the kernel it is one more object with handlers."""
+"""A function or a coroutine as a role. To the kernel it is one more object with handlers."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import sys
-from collections import Counter
+import inspect
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -13,21 +13,21 @@ from typing import Any
 
 from worldline.api.world import ProcessSpec
 from worldline.kernel.context import Context
-from worldline.kernel.host import Finding, Runaway, as_raised
-from worldline.machine import ambient
+from worldline.kernel.host import Finding, Runaway
+from worldline.machine import ambient, findings, locks
 from worldline.machine.files import Folder
-from worldline.machine.loop import Task, Timer
+from worldline.machine.loop import Task, TickLoop
 from worldline.machine.network import NetworkLoop
+from worldline.machine.stack import Stack
+from worldline.machine.threads import Scheduler, Thread
 from worldline.model.assumptions import GLOBAL_DRAW
-from worldline.model.errors import InputError, is_user_file, place
+from worldline.model.errors import Abandon
 from worldline.model.segments import Datagram, Segment
+from worldline.model.sources import is_user_file
 
-DEADLOCK, UNRETRIEVED, ASSERTION = (
-    "process.deadlock",
-    "task.exception_unretrieved",
-    "process.assertion",
-)
 EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
+MAX_OUTPUT_LINES = 1_000  # The last ones are kept.
+_FIRST_PID = 1_000
 _WAKE = "loop"
 
 
@@ -43,16 +43,33 @@ class Process:
     def __init__(self, spec: ProcessSpec, roles: Sequence[str]) -> None:
         self.spec, self.roles = spec, roles
         self.ctx: Context
-        self.loop: NetworkLoop = None  # type: ignore[assignment]
+        self.stack: Stack
+        self.name, self.pid = "", 0
+        self.scheduler = Scheduler(self)
+        self.main_loop: TickLoop | None = None  # Of a process that is a coroutine.
+        self.loops: list[TickLoop] = []
         self.mailbox: asyncio.Queue[tuple[Any, Any]] | None = None
         self.folder: Folder | None = None
-        self.closed = False
         self.receiving = 0
-        self.failures: list[BaseException] = []  # Unsupported calls, even if they were caught.
+        self.is_started = self.closed = False
+        self.ended = Ended(False, None)
+        self.output: deque[tuple[int, str]] = deque(maxlen=MAX_OUTPUT_LINES)
+        self.assertions: list[AssertionError] = []  # Those made since it last waited.
+        self.exit_hooks: list[Callable[[], Any]] = []
+
+        # What the system would keep for it.
+        self.sockets: dict[int, Any] = {}
+        self.last_descriptor = 0
+        self.holds: dict[int, locks.Hold] = {}
+        self.getters: dict[int, list[Thread]] = {}
+        self.busy_timeouts: dict[int, float] = {}
+        self.signal_handlers: dict[int, Any] = {}
+
         self._random: Random | None = None
         self._main: Task | None = None
         self._exiting = False
         self._alarm: int | None = None
+        self._line = ""  # What has been written since the last newline.
         self._put_off: list[tuple[int, Callable[..., None], tuple[Any, ...]]] = []
         self._names: dict[Task, str | None] = {}
         self._counts: Counter[str] = Counter()
@@ -60,46 +77,90 @@ class Process:
     # The machine, as this process sees it
 
     def nanoseconds(self, clock: str) -> int:
+        if (thread := ambient.state.thread) is not None:
+            thread.spin(1)
         epoch = EPOCH_SECONDS * 10**9 if clock == "time" else 0
-        return epoch + round(self.loop.time() * 1e9)
+        return epoch + round(self.scheduler.time * 1e9)
 
     def generator(self) -> Random:
-        self.ctx._port.note(GLOBAL_DRAW)
+        if ambient.is_importing():
+            return Random(ambient.IMPORT_SEED)
         if self._random is None:  # Seeded anew at each start, or a restart would repeat its UUIDs.
-            self._random = Random(f"{self.loop.name} {self.loop.epoch}")
+            self._random = Random(f"{self.name} {self.stack.epoch}")
+            self.ctx._port.note(GLOBAL_DRAW)
         return self._random
 
     def send(self, to: str, body: Any) -> None:
         if not self.closed:
             self.ctx.send(to, body)
 
+    def wants_points(self, kind: str) -> bool:
+        return self.ctx._port.wants_points(kind)
+
+    def point(self, kind: str, name: str) -> bool:
+        return not self.closed and self.ctx._port.point(kind, name)
+
+    def write(self, text: str) -> None:
+        *lines, self._line = (self._line + text).split("\n")
+        for line in lines:
+            self.say(line)
+
+    def say(self, line: str) -> None:
+        if not self.closed:
+            self.output.append((self.scheduler.tick, line))
+
+    def lines(self) -> list[tuple[int, str]]:
+        return [*self.output, *[(self.scheduler.tick, self._line)] * bool(self._line)]
+
+    def adopt(self, loop: TickLoop) -> None:
+        self.loops.append(loop)
+        if self.wants_points("cancel"):
+            loop.after_task_step = self._offer_cancel
+
+    def inbox(self) -> asyncio.Queue[tuple[Any, Any]]:
+        if self.mailbox is None:
+            self.mailbox = asyncio.Queue()
+        return self.mailbox
+
     # Handlers
 
     def on_start(self, ctx: Context, restarted: bool = False) -> None:
-        self.ctx = ctx
-        self.loop = NetworkLoop(ctx.name, self.roles, self.send, ctx.now if restarted else 0)
-        if ctx._port.wants_points("cancel"):
-            self.loop.after_task_step = self._offer_cancel
-        self._turn(self._launch)
+        self.ctx, self.name, self.is_started = ctx, ctx.name, True
+        self.pid = _FIRST_PID + self.roles.index(ctx.name)
+        epoch = ctx.now if restarted else 0
+        self.stack = Stack(ctx.name, self.roles, self.send, self._announce, epoch)
+        self.scheduler.may_preempt = self.wants_points("preempt")
+        is_coroutine = inspect.iscoroutinefunction(self.spec.main)
+        self._turn(self.scheduler.start, self._run_main, "MainThread", not is_coroutine)
 
     def on_restart(self, ctx: Context) -> None:
         self.on_start(ctx, restarted=True)
 
-    def _launch(self) -> None:
-        coroutine = self.spec.main(*self.spec.args)
-        if not asyncio.iscoroutine(coroutine):
-            raise InputError(
-                f"process {self.loop.name!r} needs an async function. Declare it with async def."
-            )
-        self._main = self.loop.create_task(coroutine, name="main")
-        self._main.add_done_callback(self._exit)
+    def _announce(self, port: int) -> None:
+        if not self.closed:
+            self.ctx._port.act("listen", port)
+
+    def _run_main(self) -> None:
+        try:
+            result = self.spec.main(*self.spec.args)
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
+            result = None
+        if asyncio.iscoroutine(result):
+            self.main_loop = NetworkLoop(self)
+            self._main = self.main_loop.create_task(result, name="main")
+            self._main.add_done_callback(self._end_coroutine)
+            return self.main_loop.run_forever()
+        self._exit(ambient.state.thread)
+        self.ended = Ended(True, result)
 
     def on_message(self, ctx: Context, body: Any) -> None:
         fault, sender = ctx._port.marking, ctx.sender
         if isinstance(body, Segment):
-            read: Callable[..., None] = self.loop.on_segment
+            read: Callable[..., None] = self.stack.on_segment
         else:
-            read = self.loop.on_datagram if isinstance(body, Datagram) else self._post
+            read = self.stack.on_datagram if isinstance(body, Datagram) else self._post
         if fault is None and not self._put_off:
             return self._turn(read, sender, body)
         kind, amount = fault or (None, 0)
@@ -110,10 +171,8 @@ class Process:
         if kind == "reset":
             reads: list[tuple[Any, ...]] = [(sender, body, True)]
         elif kind == "split" and amount < len(body.payload):
-            reads = [
-                (sender, replace(body, payload=p))
-                for p in (body.payload[:amount], body.payload[amount:])
-            ]
+            parts = (body.payload[:amount], body.payload[amount:])
+            reads = [(sender, replace(body, payload=part)) for part in parts]
         else:
             reads = [(sender, body)]
         for arguments in reads:
@@ -126,63 +185,38 @@ class Process:
     def _post(self, sender: Any, body: Any) -> None:
         self.inbox().put_nowait((sender, body))
 
-    def inbox(self) -> asyncio.Queue[tuple[Any, Any]]:
-        if self.mailbox is None:
-            self.mailbox = asyncio.Queue()
-        return self.mailbox
-
     def on_timer(self, ctx: Context, name: str) -> None:
         self._alarm = None
         put_off, self._put_off = self._put_off, []
-        self.loop.set_tick(ctx.now)
-        # One pass of the real loop: first what the selector reported, then the timers now due.
-        for stage, read, arguments in put_off:
-            if stage == 1:
-                self.loop.call_soon(read, *arguments)
-        first, last = self._order(self.loop.due_timers())
-        self._turn(self.loop._ready.extend, first)
-        if last:
-            self._turn(self.loop._ready.extend, last)
+
+        def one_pass() -> None:
+            """As on the real loop: first what the selector reported, then the timers now due."""
+            for stage, read, arguments in put_off:
+                if stage == 1:
+                    read(*arguments)
+            self.scheduler.expire()
+
+        self._turn(one_pass)
         for stage, read, arguments in put_off:
             if stage != 1:
                 self._turn(read, *arguments)
 
-    def _order(self, due: list[Timer]) -> tuple[list[Any], list[Any]]:
-        """Deadlines in one tick can fall either way, unless one was set first and is shorter."""
-        host = self.ctx._port
-        first: list[Any] = []
-        last: list[Any] = []
-        for position, (_, when, serial, set_at, handle) in enumerate(due):
-            others = due[position + 1 :] if host.wants_points("wake") else []
-            can_swap = others and not any(
-                serial < o[2] and when - set_at / 1000 <= o[1] - o[3] / 1000 + 1e-9 for o in others
-            )
-            (last if can_swap and host.point("wake", "timer") else first).append(handle)
-        return first, last
-
     def _turn(self, action: Callable[..., Any], *arguments: Any) -> None:
-        """Do one thing as this process, and run its loop until it is idle."""
-        loop, state = self.loop, ambient.state
-        loop.set_tick(self.ctx.now)
-        outer, source, hooks = asyncio._get_running_loop(), state.source, sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(loop)
-        state.source = self
-        sys.set_asyncgen_hooks(*loop.hooks)
-        try:
-            action(*arguments)
-            loop.drain()
-        finally:
-            sys.set_asyncgen_hooks(*hooks)
-            state.source = source
-            asyncio._set_running_loop(outer)
-        if self.closed:
-            return
-        if self.failures or loop.errors:
-            raise self._finding((self.failures or loop.errors)[0])
-        if loop.rested:
-            self._set_alarm(loop.tick + 1)
-        elif loop.timers or self._alarm is not None:
-            self._set_alarm(loop.tick if self._put_off else loop.next_timer())
+        """Do one thing as this process, and run its threads until all of them wait."""
+        scheduler = self.scheduler
+        scheduler.set_tick(self.ctx._port.now())
+        action(*arguments)
+        if scheduler.ready:
+            scheduler.run()
+        if self.assertions:
+            scheduler.errors[:0] = [e for e in self.assertions if findings.was_swallowed(e)]
+            self.assertions.clear()
+        if scheduler.errors:
+            raise self._finding(scheduler.errors[0])
+        self._set_alarm(scheduler.tick if self._put_off else scheduler.next_deadline())
+
+    def _finding(self, error: BaseException) -> BaseException:
+        return findings.as_finding(self.name, error)
 
     def _set_alarm(self, tick: int | None) -> None:
         if tick != self._alarm:
@@ -196,8 +230,8 @@ class Process:
         if task not in self._names:
             self._names[task] = self._name(task)
         name = self._names[task]
-        if name and not (task.done() or task.cancelling() or self._exiting or self.closed):
-            if self.ctx._port.point("cancel", name):
+        if name and not (task.done() or task.cancelling() or self._exiting):
+            if self.point("cancel", name):
                 task.cancel()
 
     def _name(self, task: Task) -> str | None:
@@ -209,101 +243,104 @@ class Process:
                 return None
             name = code.co_name
         self._counts[name] += 1
-        return None if task is self._main else f"{name}#{self._counts[name]}"
+        is_main = task is task.get_loop().tasks[0]  # type: ignore[attr-defined]
+        return None if is_main else f"{name}#{self._counts[name]}"
 
     # Ending
 
-    def _exit(self, main: asyncio.Future[Any]) -> None:
+    def _end_coroutine(self, main: asyncio.Future[Any]) -> None:
         """As `asyncio.run` ends: cancel what is left; then the system closes the sockets."""
-        if self.closed:
-            return
+        loop: Any = self.main_loop
         self._exiting = True
-        if not main.cancelled() and (error := main.exception()) is not None:
-            if not (isinstance(error, SystemExit) and not error.code):
-                self.loop.errors.append(error)
-        left = [task for task in self.loop.tasks if not task.done()]
+        error = None if main.cancelled() else main.exception()
+        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self.scheduler.errors.append(error)
+        elif not main.cancelled() and error is None:
+            self.ended = Ended(True, main.result())
+        left = [task for task in loop.tasks if not task.done()]
         for task in left:
             task.cancel()
-        self.loop.create_task(self._close_sockets(left), name="exit")
 
-    async def _close_sockets(self, tasks: list[Task]) -> None:
-        if tasks:
-            await asyncio.wait(tasks)
-        loop = self.loop
-        sockets: list[Any] = [
-            *loop.servers.values(),
-            *loop.endpoints.values(),
-            *loop.streams.values(),
-        ]
-        for closable in sockets:
-            closable.close()
-        loop.timers.clear()
+        async def close() -> None:
+            if left:
+                await asyncio.wait(left)
+            loop.timers.clear()
+            if self._must_wait_for(loop.thread):
+                self.scheduler.start(lambda: self._exit(ambient.state.thread), "the exit")
+            else:
+                self._exit(loop.thread)
 
-    def _finding(self, error: BaseException, name: str | None = None) -> BaseException:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, InputError | Runaway):
-            return error
-        name = ASSERTION if isinstance(error, AssertionError) else name
-        if name is None:
-            return error
-        return Finding(*as_raised(self.loop.name, error, name))
+        loop.create_task(close(), name="exit")
+
+    def _must_wait_for(self, last: Thread) -> list[Thread]:
+        threads = (t for t in self.scheduler.threads if t is not last and t.ident is not None)
+        return [t for t in threads if not (t.daemon or t.done or locks.is_idle_worker(t))]
+
+    def _exit(self, last: Thread) -> None:
+        """As Python exits: wait for the threads that are no daemons, and leave the rest."""
+
+        def look() -> None:
+            if not self._must_wait_for(last):
+                last.wake()
+
+        while left := self._must_wait_for(last):
+            self.scheduler.polls.append(look)
+            last.park(None, left[0])
+            self.scheduler.polls.remove(look)
+        while self.exit_hooks:
+            self.exit_hooks.pop()()
+        self.stack.close()
+        for thread in self.scheduler.threads:
+            if thread is not last:
+                thread.done, thread.deadline = True, None
+        self._exiting = True
+        if self.spec.is_command:
+            self.ctx._port.act("exit")
 
     def on_finish(self, quiet: bool) -> None:
-        if self._main is None:
+        if not self.is_started:
             return
-        tasks = self.loop.tasks
-        for task in tasks:
-            if task.done() and task._log_traceback and (error := task.exception()):
-                raise self._finding(error, UNRETRIEVED)
-        if not quiet or self.spec.daemon or self._main.done():
+        tasks = [task for loop in self.loops for task in loop.tasks]
+        if (error := findings.unretrieved(tasks)) is not None:
+            raise findings.as_finding(self.name, error, findings.UNRETRIEVED)
+        if self.spec.daemon or self._exiting:
             return
-        waits = [(task, *_waiting_at(task)) for task in tasks if not task.done()]
-        if self.loop.servers or self.loop.endpoints or self.receiving:
-            # A server may wait for work for ever, but not for a lock that nobody will release.
-            waits = [wait for wait in waits if wait[2] == "acquire"]
-        if waits:
-            lines = [f"{task.get_name()} waits at {line}" for task, line, _ in waits if line]
-            raise Finding(
-                DEADLOCK, f"{self.loop.name} waits for something that will never happen", lines
-            )
+        serves = self.stack.listeners or self.stack.mailboxes or self.receiving
+        threads = [thread for thread in self.scheduler.threads if not thread.done]
+        if lines := findings.stuck(threads, tasks, quiet, bool(serves) or self.spec.is_command):
+            reason = f"{self.name} waits for something that will never happen"
+            raise Finding(findings.DEADLOCK, reason, lines)
 
-    def visible(self) -> Ended:
-        main = self._main
-        if main is None or not main.done() or main.cancelled() or main.exception():
-            return Ended(False, None)
-        return Ended(True, main.result())
+    def stop(self) -> None:
+        """None of its code runs again, as after a crash. Its files are still there."""
+        self.write("\n" * bool(self._line))
+        self.closed = True
 
-    def release(self) -> None:
-        """Unwind the tasks with nobody listening, so that their `finally` blocks run now."""
-        if self.closed or self._main is None:
-            return
-        ended, self.closed = self.visible(), True
-        self.visible = lambda: ended  # type: ignore[method-assign]
-        for _ in range(3):
-            left = [task for task in self.loop.tasks if not task.done()]
-            if left:
-                with contextlib.suppress(Runaway):
-                    self._turn(lambda tasks: [task.cancel() for task in tasks], left)
-        for task in self.loop.tasks:
-            task._log_destroy_pending = False  # type: ignore[attr-defined]
-            if not task.done():
-                with contextlib.suppress(Exception):
-                    self._turn(task.get_coro().close)
-        for stream in list(self.loop.streams.values()):
-            stream.close()
-        self.loop.dispose()
+    def unwind(self) -> None:
+        """Free what it holds, with nobody listening. Its `finally` blocks run now."""
+        self.stop()
+        scheduler, threads = self.scheduler, list(self.scheduler.threads)
+
+        def close_tasks() -> None:
+            for loop in self.loops:
+                asyncio._set_running_loop(loop)
+                for task in loop.tasks:
+                    task._log_destroy_pending = task._log_traceback = False  # type: ignore[attr-defined]
+                    if not task.done():
+                        with contextlib.suppress(Exception, Abandon, asyncio.CancelledError):
+                            coroutine: Any = task.get_coro()
+                            coroutine.close()
+                loop.thread = None
+                loop.close()
+
+        scheduler.unwind()
+        if self.loops:
+            scheduler.errors.clear()
+            scheduler.start(close_tasks, "MainThread", False)
+            with contextlib.suppress(Runaway):
+                scheduler.run()
+        locks.forget(threads)
+
+    def close_files(self) -> None:
         if self.folder is not None:
             self.folder.close()
-
-
-def _waiting_at(task: Task) -> tuple[str, str]:
-    """The user's innermost line in a suspended task, and the innermost function of all."""
-    line = function = ""
-    coroutine: Any = task.get_coro()
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        function = frame.f_code.co_name
-        if is_user_file(frame.f_code.co_filename):
-            line = f"{place(frame.f_code.co_filename, frame.f_lineno)} in {function}"
-        coroutine = coroutine.cr_await
-    return line, function

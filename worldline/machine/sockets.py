@@ -1,71 +1,414 @@
-"""A socket that holds only addresses. Libraries set options on one, and hand it to the loop."""
+"""`socket.socket` inside a process. The class is the real one, and holds no real descriptor."""
 
 from __future__ import annotations
 
+import _socket
+import errno
 import socket
+import struct
+from collections.abc import Callable
 from typing import Any
 
-from worldline.machine.loop import unsupported
+from worldline.machine.ambient import state
+from worldline.machine.native import Attributes, Change, Redirect, original
+from worldline.machine.stack import Address, Connection, Endpoint, Listener, Mailbox, Stack, error
+from worldline.machine.threads import Thread, either, unsupported
 
-Address = tuple[str, int]
-NO_DESCRIPTOR = 1 << 30  # It looks open, and is above any real one.
+FIRST_DESCRIPTOR = 1 << 24  # Above any real one.
+_BUFFER_BYTES = 212_992  # Linux's default for SO_RCVBUF and SO_SNDBUF.
+
+_by_object: dict[int, Socket] = {}  # By the id of each `socket.socket` that is virtual.
 
 
-class VirtualSocket:
-    def __init__(
-        self, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None
-    ) -> None:
-        self.family = socket.AF_INET if family == -1 else family
-        self.type = socket.SOCK_STREAM if type == -1 else type
-        self.proto = max(proto, 0)
-        self.local: Address = ("0.0.0.0", 0)
-        self.peer: Address | None = None
-        self.stream: Any = None  # Set by loop.sock_connect.
-        self._options: dict[tuple[int, int], Any] = {}
-        if fileno is not None or self.family not in (socket.AF_INET, socket.AF_INET6):
-            raise unsupported("a socket that is not TCP or UDP")
+class Socket:
+    """What a descriptor refers to. Its public methods are those of `socket.socket`."""
 
-    def setsockopt(self, level: int, option: int, value: Any, *_: Any) -> None:
-        self._options[level, option] = value
+    def __init__(self, process: Any, family: int, kind: int, proto: int = 0) -> None:
+        self.process = process
+        self.stack: Stack = process.stack
+        self.family, self.kind, self.proto = family, kind, proto
+        self.timeout: float | None = socket.getdefaulttimeout()
+        self.local: Address | None = None
+        self.peer: Any = None  # Of a datagram socket.
+        self.endpoint: Any = None
+        self.options: dict[tuple[int, int], Any] = {}
+        self.users = 1  # How many times it must be closed.
+        self.is_encrypted = False
+        process.last_descriptor = self.number = max(process.last_descriptor + 1, FIRST_DESCRIPTOR)
+        process.sockets[self.number] = self
 
-    def getsockopt(self, level: int, option: int, *_: Any) -> Any:
-        return self._options.get((level, option), 0)
+    def is_readable(self) -> bool:
+        endpoint = self.endpoint
+        if endpoint is None:
+            return self.kind == socket.SOCK_STREAM
+        return bool(endpoint.inbox or endpoint.closed or getattr(endpoint, "refusal", None))
 
-    def bind(self, address: Address) -> None:
-        self.local = address[:2]
+    def is_writable(self) -> bool:
+        return not (
+            isinstance(self.endpoint, Listener) or getattr(self.endpoint, "connecting", False)
+        )
 
-    def getsockname(self) -> Address:
-        return self.local
+    def _wait(self, is_over: Callable[[], Any], what: str, flags: int = 0) -> None:
+        thread = state.thread
+        seconds = 0 if flags & socket.MSG_DONTWAIT or thread is None else self.timeout
+        if thread is not None:
+            thread.offer_preemption()
+        if not (
+            is_over() or (thread and thread.wait(is_over, self.endpoint.watchers, seconds, what))
+        ):
+            raise error(errno.EAGAIN) if seconds == 0 else TimeoutError("timed out")
 
-    def getpeername(self) -> Address:
-        if self.peer is None:
-            raise OSError("not connected")
-        return self.peer
+    def _connection(self) -> Connection:
+        if not isinstance(self.endpoint, Connection) or self.endpoint.refusal:
+            raise error(errno.ENOTCONN)
+        return self.endpoint
+
+    def _mailbox(self) -> Mailbox:
+        if self.endpoint is None:
+            self.endpoint = self.stack.open_mailbox(0)
+        mailbox: Mailbox = self.endpoint
+        return mailbox
+
+    def _check_family(self) -> None:
+        if self.family not in (socket.AF_INET, socket.AF_INET6):
+            raise unsupported("a socket that is not TCP or UDP", "Use a TCP port of a role")
+
+    # Options
 
     def fileno(self) -> int:
-        return -1 if self.stream is not None and self.stream.is_closing() else NO_DESCRIPTOR
+        return self.number
 
-    def gettimeout(self) -> float:
-        return 0.0
+    def gettimeout(self) -> float | None:
+        return self.timeout
 
-    def _nothing(self, *_: Any) -> None:
+    def settimeout(self, seconds: float | None) -> None:
+        if seconds is not None and seconds < 0:
+            raise ValueError("Timeout value out of range")
+        self.timeout = None if seconds is None else float(seconds)
+
+    def getblocking(self) -> bool:
+        return self.timeout != 0
+
+    def setblocking(self, blocking: bool) -> None:
+        self.timeout = None if blocking else 0.0
+
+    def setsockopt(self, level: int, option: int, value: Any, length: Any = None) -> None:
+        self.options[level, option] = value
+
+    def getsockopt(self, level: int, option: int, length: int = 0) -> Any:
+        value = self.options.get((level, option), 0)
+        if level == socket.SOL_SOCKET and (level, option) not in self.options:
+            value = {
+                socket.SO_TYPE: self.kind,
+                socket.SO_ERROR: getattr(getattr(self.endpoint, "refusal", None), "errno", 0),
+                socket.SO_ACCEPTCONN: int(isinstance(self.endpoint, Listener)),
+                socket.SO_RCVBUF: _BUFFER_BYTES,
+                socket.SO_SNDBUF: _BUFFER_BYTES,
+            }.get(option, 0)
+        return struct.pack("i", value) if length and isinstance(value, int) else value
+
+    def get_inheritable(self) -> bool:
+        return False
+
+    def set_inheritable(self, inheritable: bool) -> None:
         pass
 
-    setblocking = settimeout = listen = set_inheritable = _nothing
+    # Addresses
 
-    def close(self) -> None:
-        if self.stream is not None and self.stream.get_protocol() is None:
-            self.stream.close()
+    def bind(self, address: Any) -> None:
+        self._check_family()
+        try:
+            is_own = self.stack.role_at(address[0]) == self.stack.name
+        except socket.gaierror:
+            is_own = False
+        if not is_own:
+            raise error(errno.EADDRNOTAVAIL)
+        if self.kind == socket.SOCK_DGRAM:
+            self.endpoint = self.stack.open_mailbox(address[1])
+        else:
+            self.local = self.stack.bind(address[1], self.stack.listeners)
 
-    def __enter__(self) -> VirtualSocket:
-        return self
+    def getsockname(self) -> Any:
+        found = self.endpoint.local if self.endpoint else self.local or ("0.0.0.0", 0)
+        return "" if self.family == socket.AF_UNIX else found
 
-    def __exit__(self, *_: Any) -> None:
-        self.close()
+    def getpeername(self) -> Any:
+        if self.family == socket.AF_UNIX or self.peer is not None:
+            return self.peer or ""
+        if self._connection().connecting:
+            raise error(errno.ENOTCONN)
+        return self._connection().remote
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or (
-            not hasattr(socket.SocketType, name) and name not in ("accept", "makefile")
-        ):
-            raise AttributeError(name)
-        raise unsupported(f"socket.{name}", "Use asyncio's streams or transports")
+    # Connections
+
+    def listen(self, backlog: int = 128) -> None:
+        self._check_family()
+        if self.endpoint is None:
+            self.endpoint = self.stack.listen(self.local and self.local[1])
+
+    def _accept(self) -> tuple[int, Address]:
+        if not isinstance(self.endpoint, Listener):
+            raise error(errno.EINVAL)
+        self._wait(self.is_readable, "a connection")
+        if self.endpoint.closed:
+            raise error(errno.EINVAL)
+        accepted = Socket(self.process, self.family, self.kind, self.proto)
+        accepted.endpoint = self.endpoint.inbox.popleft()
+        return accepted.number, accepted.endpoint.remote
+
+    def connect(self, address: Any) -> None:
+        self._check_family()
+        if self.kind == socket.SOCK_DGRAM:  # Nothing is sent, so any address will do.
+            self._mailbox()
+            known = address[0] in self.stack.addresses or address[0] == "localhost"
+            self.peer = self.stack.address(*address[:2]) if known else tuple(address[:2])
+            return
+        if self.endpoint is not None and not getattr(self.endpoint, "refusal", None):
+            raise error(errno.EALREADY if self.endpoint.connecting else errno.EISCONN)
+        connection = self.endpoint = self.stack.connect(*address[:2])
+        if self.timeout == 0:
+            raise error(errno.EINPROGRESS)
+        self._wait(lambda: not connection.connecting, "a connection")
+        if connection.refusal is not None:
+            raise error(errno.ECONNREFUSED)
+
+    def connect_ex(self, address: Any) -> int:
+        try:
+            self.connect(address)
+        except socket.gaierror:
+            raise
+        except OSError as failure:
+            return failure.errno or errno.EAGAIN
+        return 0
+
+    def shutdown(self, how: int) -> None:
+        if isinstance(self.endpoint, Listener):
+            self.endpoint.close()
+            return self.endpoint.notify()
+        connection = self._connection()
+        if connection.is_reset:
+            raise error(errno.ENOTCONN)
+        if how != socket.SHUT_RD:
+            connection.write_eof()
+        if how != socket.SHUT_WR:
+            connection.arrive(None)
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users:
+            return
+        del self.process.sockets[self.number]
+        linger = self.options.get((socket.SOL_SOCKET, socket.SO_LINGER))
+        if isinstance(self.endpoint, Connection) and linger == struct.pack("ii", 1, 0):
+            self.endpoint.abort()
+        elif self.endpoint is not None:
+            self.endpoint.close()
+
+    # Data
+
+    def send(self, data: Any, flags: int = 0) -> int:
+        payload = bytes(memoryview(data))
+        if self.kind == socket.SOCK_DGRAM:
+            if self.peer is None:
+                raise error(errno.EDESTADDRREQ)
+            return self.sendto(payload, self.peer)
+        if not isinstance(connection := self.endpoint, Connection):
+            raise error(errno.EPIPE)
+        self._wait(self.is_writable, "a connection", flags)
+        if connection.wrote_eof or connection.refusal or connection.is_reset:
+            unread = connection.inbox and isinstance(connection.inbox[-1], OSError)
+            raise connection.inbox.pop() if unread else error(errno.EPIPE)
+        if payload:
+            connection.write(payload, self.is_encrypted)
+        return len(payload)
+
+    def sendall(self, data: Any, flags: int = 0) -> None:
+        self.send(data, flags)
+
+    def sendmsg(
+        self, buffers: Any, ancillary: Any = (), flags: int = 0, address: Any = None
+    ) -> int:
+        data = b"".join(buffers)
+        return self.send(data, flags) if address is None else self.sendto(data, address)
+
+    def sendto(self, data: Any, *rest: Any) -> int:
+        if self.kind != socket.SOCK_DGRAM:
+            return self.send(data)
+        self._mailbox().send(payload := bytes(memoryview(data)), rest[-1])
+        return len(payload)
+
+    def recvfrom(self, size: int, flags: int = 0) -> tuple[bytes, Any]:
+        if self.kind != socket.SOCK_DGRAM:
+            return self.recv(size, flags), None
+        inbox = self._mailbox().inbox
+        self._wait(self.is_readable, "a datagram", flags)
+        data, source = inbox[0] if flags & socket.MSG_PEEK else inbox.popleft()
+        return data[:size], source
+
+    def recv(self, size: int, flags: int = 0) -> bytes:
+        if self.kind == socket.SOCK_DGRAM:
+            return self.recvfrom(size, flags)[0]
+        connection = self._connection()
+        if not size:
+            return b""
+        self._wait(lambda: self.is_readable() or connection.is_reset, "data", flags)
+        inbox, data = connection.inbox, b""
+        while inbox and type(inbox[0]) is bytes and len(data) < size:
+            data += inbox.popleft()
+        if rest := data if flags & socket.MSG_PEEK else data[size:]:
+            inbox.appendleft(rest)
+        if not data and inbox and inbox[0] is not None:
+            raise inbox.popleft()
+        if data and len(data) < size and flags & socket.MSG_WAITALL:
+            return data + self.recv(size - len(data), flags)
+        return data[:size]
+
+    def recvfrom_into(self, buffer: Any, size: int = 0, flags: int = 0) -> tuple[int, Any]:
+        view = memoryview(buffer).cast("B")
+        data, source = self.recvfrom(size or len(view), flags)
+        view[: len(data)] = data
+        return len(data), source
+
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        return self.recvfrom_into(buffer, nbytes, flags)[0]
+
+    def recvmsg(self, size: int, ancillary_size: int = 0, flags: int = 0) -> tuple[Any, ...]:
+        data, source = self.recvfrom(size, flags)
+        return data, [], 0, source
+
+
+def behind(sock: Any) -> Socket | None:
+    return _by_object.get(id(sock))
+
+
+def showing(process: Any, endpoint: Endpoint, peer: Any = None) -> socket.socket:
+    """A socket through which to look at a transport's endpoint. Closing it closes nothing."""
+    kind = socket.SOCK_DGRAM if isinstance(endpoint, Mailbox) else socket.SOCK_STREAM
+    inner = Socket(process, socket.AF_INET, kind)
+    inner.endpoint, inner.peer, inner.timeout, inner.users = endpoint, peer, 0.0, 2
+    sock: Any = socket.socket.__new__(socket.socket)
+    sock._io_refs, sock._closed, _by_object[id(sock)] = 0, False, inner
+    return sock  # type: ignore[no-any-return]
+
+
+def _init(
+    thread: Thread, sock: Any, family: int = -1, type: int = -1, proto: int = -1, fileno: Any = None
+) -> None:
+    if fileno is None:
+        kind = socket.SOCK_STREAM if type == -1 else type & 0xF
+        inner = Socket(
+            thread.process, socket.AF_INET if family == -1 else family, kind, max(proto, 0)
+        )
+        if type != -1 and type & getattr(socket, "SOCK_NONBLOCK", 0):
+            inner.timeout = 0.0
+    elif (inner := thread.process.sockets.get(fileno)) is None:
+        raise unsupported("a socket from a real descriptor")
+    sock._io_refs, sock._closed, _by_object[id(sock)] = 0, False, inner
+
+
+def _method(name: str) -> Callable[..., Any]:
+    real, virtual = getattr(socket.socket, name), getattr(Socket, name)
+
+    def method(sock: Any, *args: Any, **kwargs: Any) -> Any:
+        if (inner := _by_object.get(id(sock))) is not None:
+            return virtual(inner, *args, **kwargs)
+        if state.thread is not None and _socket.socket.fileno(sock) >= 0 and name in _TRAFFIC:
+            raise unsupported(
+                "a socket that was opened outside the world", "Open it in the process"
+            )
+        return real(sock, *args, **kwargs)
+
+    return method
+
+
+def _field(name: str, read: Callable[[Socket], Any]) -> property:
+    real = getattr(socket.socket, name)
+    return property(lambda sock: read(inner) if (inner := behind(sock)) else real.__get__(sock))
+
+
+def _closing(real: Callable[..., None]) -> Callable[..., None]:
+    def close(sock: Any) -> None:
+        inner = _by_object.pop(id(sock), None)
+        return real(sock) if inner is None else inner.release()
+
+    return close
+
+
+def _detach(sock: Any, real: Callable[[Any], int] = socket.socket.detach) -> int:
+    inner, number = _by_object.pop(id(sock), None), real(sock)
+    return number if inner is None else inner.number
+
+
+def _pair(
+    thread: Thread, family: Any = None, type: int = socket.SOCK_STREAM, proto: int = 0
+) -> Any:
+    found = []
+    for half in thread.process.stack.pair():
+        found.append(socket.socket(socket.AF_UNIX))
+        _by_object[id(found[-1])].endpoint = half
+    return tuple(found)
+
+
+def _duplicate(thread: Thread, number: int) -> int:
+    if number not in thread.process.sockets:
+        raise error(errno.EBADF)
+    thread.process.sockets[number].users += 1
+    return number
+
+
+def _by_address(thread: Thread, host: str) -> tuple[str, list[str], list[str]]:
+    stack = thread.process.stack
+    return stack.role_at(host), [], [stack.address(host, 0)[0]]
+
+
+_TRAFFIC = """
+_accept bind connect connect_ex listen recv recv_into recvfrom recvfrom_into recvmsg send sendall
+sendmsg sendto
+""".split()
+_OTHERS = """
+fileno get_inheritable getblocking getpeername getsockname getsockopt gettimeout set_inheritable
+setblocking setsockopt settimeout shutdown
+""".split()
+_LOOKUPS: dict[str, Callable[..., Any]] = {
+    "getaddrinfo": lambda thread, *args, **kwargs: thread.process.stack.lookup(*args, **kwargs),
+    "gethostbyname": lambda thread, host: thread.process.stack.address(host, 0)[0],
+    "gethostbyname_ex": _by_address,
+    "gethostbyaddr": _by_address,
+    "gethostname": lambda thread: thread.process.name,
+    "getnameinfo": lambda thread, at, flags: (thread.process.stack.role_at(at[0]), str(at[1])),
+    "dup": _duplicate,
+}
+
+
+class _Forget:
+    def apply(self) -> None:
+        pass
+
+    def undo(self) -> None:
+        _by_object.clear()
+
+
+def changes() -> list[Change]:
+    cls: Any = socket.socket
+    builtins = {name: getattr(_socket, name) for name in _LOOKUPS}
+    return [
+        *(
+            Redirect(real, either(original(real), _LOOKUPS[name]))
+            for name, real in builtins.items()
+        ),
+        Attributes(socket, socketpair=either(socket.socketpair, _pair)),
+        Attributes(
+            cls,
+            **{name: _method(name) for name in (*_TRAFFIC, *_OTHERS)},
+            __init__=either(cls.__init__, _init),
+            __del__=_closing(cls.__del__),
+            _real_close=_closing(cls._real_close),
+            detach=_detach,
+            sendfile=either(cls.sendfile, lambda thread, *a, **k: cls._sendfile_use_send(*a, **k)),
+            family=_field("family", lambda inner: socket.AddressFamily(inner.family)),
+            type=_field("type", lambda inner: socket.SocketKind(inner.kind)),
+            proto=_field("proto", lambda inner: inner.proto),
+            timeout=_field("timeout", Socket.gettimeout),
+        ),
+        _Forget(),
+    ]

@@ -3,39 +3,61 @@
 from __future__ import annotations
 
 import asyncio
-import errno
-import socket
-from collections import deque
+import asyncio.trsock
+import contextvars
 from typing import Any
 
-from worldline.machine.loop import settle
-from worldline.machine.sockets import Address, VirtualSocket
-from worldline.model.segments import Abort, Data, Datagram, Encrypted, Eof
-
-NetworkLoop = Any  # The class of that name in `network.py`, which makes these transports.
+from worldline.machine.loop import TickLoop, settle
+from worldline.machine.sockets import showing
+from worldline.machine.stack import Address, Connection, Mailbox
 
 
-def reset_error() -> ConnectionResetError:
-    return ConnectionResetError(errno.ECONNRESET, "Connection reset by peer")
+class _OverEndpoint(asyncio.BaseTransport):
+    """Its endpoint wakes it. Its socket is made only if someone asks for it."""
+
+    _extra: dict[str, Any]
+
+    def __init__(self, loop: TickLoop, endpoint: Any, remote: Address | None, sock: Any) -> None:
+        super().__init__({"sockname": endpoint.local, "peername": remote})
+        self.loop, self.endpoint, self._sock = loop, endpoint, sock
+        self._context = contextvars.copy_context()
+        self._closing = False
+        endpoint.watchers.append(self)
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        if name == "socket" and name not in self._extra:
+            peer = self._extra["peername"] if isinstance(self.endpoint, Mailbox) else None
+            self._sock = self._sock or showing(self.loop.process, self.endpoint, peer)
+            self._extra[name] = asyncio.trsock.TransportSocket(self._sock)
+            if self._closing:
+                self._sock.close()
+        return self._extra.get(name, default)
+
+    def wake(self) -> None:
+        if not self.loop.is_closed():
+            self.loop.call_soon(self._read, context=self._context)
+
+    def _read(self) -> None:
+        raise NotImplementedError
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def get_write_buffer_size(self) -> int:
+        return 0
 
 
-class Stream(asyncio.Transport):
-    """One end of a connection. Its send buffer never fills."""
-
+class Stream(_OverEndpoint, asyncio.Transport):
     _start_tls_compatible = True
 
-    def __init__(self, loop: NetworkLoop, name: str, peer: str, local: Address, remote: Address):
-        self.sock = VirtualSocket()
-        self.sock.local, self.sock.peer, self.sock.stream = local, remote, self
-        super().__init__({"socket": self.sock, "sockname": local, "peername": remote})
-        self.loop, self.name, self.peer = loop, name, peer
-        self.connecting: asyncio.Future[None] | None = None
+    def __init__(self, loop: TickLoop, connection: Connection, sock: Any = None) -> None:
+        super().__init__(loop, connection, connection.remote, sock)
         self.server: Any = None
         self._protocol: Any = None
         self._buffered = self._encrypted = False
-        self._inbox: deque[bytes | Exception | None] = deque()  # None is the end of the stream.
+        self._inbox = connection.inbox
         self._held = True  # Until connection_made has run.
-        self._paused = self._closing = self._wrote_eof = False
+        self._paused = False
         self._limits = (16 * 1024, 64 * 1024)
 
     def attach(self, protocol: Any, waiter: asyncio.Future[None] | None = None) -> None:
@@ -62,10 +84,6 @@ class Stream(asyncio.Transport):
     def get_protocol(self) -> Any:
         return self._protocol
 
-    def arrive(self, item: bytes | Exception | None) -> None:
-        self._inbox.append(item)
-        self._read()
-
     def _read(self) -> None:
         """One read for each pass of the loop."""
         if self._held or self._paused or self._closing or not self._inbox:
@@ -85,7 +103,8 @@ class Stream(asyncio.Transport):
             self.loop.call_exception_handler(
                 {"message": "Fatal error in a protocol", "exception": error}
             )
-            self._reset(error)
+            self.endpoint.abort()
+            self._lose(error)
         if self._inbox:
             self._read_later()
 
@@ -96,18 +115,16 @@ class Stream(asyncio.Transport):
                     f"data argument must be a bytes-like object, not {type(data).__name__!r}"
                 )
             data = bytes(data)
-        if self._wrote_eof and not self._closing:
+        if self.endpoint.wrote_eof and not self._closing:
             raise RuntimeError("Cannot call write() after write_eof()")
         if data and not self._closing:
-            self.loop.send(self.peer, (Encrypted if self._encrypted else Data)(self.name, data))
+            self.endpoint.write(data, self._encrypted)
 
     def can_write_eof(self) -> bool:
         return True
 
     def write_eof(self) -> None:
-        if not (self._closing or self._wrote_eof):
-            self._wrote_eof = True
-            self.loop.send(self.peer, Eof(self.name))
+        self.endpoint.write_eof()
 
     def close(self) -> None:
         self.write_eof()
@@ -120,21 +137,10 @@ class Stream(asyncio.Transport):
         self.write_eof()
         self._lose(error)
 
-    def _reset(self, error: Exception) -> None:
-        if not self._closing:
-            self.loop.send(self.peer, Abort(self.name))
-        self._lose(error)
-
-    def reset(self) -> None:
-        """The network resets it. What had already arrived can still be read."""
-        self.loop.send(self.peer, Abort(self.name))
-        self.loop.forget(self)
-        self.arrive(reset_error())
-
     def _lose(self, error: Exception | None) -> None:
         if not self._closing:
             self._closing = True
-            self.loop.forget(self)
+            self.endpoint.forget()
             self.loop.call_soon(self._lost, error)
 
     def _lost(self, error: Exception | None) -> None:
@@ -142,11 +148,10 @@ class Stream(asyncio.Transport):
             if self._protocol is not None:
                 self._protocol.connection_lost(error)
         finally:
+            if self._sock is not None:
+                self._sock.close()
             if self.server is not None:
                 self.server.detach(self)
-
-    def is_closing(self) -> bool:
-        return self._closing
 
     def is_reading(self) -> bool:
         return not (self._closing or self._paused)
@@ -159,9 +164,6 @@ class Stream(asyncio.Transport):
             self._paused = False
             self._read_later()
 
-    def get_write_buffer_size(self) -> int:
-        return 0
-
     def get_write_buffer_limits(self) -> tuple[int, int]:
         return self._limits
 
@@ -170,48 +172,35 @@ class Stream(asyncio.Transport):
         self._limits = (high // 4 if low is None else low, high)
 
 
-class Endpoint(asyncio.DatagramTransport):
+class Datagrams(_OverEndpoint, asyncio.DatagramTransport):
     def __init__(
-        self, loop: NetworkLoop, protocol: Any, local: Address, remote: Address | None
+        self, loop: TickLoop, protocol: Any, mailbox: Mailbox, remote: Address | None, sock: Any
     ) -> None:
-        sock = VirtualSocket(type=socket.SOCK_DGRAM)
-        sock.local, sock.peer = local, remote
-        super().__init__({"socket": sock, "sockname": local, "peername": remote})
-        self.loop, self.protocol, self.local, self.remote = loop, protocol, local, remote
-        self._closing = False
+        super().__init__(loop, mailbox, remote, sock)
+        self.protocol, self.remote = protocol, remote
 
     def sendto(self, data: bytes | bytearray | memoryview, addr: Any = None) -> None:
         if self.remote is not None and addr not in (None, self.remote):
             raise ValueError(f"Invalid address: must be None or {self.remote}")
-        destination: Any = addr or self.remote
-        host, port = destination[:2]
         try:
-            if len(data) > 65_507:
-                raise OSError(errno.EMSGSIZE, "Message too long")
-            role = self.loop.role_at(host)
+            if not self._closing:
+                self.endpoint.send(bytes(data), addr or self.remote)
         except OSError as error:
             self.protocol.error_received(error)
-            return
-        if not self._closing:
-            self.loop.send(role, Datagram(port, self.local[1], bytes(data)))
 
-    def arrive(self, data: bytes, source: Address) -> None:
-        if not self._closing and self.remote in (None, source):
-            self.protocol.datagram_received(data, source)
+    def _read(self) -> None:
+        if self.endpoint.inbox and not self._closing:
+            data, source = self.endpoint.inbox.popleft()
+            if self.remote in (None, source):
+                self.protocol.datagram_received(data, source)
 
     def close(self) -> None:
         if not self._closing:
             self._closing = True
-            del self.loop.endpoints[self.local[1]]
+            self.endpoint.close()
             self.loop.call_soon(self.protocol.connection_lost, None)
 
     abort = close
 
-    def is_closing(self) -> bool:
-        return self._closing
-
     def get_protocol(self) -> Any:
         return self.protocol
-
-    def get_write_buffer_size(self) -> int:
-        return 0

@@ -199,6 +199,30 @@ class Aliases:
         reach = Reach([[others, checks, beyond]], stop={own})
         return reach.objects | reach.collectors | self._own[role].collectors
 
+    @cached_property
+    def globals_of(self) -> dict[str, tuple[list[Any], list[Any]]]:
+        """For each role, the modules' state that it can read: its own, and what it shares."""
+        found = {}
+        for role, own in self._own.items():
+            used = Reach([*own.values, *self._beyond[role].values])
+            keys = own.names | self._beyond[role].names
+            names = [name for name in self._bindings() if (id(name.names), name.name) in keys]
+            state = [
+                *(value for key, value in used.objects.items() if key in self._before.seen),
+                *names,
+            ]
+            is_shared = [
+                bool(self.sharers(value))
+                or id(value) in self._checks.objects
+                or (type(value) is Binding and (id(value.names), value.name) in self._checks.names)
+                for value in state
+            ]
+            found[role] = (
+                [value for value, shared in zip(state, is_shared, strict=True) if not shared],
+                [value for value, shared in zip(state, is_shared, strict=True) if shared],
+            )
+        return found
+
     def is_self_contained(self) -> bool:
         """Whether all that roles reach is their own, or was there before the declaration."""
         reaches = (*self._own.values(), *self._beyond.values())

@@ -23,6 +23,7 @@ from typing import Any
 
 from worldline.kernel.context import Context, Disk, Port, Stream
 from worldline.machine.ambient import StandIn
+from worldline.machine.native import Redirect
 from worldline.memory import sets
 from worldline.memory.origins import Origin, origin_of
 from worldline.model.values import ATOMS
@@ -254,6 +255,7 @@ def is_inert(value: Any) -> bool:
         or cls.__name__ == "_tuplegetter"
         or ("logging" in sys.modules and issubclass(cls, sys.modules["logging"].Logger))
         or value is _GLOBAL_GENERATOR
+        or cls.__module__ == Redirect.__module__
     )
 
 

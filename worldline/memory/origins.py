@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 from enum import Enum, auto
 from io import BytesIO, StringIO
@@ -12,7 +13,7 @@ from threading import Lock, RLock
 from types import FunctionType, ModuleType
 from typing import Any
 
-from worldline.model.errors import is_user_file
+from worldline.model.sources import is_user_file
 
 
 class Origin(Enum):
@@ -37,6 +38,7 @@ _TRUSTED_PARTS = (
     PurePosixPath,
     StringIO,
     BytesIO,
+    os.urandom,
     Lock,
     RLock,
     type(Lock()),

@@ -44,6 +44,7 @@ class Doubt(NamedTuple):
     line: str
     attribute: str | None = None  # The attribute through which it was reached.
     value: Any = None
+    module: str = ""  # Of a library.
 
 
 _REFLECTIVE = frozenset({"eval", "exec", "globals", "__import__", "input", "breakpoint"})
@@ -147,7 +148,11 @@ class Reach:
         if origin_of(code) is Origin.LIBRARY:
             module = "" if isinstance(code, ModuleType) else str(code.__module__).lstrip("_")
             name = code.__name__ if code is open else f"{module}.{code.__name__}".lstrip(".")
-            self._doubt(Risk.LIBRARY, f"uses {name}, which may keep state of its own", line)
+            self._library(name, module or code.__name__, line)
+
+    def _library(self, name: str, module: str, line: str) -> None:
+        what = f"uses {name}, which may keep state of its own"
+        self.doubts.append(Doubt(Risk.LIBRARY, what, line, module=module))
 
     def _module(self, module: ModuleType, line: str) -> None:
         if origin_of(module) is Origin.LIBRARY:
@@ -312,7 +317,7 @@ class Reach:
             module, value = value, getattr(value, rest.pop(0), MISSING)
             known = type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
             if not known and origin_of(module) is Origin.LIBRARY:
-                return self._check_trusted(module, line)
+                return self._library(module.__name__, f"data of {module.__name__}", line)
         self.values.append(value)
         if use.compared:
             self._check_identity(value, rest, line)
@@ -340,7 +345,7 @@ class Reach:
             name = importlib.util.resolve_name(name, package)
         origin = Origin.USER if name.startswith(".") else of_module(name)
         if origin is Origin.LIBRARY:
-            self._doubt(Risk.LIBRARY, f"uses {name}, which may keep state of its own", line)
+            self._library(name, name, line)
         elif origin is Origin.USER:
             self.imports_late = True
             self._doubt(Risk.REFLECTION, "imports a module inside a function", line)

@@ -10,6 +10,7 @@ DECISION_TIE = "decision tie"
 DRAW = "draw"
 GLOBAL_DRAW = "global draw"
 SHARED = "shared"
+SWITCH = "switch"
 
 _SENTENCES = {
     TIE: "A tie within a tick: inputs that fell due together at {} were handled in one order only.",
@@ -22,6 +23,10 @@ _SENTENCES = {
     ),
     DRAW: "A draw from ctx.random: {} drew from one seed only.",
     GLOBAL_DRAW: "A draw from random or os.urandom: {} drew from one seed only.",
+    SWITCH: (
+        "A switch between threads: those of {} changed over only where one blocked, ended or was"
+        " preempted."
+    ),
     SHARED: "A shared object: {} can reach the same memory, and no fault strikes that.",
 }
 _MAX_ROLES_NAMED = 12

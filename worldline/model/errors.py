@@ -8,9 +8,7 @@ import sys
 from collections.abc import Iterable
 from types import FrameType, TracebackType
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_BUNDLED = _PACKAGE + "scenarios" + os.sep
-_STDLIB = os.path.dirname(os.__file__) + os.sep
+from worldline.model.sources import is_engine_file, is_user_file
 
 
 class InputError(Exception):
@@ -24,24 +22,6 @@ class Abandon(BaseException):
 def is_finding(error: BaseException) -> bool:
     """Whether something that the user's code raised says anything about that code."""
     return not isinstance(error, InputError | Abandon | KeyboardInterrupt)
-
-
-@functools.lru_cache(maxsize=4096)
-def is_engine_file(path: str) -> bool:
-    """Whether `path` is Worldline's own code or the standard library."""
-    if path.startswith(_PACKAGE):
-        return not path.startswith(_BUNDLED)
-    if path.startswith(_STDLIB):
-        return "site-packages" not in path
-    return path.startswith("<frozen")
-
-
-@functools.lru_cache(maxsize=4096)
-def is_user_file(path: str) -> bool:
-    """Whether `path` is the user's own code, as opposed to a library's."""
-    if path.startswith(_BUNDLED):
-        return True
-    return not (is_engine_file(path) or "site-packages" in path or path == "<string>")
 
 
 @functools.lru_cache(maxsize=16_384)

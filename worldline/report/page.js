@@ -177,6 +177,7 @@ function explanation(view) {
       card("Witness", view.reason && el("p", {}, view.reason), tall("Witness", list("ul", view.witness))),
       view.chain.length > 0 && card("Causal chain", tall("Causal chain", list("ol", view.chain)),
         view.line && el("p", {}, "Decided at ", el("code", {}, view.line))),
+      view.output?.length > 0 && card("Output", tall("Output", list("ul", view.output))),
       steps.length > 0 && card("Shrinking", el("p", {}, view.shrinking), tall("Shrinking", list("ol", steps)))),
     view.genome && [
       el("h2", {}, "Genome"),

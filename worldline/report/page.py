@@ -81,6 +81,7 @@ def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> J
         "cause": f"{story.cause()} {story.margin()}".strip(),
         "reason": failure.reason,
         "witness": witness_lines(failure.witness),
+        "output": summary.output(failure),
         "replay": replay,
         "world": _world(run, around),
         "baseline": _world(story.baseline, around) if run.applied else None,

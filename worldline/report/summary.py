@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from worldline.model.verdicts import PROVED, VALIDATED
-from worldline.search.results import Exploration, Json
+from worldline.search.results import Exploration, Failure, Json
 
 _STOPPED = {
     "branch_cap": "it reached the cap on branches",
@@ -25,6 +25,10 @@ def claim(result: Exploration) -> str:
     if result.evidence == VALIDATED:
         return f"No failure in {branches}. This is a sample, not a proof: {why}."
     return f"The search stopped after {branches}: {why}." if why else f"The search ran {branches}."
+
+
+def output(failure: Failure) -> list[str]:
+    return [f"at {line['time']}, {line['role']}: {line['text']}" for line in failure.output]
 
 
 def idle(result: Exploration) -> list[str]:

@@ -69,6 +69,9 @@ def failure_lines(failure: Failure, scenario: str) -> Iterator[Line]:
     yield from _labelled("Because", failure.reason.splitlines()[:12], 8)
     told = witness_lines(failure.witness)
     yield from _labelled("Witness", told[:8] + [f"and {len(told) - 8} more"] * (len(told) > 8), 8)
+    said = summary.output(failure)
+    earlier = [f"({len(said) - 12} earlier lines are in the report)"] * (len(said) > 12)
+    yield from _labelled("Output", earlier + said[-12:], 8)
     yield BLANK
 
 

@@ -19,24 +19,26 @@ from worldline.memory.reach import Reach
 from worldline.memory.watch import Watch
 
 
-def host_for(role: Any, port: Port, names: list[str], rebirth: Rebirth | None = None) -> Host:
+def host_for(
+    role: Any, port: Port, names: list[str], rebirth: Rebirth | None = None, on_crash: Any = None
+) -> Host:
     if isinstance(role, Host):
         return role
     if isinstance(role, ProcessSpec):
         from worldline.hosts.process import ProcessHost
 
-        return ProcessHost(role, port, names)
+        return ProcessHost(role, port, names, on_crash)
     return Handlers(role, port, rebirth)
 
 
-def start(plan: Plan, rebirth: Rebirth, stand_ins: dict[str, Any]) -> Kernel:
+def start(plan: Plan, rebirth: Rebirth, stand_ins: dict[str, Any], on_crash: Any) -> Kernel:
     kernel, names = Kernel(plan), list(plan.roles)
 
     def reborn(name: str) -> Any:
         return stand_ins[name] if name in stand_ins else rebirth(name)
 
     for name, role in (plan.roles | stand_ins).items():
-        kernel.hosts[name] = host_for(role, KernelPort(kernel, name), names, reborn)
+        kernel.hosts[name] = host_for(role, KernelPort(kernel, name), names, reborn, on_crash)
     return kernel
 
 

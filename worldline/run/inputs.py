@@ -12,7 +12,7 @@ from typing import Any
 
 from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.errors import is_user_file
+from worldline.model.sources import is_user_file
 
 Files = tuple[tuple[str, str], ...]  # Each path, with a digest of what it held.
 
@@ -45,10 +45,11 @@ def recording() -> Iterator[dict[str, bool]]:
         _recordings.pop()
 
 
-def digests(opened: dict[str, bool]) -> Files:
+def digests(opened: dict[str, bool], of_commands: Iterable[str] = ()) -> Files:
+    """The scenario's own source is checked elsewhere. A command's is not, so it counts as data."""
     read = (path for path, only_read in opened.items() if only_read and is_user_file(path))
     data = (p for p in read if not p.endswith((".py", ".pyc")) and not p.startswith(_NOT_DATA))
-    return tuple([(path, _digest(path)) for path in sorted(data)])
+    return tuple([(path, _digest(path)) for path in sorted({*data, *of_commands})])
 
 
 def _digest(path: str) -> str:

@@ -16,16 +16,9 @@ from typing import Any
 
 from worldline.api.scenario import Scenario
 from worldline.machine import ambient
-from worldline.model.errors import (
-    InputError,
-    is_finding,
-    is_user_file,
-    misuse,
-    origin,
-    suggest,
-    summary,
-)
+from worldline.model.errors import InputError, is_finding, misuse, origin, suggest, summary
 from worldline.model.files import PathLike
+from worldline.model.sources import is_user_file
 
 _PACKAGE = Path(__file__).parents[1]
 PACKAGE_PREFIX = "_worldline_"

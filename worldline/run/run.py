@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from worldline.api.trace import Event, Trace
@@ -21,6 +22,7 @@ from worldline.model.interventions import Schedule
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown
 
 STEP_LIMIT = "world.ends"
+CRASH_UNDONE = "crash.loses_memory"
 
 
 class Run:
@@ -42,6 +44,7 @@ class Run:
         self.conclusions: list[Conclusion] = []  # Only those that are not a PASS.
         self.held: list[str] = []  # The `sometimes` that held here.
         self.touched: tuple[str, str] | None = None
+        self.output: list[tuple[int, str, str]] = []  # If it failed: each tick, process and line.
         self.past: Any = None  # The runner's replay of it, as far as an invariant has asked.
         self._disks = kernel.disks
         self._down = [role for role in kernel.away if kernel.is_down(role)]
@@ -107,6 +110,17 @@ class Run:
         return self.runner.state_at(self, role, self.last_tick if at is None else at)
 
     def conclude(self, kernel: Kernel) -> None:
+        self._judge(kernel)
+        if self.plan.has_processes:
+            doubts = (host.doubt for host in self.hosts.values() if host.doubt)
+            self.conclusions += [Conclusion(CRASH_UNDONE, Unknown(doubt)) for doubt in doubts]
+            if self.names(FAIL):
+                lines = (
+                    (t, name, text) for name, h in self.hosts.items() for t, text in h.output()
+                )
+                self.output = sorted(lines, key=itemgetter(0))
+
+    def _judge(self, kernel: Kernel) -> None:
         if self.ended == RAISED:
             raised = next(record.detail for record in reversed(self.log) if record.kind == "raise")
             self.conclusions.append(Conclusion(raised.invariant, Fail(raised.reason, raised.lines)))

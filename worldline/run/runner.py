@@ -9,20 +9,23 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
-from worldline.api.world import Plan, ProcessSpec
+from worldline.api.world import Plan, is_process
+from worldline.kernel.host import Lost
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
 from worldline.memory.aliases import Aliases, Globals
 from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.memory.watch import redo
 from worldline.model.assumptions import SHARED
+from worldline.model.errors import Abandon, InputError
 from worldline.model.faults import Effect
 from worldline.model.interventions import Schedule
-from worldline.model.targets import ChoiceTarget
+from worldline.model.targets import BEFORE_START, ChoiceTarget
 from worldline.run import declared, leftovers
-from worldline.run.collectors import Collectors
-from worldline.run.isolation import in_child
+from worldline.run.apart import Apart
+from worldline.run.crashes import undoing_globals
 from worldline.run.leaks import find_leaks
 from worldline.run.past import Past
 from worldline.run.run import Run
@@ -41,6 +44,12 @@ def _picks(schedule: Schedule) -> dict[str, Any]:
     return dict(sorted([(t.name, value) for _, t, value in schedule if type(t) is ChoiceTarget]))
 
 
+def first_tick(schedule: Schedule, ticks: Sequence[int] | None) -> int:
+    """Before this tick, a world is the baseline of its choices."""
+    pairs = zip(schedule, ticks or (), strict=False)
+    return min((tick for hit, tick in pairs if not hit.is_choice), default=BEFORE_START)
+
+
 class Runner:
     """Runs the worlds of one case of one scenario."""
 
@@ -48,7 +57,11 @@ class Runner:
         self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
-        self._in_place = False  # Whether this process may be left as a world leaves it.
+        self._apart = Apart()
+        self._launchers: dict[Any, Any] = {}
+        self._paused: Kernel | None = None
+        self._in_place = False  # Whether the user's objects are left as a world leaves them.
+        self.is_child = False  # Whether this process ends with its world.
 
     @cached_property
     def globals(self) -> Globals:
@@ -89,7 +102,25 @@ class Runner:
             before.watch.restore()
         if template.aliases is not None and not self._templates:
             before.adopt(template.aliases)
+        self._commands(
+            template, plan
+        )  # Their interpreters start here, so that children share them.
         return template
+
+    def _commands(self, template: Template, plan: Plan) -> dict[str, Any]:
+        hosts = {}
+        for name, role in plan.roles.items():
+            if isinstance(role, Command):
+                from worldline.hosts.command import CommandHost, Launcher
+
+                if (key := (name, role, tuple(plan.roles))) not in self._launchers:
+                    self._launchers[key] = Launcher(*key)
+                hosts[name] = CommandHost(name, self._launchers[key], template.bodies)
+        return hosts
+
+    def command_files(self) -> set[str]:
+        """The user's files that commands have read in this process's worlds."""
+        return {file for launcher in self._launchers.values() for file in launcher.files}
 
     # Running
 
@@ -105,6 +136,10 @@ class Runner:
 
     def replay_in_place(self, schedule: Schedule) -> Run:
         """Replay in this process, and leave the user's objects as the world left them."""
+        template = self.template(schedule)
+        if template.is_isolated and template.plan.has_processes:
+            # Only a child can be kept off the real network, so one goes first.
+            self._apart.run(self, schedule, partial(Runner.run, schedule=schedule), -1, False)
         self._in_place = True
         try:
             return self.replay(schedule)
@@ -122,21 +157,31 @@ class Runner:
             self.globals.watch.restore()
             redo(changes)
 
-    def apart(self, schedule: Schedule, work: Callable[[], T]) -> T:
-        """Do work that runs this world: in a child process, if nothing less gives a clean start."""
-        template = self.template(schedule)
-        if self._in_place or not template.is_isolated:
-            return work()
-        collectors = Collectors(self.globals.collectors.values())
+    def apart(
+        self, schedule: Schedule, work: Callable[[Runner], T], since: int = BEFORE_START
+    ) -> T:
+        """Do work that runs this world: in a child process, if nothing less gives a clean start.
 
-        def in_place() -> tuple[T, Any]:
-            self._in_place = True
-            collectors.mark()
-            return work(), collectors.additions()
+        Until tick `since`, the world must be its baseline. If that is after 0, `work` must pickle.
+        """
+        if self._in_place or self.is_child or not self.template(schedule).is_isolated:
+            return work(self)
+        return self._apart.run(self, schedule, work, since, True)  # type: ignore[no-any-return]
 
-        result, additions = in_child(in_place, [self, template.plan])
-        collectors.add(additions)
-        return result
+    def pause(self, picks: Schedule, tick: int, serve: Callable[[], None]) -> None:
+        """Run a baseline up to `tick`, and call `serve`. In each fork, `run` goes on from there."""
+        template = self.template(picks)
+        with self.inside(template):
+            kernel = self._declare(template, picks, {})[0]
+            try:
+                kernel.run(tick - 1)
+            except (InputError, Abandon):
+                return  # A world that is run from its start will show it.
+            suspended = [host.suspend() for host in kernel.hosts.values() if kernel.ended is None]
+            if kernel.ended is None and all(suspended):
+                self._paused = kernel
+                return serve()
+            kernel.close(unwinds=False)
 
     def run(
         self,
@@ -151,9 +196,11 @@ class Runner:
         A caller that needs more from the driver than the run goes through `apart` itself.
         """
         template = self.template(schedule)
-        if template.is_isolated and not self._in_place:
-            return self.apart(schedule, lambda: self.run(schedule, ticks, driver))
-        with self.inside(template.plan):
+        if template.is_isolated and not (self._in_place or self.is_child):
+            since = first_tick(schedule, ticks) if driver is None else BEFORE_START
+            work = partial(Runner.run, schedule=schedule, ticks=ticks, driver=driver)
+            return self.apart(schedule, work, since)
+        with self.inside(template):
             if ticks is not None and template.origin is not None:
                 if (
                     run := self._forked(template, schedule, ticks, driver and driver())
@@ -163,20 +210,20 @@ class Runner:
             return self._replayed(template, schedule, ticks, driver and driver())
 
     @contextmanager
-    def inside(self, plan: Plan) -> Iterator[None]:
+    def inside(self, template: Template) -> Iterator[None]:
         was, ambient.state.running = ambient.state.running, True
         # The collector waits. It would scan the growing log again and again, and in a process
         # a finalizer that ran at an odd moment could close a connection.
         collecting = gc.isenabled()
         gc.disable()
         try:
-            if plan.has_processes:
-                from worldline.machine.virtual import patched
-
-                with ambient.patched(), patched():
+            if template.plan.has_processes and not was:
+                with template.machine.entered():
                     yield
             else:
                 yield
+        except Lost as lost:
+            raise lost.args[0] from None
         finally:
             ambient.state.running = was
             if collecting:
@@ -272,7 +319,7 @@ class Runner:
         causes: list[Any] = [*plan.faults, *schedule]
         may_crash = any(cause.effect is Effect.KILLS for cause in causes)
         if may_crash and template.aliases is not None and not template.speaks_for_all:
-            plain = (n for n, role in plan.roles.items() if not isinstance(role, ProcessSpec))
+            plain = (n for n, role in plan.roles.items() if not is_process(role))
             spares = {name: declared.Spare(analyse(), name) for name in plain}
 
         def rebirth(name: str) -> Any:
@@ -281,7 +328,10 @@ class Runner:
             again = partial(self._declare_again, schedule, name)
             return spares[name].revive(again) if name in spares else again()
 
-        kernel = declared.start(plan, rebirth, stand_ins)
+        on_crash = None
+        if may_crash and plan.has_processes and template.aliases is not None:
+            on_crash = undoing_globals(template.aliases)
+        kernel = declared.start(plan, rebirth, stand_ins | self._commands(template, plan), on_crash)
         kernel.arm(schedule)
         return kernel, analyse
 
@@ -299,7 +349,7 @@ class Runner:
     ) -> Run:
         ambient.state.touched = None
         try:
-            kernel, analyse = self._declare(template, schedule, {})
+            kernel, analyse = self._resume(schedule) or self._declare(template, schedule, {})
             sharers: Callable[[], set[str]] = set
             if template.may_leak:
                 known = template.aliases if template.speaks_for_all else None
@@ -311,14 +361,23 @@ class Runner:
                     kernel.run(ticks[-1] - 1)
                 run = self._finish(kernel, schedule, driver)
             finally:
-                kernel.close()
+                kernel.close(not self.is_child, not self._in_place)
             if roles := sharers():
                 run.unvaried |= {(SHARED, role) for role in roles}
                 self._check_leaks(template, run)
             return run
         finally:
-            if not self._in_place:
+            if not (self._in_place or self.is_child):
                 self.globals.watch.restore()
+
+    def _resume(self, schedule: Schedule) -> tuple[Kernel, Any] | None:
+        kernel, self._paused = self._paused, None
+        if kernel is None:
+            return None
+        for host in kernel.hosts.values():
+            host.resume()
+        kernel.arm([hit for hit in schedule if not hit.is_choice])
+        return kernel, None
 
     def _check_leaks(self, template: Template, run: Run) -> None:
         def restart(stubs: dict[str, Any]) -> tuple[Kernel, Aliases]:
@@ -333,15 +392,18 @@ class Runner:
 
     def state_at(self, run: Run, role: str, tick: int) -> Any:
         template = self.template(run.schedule)
+        for name, host in run.hosts.items():  # A command has one folder, which the past now needs.
+            if isinstance(run.plan.roles[name], Command):
+                host.suspend()
         if run.past is None or not run.past.can_reach(tick):
             self._close_past(run)
             run.past = Past(self.globals, lambda: self._declare(template, run.applied, {})[0])
-        with self.inside(run.plan):
+        with self.inside(self.template(run.schedule)):
             return run.past.state(role, tick, run.log if template.is_isolated else None)
 
     def _close_past(self, run: Run) -> None:
         if run.past is not None:
-            with self.inside(run.plan):
+            with self.inside(self.template(run.schedule)):
                 run.past.close()
             run.past = None
 

@@ -11,21 +11,33 @@ fresh process:
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from worldline.api.world import Plan, ProcessSpec
+from worldline.api.world import Plan, is_process
 from worldline.kernel.host import Host
 from worldline.memory.aliases import Aliases, Globals
 from worldline.memory.copying import Copier
 from worldline.memory.layouts import Uncaptured, is_constant
+from worldline.memory.origins import Origin, origin_of
 from worldline.memory.reach import Risk
 from worldline.run.snapshots import Snapshot
+
+if TYPE_CHECKING:
+    from worldline.machine.virtual import Machine
+
+# What a process can use without a child process, since Worldline stands in for its state.
+_SIMULATED = frozenset(
+    """
+    asyncio concurrent contextvars errno inspect io os pathlib posix select selectors shutil signal
+    socket socketserver sqlite3 ssl tempfile thread threading weakref
+    """.split()
+)
 
 
 class Template:
     def __init__(self, plan: Plan, before: Globals) -> None:
         """Call it just after the declaration, with whatever that changed still in place."""
-        self.plan = plan
+        self.plan, self._before = plan, before
         self.aliases: Aliases | None = None
         self.origin: Snapshot | None = None  # Set only while worlds may start from copies.
         self.is_isolated = False
@@ -38,8 +50,12 @@ class Template:
             return
         self.aliases = aliases = Aliases(plan, before)
         for name, role in plan.roles.items():
-            if isinstance(role, ProcessSpec):
+            if is_process(role):
                 self._replay(f"{plan.lines[name]} declares a process, whose state cannot be copied")
+                lasting_doubts = (doubt for doubt, lasting in aliases.doubts() if lasting)
+                self.is_isolated = any(
+                    d.module.partition(".")[0] not in _SIMULATED for d in lasting_doubts
+                )
                 return
         for doubt, lasting in sorted(aliases.doubts(), key=lambda pair: not pair[1]):
             self.is_isolated |= lasting
@@ -57,6 +73,18 @@ class Template:
             except Uncaptured as reason:
                 self._replay(f"{plan.where} declares a role with {reason}")
             self.speaks_for_all = self.origin is not None and aliases.is_self_contained()
+
+    @cached_property
+    def machine(self) -> Machine:
+        from worldline.machine.virtual import Machine
+
+        return Machine(self._before.seen, self.is_isolated)
+
+    @cached_property
+    def bodies(self) -> dict[str, type]:
+        """The scenario's own classes, by name."""
+        classes = (x for x in self._before.seen.values() if isinstance(x, type))
+        return {cls.__qualname__: cls for cls in classes if origin_of(cls) is Origin.USER}
 
     def copy_of(self, role: str) -> Any:
         assert self.aliases is not None

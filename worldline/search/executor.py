@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from random import Random
 
 from worldline.kernel.kernel import Kernel
@@ -12,7 +13,7 @@ from worldline.model.targets import BEFORE_START
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run import inputs
 from worldline.run.run import Run
-from worldline.run.runner import Driver, Runner
+from worldline.run.runner import Driver, Runner, first_tick
 from worldline.search.guided.profile import read_profile
 from worldline.search.met import Matcher
 from worldline.search.observer import Observer
@@ -40,15 +41,35 @@ class Executor:
             return [self.execute(task) for task in tasks]
 
     def execute(self, task: Task) -> Outcome:
-        schedule, ticks, sample = task.schedule, task.ticks, None
-        if task.sample is not None:
-            style, seed, expected = task.sample
-            random = Random(seed)
-            schedule = pick_choices(random, self.runner.plan)
-            sample = Sample(self.space(schedule), style, random, expected)
-            schedule += sample.schedule
-            ticks = (BEFORE_START,) * len(schedule)
-        return self.runner.apart(schedule, lambda: self._execute(task, schedule, ticks, sample))
+        schedule, ticks, sample = self._prepare(task)
+        template = self.runner.template(schedule)
+        if not template.is_isolated or self.runner.is_child:
+            return self._execute(task, schedule, ticks, sample)
+        since = first_tick(schedule, ticks)
+        if sample is not None and template.plan.has_processes:
+            faults = (hit.target for hit in schedule if not hit.is_choice)
+            since = min(
+                [self._first_site(schedule), *(getattr(t, "at", BEFORE_START) for t in faults)]
+            )
+        return self.runner.apart(schedule, partial(_execute_in_child, task), since)
+
+    def _prepare(self, task: Task) -> tuple[Schedule, tuple[int, ...], Sample | None]:
+        if task.sample is None:
+            return task.schedule, task.ticks, None
+        style, seed, expected = task.sample
+        random = Random(seed)
+        schedule = pick_choices(random, self.runner.plan)
+        sample = Sample(self.space(schedule), style, random, expected)
+        schedule += sample.schedule
+        return schedule, (BEFORE_START,) * len(schedule), sample
+
+    def _first_site(self, schedule: Schedule) -> int:
+        """The first tick at which a sample could strike a message, an output or a point."""
+        space = self.space(schedule)
+        if space.first_site is None:
+            picks = tuple(hit for hit in schedule if hit.is_choice)
+            space.first_site = self.runner.apart(picks, partial(_find_first_site, picks, space))
+        return space.first_site
 
     def _execute(
         self, task: Task, schedule: Schedule, ticks: tuple[int, ...], sample: Sample | None
@@ -76,8 +97,9 @@ class Executor:
         with inputs.recording() as opened:
             run = self.runner.run(schedule, ticks, driver)
         outcome = _verdict(run, task, space)
-        if opened:
-            outcome = outcome._replace(files=inputs.digests(opened))
+        if opened or run.plan.has_processes:
+            files = inputs.digests(opened, self.runner.command_files())
+            outcome = outcome._replace(files=files)
         if not outcome.admitted:
             return outcome
         outcome = outcome._replace(matched=tuple(matcher.found) if matcher else ())
@@ -98,6 +120,16 @@ class Executor:
         if detail == PROFILE:
             outcome = outcome._replace(profile=read_profile(run, observer, since))
         return outcome
+
+
+def _execute_in_child(task: Task, runner: Runner) -> Outcome:
+    return Executor(runner).execute(task)
+
+
+def _find_first_site(picks: Schedule, space: Space, runner: Runner) -> int:
+    observer = Observer(space, False)
+    run = runner.run(picks, None, lambda: observer.drive)
+    return observer.sites[0].site.tick if observer.sites else run.last_tick
 
 
 def _verdict(run: Run, task: Task, space: Space) -> Outcome:

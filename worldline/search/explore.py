@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
+from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError, whole_number
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, FAILED, PASS, PROVED, UNKNOWN, VALIDATED
 from worldline.run import inputs
-from worldline.run.isolation import ProcessDied
 from worldline.run.loader import source_digest
 from worldline.run.run import Run
 from worldline.run.runner import Runner

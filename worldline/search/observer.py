@@ -12,9 +12,9 @@ from worldline.kernel.host import Host
 from worldline.kernel.kernel import Kernel
 from worldline.memory.fingerprint import WHOLE, Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.errors import is_user_file
 from worldline.model.events import Fields, Record
 from worldline.model.interventions import Intervention
+from worldline.model.sources import is_user_file
 from worldline.model.targets import Site
 from worldline.model.values import show
 from worldline.search.space import Space

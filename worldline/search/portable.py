@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import io
+import marshal
 import pickle
 import shutil
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
-from worldline.model.errors import InputError, is_user_file, summary
+from worldline.model.errors import InputError, summary
 from worldline.model.files import write_atomic
+from worldline.model.sources import is_user_file
 from worldline.run.loader import imported_files, load
 
 
@@ -39,16 +43,30 @@ def export(scenario: Scenario, with_sources: bool = False) -> bytes:
         cloudpickle.register_pickle_by_value(module)
         try:
             with contextlib.suppress(Exception):  # Its globals hold a lock, say. Try by name.
-                return pickle.dumps((sys.path, cloudpickle.dumps(scenario)))
+                return pickle.dumps((sys.path, _by_value(scenario)))
         finally:
             cloudpickle.unregister_pickle_by_value(module)
     try:
-        return pickle.dumps((sys.path, cloudpickle.dumps(scenario)))
+        return pickle.dumps((sys.path, _by_value(scenario)))
     except Exception as error:
         raise InputError(
             f"{scenario.name} cannot be sent to another process ({summary(error)}). "
             'Declare it at the top of a file, and name it as "file.py:function".'
         ) from None
+
+
+def _by_value(scenario: Scenario) -> bytes:
+    """cloudpickle may leave out the name of a function's file, by which a fault is addressed."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            if type(value) is types.CodeType:
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    Pickler(data := io.BytesIO()).dump(scenario)
+    return data.getvalue()
 
 
 def receive(data: bytes) -> Scenario:

@@ -17,6 +17,7 @@ from worldline.search.space import Space
 
 Json = dict[str, Any]
 MAX_WITNESS_ITEMS = 200
+MAX_OUTPUT_LINES = 500
 
 
 def _private(default: Any = None) -> Any:
@@ -50,6 +51,7 @@ class Failure(Result):
     smallest_amounts: bool = False
     recheck: Json | None = None
     failing_worlds: int = 1
+    output: list[Json] = field(default_factory=list)
     _run: Any = _private()
     _steps: Any = _private(())
 
@@ -113,6 +115,10 @@ def failure_of(run: Run, invariant: str) -> Failure:
         verdict.reason,
         witness,
         run.digest,
+        output=[
+            {"time": t, "role": role, "text": text}
+            for t, role, text in run.output[-MAX_OUTPUT_LINES:]
+        ],
         _run=run,
     )
 

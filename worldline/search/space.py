@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from worldline.api.world import Plan, ProcessSpec
+from worldline.api.world import Plan, is_process
 from worldline.kernel.host import Host
 from worldline.model.faults import Fault
 from worldline.model.interventions import Applied, Intervention, Schedule
@@ -31,7 +31,7 @@ class Space:
         self.processes = {
             name
             for name, role in plan.roles.items()
-            if isinstance(role, ProcessSpec) or (isinstance(role, Host) and role.is_process)
+            if is_process(role) or (isinstance(role, Host) and role.is_process)
         }
         self._free = mask_of(
             index
@@ -40,6 +40,7 @@ class Space:
         )
         timed = (w.start for w, whom in zip(self.windows, self.spots, strict=True) if whom)
         self.first_timed_tick = min(timed, default=_NO_LAST_TICK)
+        self.first_site: int | None = None  # The tick of the baseline's, once it is known.
         self._cached: dict[Any, Any] = {}
         self._open: dict[Usage, tuple[int, ...]] = {}
         self._room: dict[Usage, tuple[int, ...]] = {}

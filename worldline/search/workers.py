@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from worldline.api.scenario import Scenario
+from worldline.hosts.children import ProcessDied
 from worldline.model.errors import InputError, summary
 from worldline.model.interventions import schedule_from
-from worldline.run.isolation import ProcessDied
 from worldline.run.runner import Runner
 from worldline.search import portable
 from worldline.search.executor import Executor

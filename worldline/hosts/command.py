@@ -1,0 +1,161 @@
+"""A command, from the kernel's side. It runs in processes of its own: see `command_server.py`."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from worldline.api.commands import Command
+from worldline.hosts import children, pickling
+from worldline.kernel.host import Finding, Host, Lost, Runaway
+from worldline.kernel.kernel import Kernel
+from worldline.machine.process import Ended
+from worldline.model.errors import InputError
+from worldline.model.events import Fields
+
+_SERVE = "from worldline.hosts.command_server import main; main()"
+
+
+class Request(NamedTuple):
+    """One input. The same requests in the same order give the same replies."""
+
+    given: Fields
+    clock: int
+    marking: Any
+    points: tuple[str, ...]  # The kinds of fault that it offers points to.
+    struck: tuple[int, ...] = ()  # Which of the points in this reply are struck, counting from 0.
+
+
+class Reply(NamedTuple):
+    effects: list[tuple[str, tuple[Any, ...]]]
+    output: list[tuple[int, str]]
+    files: tuple[str, ...]  # The user's source and data files that it has newly opened.
+    problem: tuple[Any, ...] = ()  # What it raised: a word for the kind, and then its arguments.
+
+
+class Launcher:
+    """Starts the interpreter from which each world's copy of one command is forked."""
+
+    def __init__(self, name: str, command: Command, roles: Sequence[str]) -> None:
+        self.files: set[str] = set()
+        self._control, theirs = socket.socketpair()
+        home = str(Path(__file__).parents[2])
+        code = f"import sys; sys.path.append({home!r}); {_SERVE}"
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code, json.dumps([name, command, list(roles)])],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=command.cwd,
+                # One hash seed gives its sets one order, in every process that runs this world.
+                env=os.environ | {"PYTHONHASHSEED": "0"} | dict(command.env),
+                start_new_session=True,
+            )
+        weakref.finalize(self, _stop, process, self._control, os.getpid())
+
+    def connect(self, first: Request, stored: dict[Any, bytes]) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            children.send(self._control, pickling.dumps((first, stored)), [theirs.fileno()])
+        return ours
+
+
+def _stop(process: subprocess.Popen[bytes], control: socket.socket, owner: int) -> None:
+    """Each of its processes ends when the one before it stops listening."""
+    if os.getpid() == owner:
+        control.shutdown(socket.SHUT_RDWR)
+        control.close()
+        process.kill()
+        process.wait()
+
+
+class CommandHost(Host):
+    is_process = True
+
+    def __init__(self, name: str, launcher: Launcher, bodies: Mapping[str, type]) -> None:
+        """`bodies` has the scenario's own classes, which stand for the command's of those names."""
+        self._name, self._launcher, self._bodies = name, launcher, bodies
+        self._channel: socket.socket | None = None
+        self._history: list[Request] = []
+        self._stored: dict[Any, bytes] = {}  # The disk that it started with.
+        self._output: list[tuple[int, str]] = []
+        self._has_exited = False
+
+    def handle(self, kernel: Kernel, given: Fields) -> None:
+        clock = kernel.now + kernel.skews.get(self._name, 0)
+        request = Request(given, clock, kernel.marking, tuple(sorted(kernel.points)))
+        reply, done, points = self._ask(request), 0, 0
+        while done < len(reply.effects):
+            action, arguments = reply.effects[done]
+            done += 1
+            if action != "point":
+                self._carry_out(kernel, action, arguments)
+                continue
+            if kernel.point(self._name, *arguments):
+                # It ran on as if nothing struck there, so it runs again from its start.
+                request = request._replace(struck=(*request.struck, points))
+                self.suspend()
+                reply = self._ask(request)
+            points += 1
+        self._history.append(request)
+        self._output += reply.output
+        self._launcher.files.update(reply.files)
+        if reply.problem:
+            kind, *details = reply.problem
+            raise {"finding": Finding, "refusal": InputError, "runaway": Runaway}[kind](*details)
+
+    def _carry_out(self, kernel: Kernel, action: str, arguments: Sequence[Any]) -> None:
+        self._has_exited |= action == "exit"
+        if action == "note":
+            kernel.note(arguments[0], self._name)
+        else:
+            getattr(kernel, action)(self._name, *arguments)
+
+    def _ask(self, request: Request) -> Reply:
+        requests = [request]
+        try:
+            if self._channel is None:
+                first, *requests = [*self._history, request]
+                self._channel = self._launcher.connect(first, self._stored)
+                reply = self._reply(self._channel)
+            for each in requests:
+                children.send(self._channel, pickling.dumps(each))
+                reply = self._reply(self._channel)
+        except (EOFError, ConnectionError):
+            raise Lost(children.ProcessDied(f"the interpreter for {self._name} has gone")) from None
+        return reply
+
+    def _reply(self, channel: socket.socket) -> Reply:
+        answer = pickling.loads(children.receive(channel)[0], known=self._bodies)
+        if isinstance(answer, children.Death):
+            raise Lost(answer.error(self._name))
+        return answer  # type: ignore[no-any-return]
+
+    def crashed(self, kernel: Kernel, role: str) -> Host:
+        self.suspend()
+        self._history, self._stored = [], dict(kernel.disks.get(role, {}))
+        return self
+
+    def visible(self) -> Ended:
+        return Ended(self._has_exited, None)
+
+    def output(self) -> list[tuple[int, str]]:
+        return self._output
+
+    def suspend(self) -> bool:
+        """End its process. If it is given another input, it is brought back from its history."""
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+        return True
+
+    def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
+        self.suspend()

@@ -1,0 +1,253 @@
+"""A command, from its own side.
+
+The first process has imported nothing of the program. For each start it forks one that runs the
+program until all of its threads wait. That one is then kept, and forks a copy for each world that
+starts the same way, so a program is imported and started once.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import runpy
+import signal
+import socket
+import string
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from worldline.api.commands import Command
+from worldline.api.world import ProcessSpec
+from worldline.hosts import children, pickling
+from worldline.hosts.command import Reply, Request
+from worldline.hosts.ports import Recorder
+from worldline.hosts.process import ProcessHost
+from worldline.kernel.host import Finding, Runaway, as_raised
+from worldline.machine import access, ambient, findings, guard
+from worldline.machine.native import raw_fork
+from worldline.machine.threads import unsupported
+from worldline.machine.virtual import Machine
+from worldline.model.errors import InputError, is_finding
+from worldline.model.sources import is_user_file
+
+MAX_KEPT_STARTS = 4
+_WRITES = os.O_WRONLY | os.O_RDWR
+
+
+class _Port(Recorder):
+    struck: tuple[int, ...] = ()
+    points: tuple[str, ...] = ()
+    offered = 0
+
+    def wants_points(self, kind: str) -> bool:
+        return kind in self.points
+
+    def point(self, kind: str, name: str) -> bool:
+        self.act("point", kind, name)
+        self.offered += 1
+        return self.offered - 1 in self.struck
+
+    def note(self, what: str) -> None:
+        self.act("note", what)
+
+
+class Program:
+    """One life of the command."""
+
+    def __init__(self, name: str, command: Command, roles: list[str], stored: Any) -> None:
+        self._name, self._command = name, command
+        self._port = _Port(name)
+        self._port.stored = stored
+        self.host = ProcessHost(
+            ProcessSpec(self._main, (), False, is_command=True), self._port, roles
+        )
+        self._root = ""  # The folder that holds all that it may write.
+        self._opened: list[str] = []
+
+    def _main(self) -> None:
+        folder = access.folder()
+        self._root = f"{folder.parent}{os.sep}"
+        tempfile.tempdir = os.environ["TMPDIR"] = os.fspath(folder.with_name("tmp"))
+        os.mkdir(tempfile.tempdir)
+        os.environ["WORLDLINE_FOLDER"] = os.fspath(folder)
+
+        def expanded(text: str) -> str:
+            return string.Template(text.replace("$$", "$$$$")).safe_substitute(os.environ)
+
+        own = {"WORLDLINE_FOLDER": os.fspath(folder)}
+        for name, value in self._command.env:
+            os.environ[name] = string.Template(value.replace("$$", "$$$$")).safe_substitute(own)
+        sys.addaudithook(self._audit)
+        try:
+            _run(self._command, [expanded(word) for word in self._command.arguments])
+        except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:
+                return
+            if not is_finding(error) or isinstance(error, AssertionError):
+                raise
+            raised = as_raised(self._name, error)
+            reason = (
+                f"{self._name} exited with status 1: {raised.reason.removeprefix(self._name + ' ')}"
+            )
+            if isinstance(error, SystemExit):
+                status = (
+                    f"status {error.code}"
+                    if isinstance(error.code, int)
+                    else f"status 1: {error.code}"
+                )
+                reason = f"{self._name} exited with {status}"
+            raise Finding(findings.EXITED, reason, raised.lines) from None
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """A file outside its folder would carry state from one world to the next."""
+        if event not in ("open", "sqlite3.connect") or isinstance(arguments[0], int):
+            return
+        name = os.fsdecode(arguments[0])
+        writes = (
+            arguments[2] & _WRITES
+            if event == "open"
+            else "memory" not in name and "mode=ro" not in name
+        )
+        path = os.path.abspath(name.removeprefix("file:"))
+        if (
+            ambient.state.thread is None
+            or not name
+            or path.startswith((self._root, "/dev/", "/proc/"))
+        ):
+            return
+        if writes and "__pycache__" not in path:
+            what = f"writing to {name}, outside the command's own folder,"
+            raise unsupported(what, "Give it a path under $WORLDLINE_FOLDER, in its line or env=")
+        self._opened.append(path)
+
+    def answer(self, request: Request) -> bytes:
+        port, process, modules = self._port, self.host.role, len(sys.modules)
+        port.clock, port.marking, port.points = request.clock, request.marking, request.points
+        port.struck, port.offered, port.effects = request.struck, 0, []
+        problem: tuple[Any, ...] = ()
+        signal.alarm(guard.MAX_SECONDS)
+        try:
+            self.host.handle(port, request.given)
+        except BaseException as error:
+            kind = (
+                "refusal"
+                if isinstance(error, InputError)
+                else "runaway"
+                if isinstance(error, Runaway)
+                else ""
+            )
+            problem = (kind, str(error)) if kind else ("finding", *as_raised(self._name, error))
+            process.stop()
+        signal.alarm(0)
+        output, opened, self._opened = list(process.output), self._opened, []
+        process.output.clear()
+        loaded = list(sys.modules.values())[modules:] if len(sys.modules) > modules else ()
+        opened += [
+            file for module in loaded if (file := getattr(module, "__dict__", {}).get("__file__"))
+        ]
+        files = tuple(filter(is_user_file, opened))
+        return pickling.dumps(Reply(port.effects, output, files, problem))
+
+    def serve(self, channel: socket.socket, first: bytes) -> None:
+        try:
+            children.send(channel, first)
+            while True:
+                children.send(channel, self.answer(pickling.loads(children.receive(channel)[0])))
+        finally:
+            self.host.role.close_files()
+
+
+def _run(command: Command, arguments: list[str]) -> None:
+    """As Python starts a program: https://docs.python.org/3/using/cmdline.html#interface-options"""
+    form, program = command.form, command.program
+    sys.argv = ["-c" if form == "code" else program, *arguments]
+    if form == "file":
+        sys.path.insert(0, os.path.dirname(os.path.realpath(program)))
+        runpy.run_path(os.path.abspath(program), run_name="__main__")
+    elif form == "module":
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        sys.path.insert(0, "")
+        exec(program, {"__name__": "__main__"})
+
+
+def _requests(control: socket.socket) -> Iterator[tuple[bytes, socket.socket]]:
+    with suppress(EOFError):
+        while True:
+            data, [descriptor] = children.receive(control)
+            with socket.socket(fileno=descriptor) as channel:
+                yield data, channel
+
+
+def _supervise_alone(others: tuple[Any, ...], channel: Any, work: Any) -> None:
+    for other in others:
+        other.close()
+    _supervise(channel, work)
+
+
+def _supervise(channel: socket.socket, work: Any, fork: Any = os.fork) -> None:
+    if (death := children.supervise(work, fork)) is not None:
+        with suppress(OSError):
+            children.send(channel, pickling.dumps(death))
+
+
+def _start(
+    program: Program, first: Request, channel: socket.socket, control: socket.socket
+) -> None:
+    """Run the program's start, tell the first process what it imported, and serve its copies."""
+    modules = len(sys.modules)
+    guard.confine()
+    gc.disable()  # A finalizer that ran at an odd moment could close a connection.
+    reply = program.answer(first)
+    is_kept = first.given[0] == "start" and not first.struck and program.host.suspend()
+    children.send(control, pickling.dumps((is_kept, children.libraries_since(modules))))
+    if not is_kept:
+        return program.serve(channel, reply)
+
+    def copy(channel: socket.socket) -> None:
+        program.host.resume()
+        program.serve(channel, reply)
+
+    _supervise(channel, partial(copy, channel), raw_fork)
+    for _, channel in _requests(control):
+        _supervise(channel, partial(copy, channel), raw_fork)
+
+
+def main() -> None:
+    name, command, roles = json.loads(sys.argv[1])
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.path.pop()
+    kept: dict[bytes, socket.socket] = {}
+    unloaded: list[str] = []
+    ambient.state.running = True
+    with Machine(has_libraries=True).entered():
+        for data, channel in _requests(control):
+            if data in kept:
+                children.send(kept[data], b".", [channel.fileno()])
+                continue
+            children.load_ahead(unloaded)
+            first, stored = pickling.loads(data)
+            program = Program(name, Command(*command), roles, stored)
+            ours, theirs = socket.socketpair()
+
+            work = partial(_start, program, first, channel, theirs)
+            children.start(
+                partial(_supervise_alone, (control, ours, *kept.values()), channel, work)
+            )
+            theirs.close()
+            is_kept, unloaded = False, []
+            with suppress(EOFError):
+                is_kept, unloaded = pickling.loads(children.receive(ours)[0])
+            kept.update({data: ours} if is_kept else {})
+            if not is_kept or len(kept) > MAX_KEPT_STARTS:
+                kept.pop(data, ours).close()
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
