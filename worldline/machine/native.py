@@ -148,8 +148,9 @@ class ThreadLocals:
         probe = threading.local()
         probe.used = True
         self._state = (ctypes.c_size_t * 48).from_address(_thread_state())
+        dictionary = _thread_dict()  # This makes it, if nothing has yet.
         words = list(self._state)
-        self._places = [words.index(_thread_dict())]
+        self._places = [words.index(dictionary)]
         keys = (key for part in gc.get_referents(probe) if type(part) is dict for key in part)
         for key in keys:  # From 3.12.5, a key and a sentinel in the thread state name the thread.
             if id(key) in words:

@@ -16,7 +16,10 @@ _cursor_execute = sqlite3.Cursor.execute
 
 
 def _connect(thread: Thread, database: Any, timeout: float = 5.0, *args: Any, **kwargs: Any) -> Any:
-    connection = _real_connect(database, 0, *args, **kwargs)
+    if args:
+        connection = _real_connect(database, 0, *args, **kwargs)
+    else:  # Python 3.13 warns of a timeout that is given by position.
+        connection = _real_connect(database, timeout=0, **kwargs)
     thread.process.busy_timeouts[id(connection)] = timeout * 1000
     return connection
 
