@@ -15,9 +15,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from worldline.machine import guard
+from worldline.machine.files import SCRATCH
 from worldline.model.sources import is_user_file
-
-_TEMPORARY = tempfile.gettempdir()  # A command has its own, which comes and goes with it.
 
 
 class ProcessDied(Exception):
@@ -87,7 +86,7 @@ def supervise(
     meanwhile: Callable[[], object] = bool,
 ) -> Death | None:
     """Do the work in a child, and wait for it."""
-    with tempfile.TemporaryFile(dir=_TEMPORARY) as words:
+    with tempfile.TemporaryFile(dir=SCRATCH) as words:
 
         def watched() -> None:
             guard.report_to(words.fileno())

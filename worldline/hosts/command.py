@@ -9,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from worldline.model.errors import InputError
 from worldline.model.events import Fields
 
 _SERVE = "from worldline.hosts.command_server import main; main()"
+KEEP = b"keep"  # Asks a copy to become the one that later copies are forked from.
 
 
 class Request(NamedTuple):
@@ -62,10 +64,14 @@ class Launcher:
         weakref.finalize(self, _stop, process, self._control, os.getpid())
 
     def connect(self, first: Request, stored: dict[Any, bytes]) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            children.send(self._control, pickling.dumps((first, stored)), [theirs.fileno()])
-        return ours
+        return _connect(self._control, pickling.dumps((first, stored)))
+
+
+def _connect(control: socket.socket, data: bytes) -> socket.socket:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        children.send(control, data, [theirs.fileno()])
+    return ours
 
 
 def _stop(process: subprocess.Popen[bytes], control: socket.socket, owner: int) -> None:
@@ -86,6 +92,7 @@ class CommandHost(Host):
         self._channel: socket.socket | None = None
         self._history: list[Request] = []
         self._stored: dict[Any, bytes] = {}  # The disk that it started with.
+        self._kept: tuple[socket.socket, int] | None = None  # With how much history it has had.
         self._output: list[tuple[int, str]] = []
         self._has_exited = False
 
@@ -102,7 +109,7 @@ class CommandHost(Host):
             if kernel.point(self._name, *arguments):
                 # It ran on as if nothing struck there, so it runs again from its start.
                 request = request._replace(struck=(*request.struck, points))
-                self.suspend()
+                self.release()
                 reply = self._ask(request)
             points += 1
         self._history.append(request)
@@ -122,7 +129,11 @@ class CommandHost(Host):
     def _ask(self, request: Request) -> Reply:
         requests = [request]
         try:
-            if self._channel is None:
+            if self._channel is None and self._kept is not None:
+                control, done = self._kept
+                requests = [*self._history[done:], request]
+                self._channel = _connect(control, b".")
+            elif self._channel is None:
                 first, *requests = [*self._history, request]
                 self._channel = self._launcher.connect(first, self._stored)
                 reply = self._reply(self._channel)
@@ -140,8 +151,8 @@ class CommandHost(Host):
         return answer  # type: ignore[no-any-return]
 
     def crashed(self, kernel: Kernel, role: str) -> Host:
-        self.suspend()
-        self._history, self._stored = [], dict(kernel.disks.get(role, {}))
+        self.release()
+        self._history, self._stored, self._kept = [], dict(kernel.disks.get(role, {})), None
         return self
 
     def visible(self) -> Ended:
@@ -151,11 +162,19 @@ class CommandHost(Host):
         return self._output
 
     def suspend(self) -> bool:
-        """End its process. If it is given another input, it is brought back from its history."""
         if self._channel is not None:
-            self._channel.close()
-            self._channel = None
+            control = _connect(self._channel, KEEP)
+            with suppress(EOFError):
+                children.receive(control)
+                self._kept = (control, len(self._history))
+        self.release()
         return True
 
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
-        self.suspend()
+        """End its process. If it is given another input, it is brought back from its history."""
+        if self._channel is not None:
+            with self._channel, suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+                while self._channel.recv(1 << 16):  # The next copy needs the same folder.
+                    pass
+            self._channel = None

@@ -16,15 +16,16 @@ import socket
 import string
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from worldline.api.commands import Command
 from worldline.api.world import ProcessSpec
 from worldline.hosts import children, pickling
-from worldline.hosts.command import Reply, Request
+from worldline.hosts.command import KEEP, Reply, Request
 from worldline.hosts.ports import Recorder
 from worldline.hosts.process import ProcessHost
 from worldline.kernel.host import Finding, Runaway, as_raised
@@ -36,6 +37,7 @@ from worldline.model.errors import InputError, is_finding
 from worldline.model.sources import is_user_file
 
 MAX_KEPT_STARTS = 4
+_PIPE_BYTES = 16_000  # Less than any pipe holds, so that a write never blocks.
 _WRITES = os.O_WRONLY | os.O_RDWR
 
 
@@ -153,13 +155,44 @@ class Program:
         files = tuple(filter(is_user_file, opened))
         return pickling.dumps(Reply(port.effects, output, files, problem))
 
-    def serve(self, channel: socket.socket, first: bytes) -> None:
+    def serve(self, channel: socket.socket, first: bytes | None) -> None:
+        """Answer one world, until it ends or asks for this copy to be kept."""
         try:
-            children.send(channel, first)
-            while True:
-                children.send(channel, self.answer(pickling.loads(children.receive(channel)[0])))
+            if first is not None:
+                children.send(channel, first)
+            while (received := children.receive(channel))[0] != KEEP:
+                children.send(channel, self.answer(pickling.loads(received[0])))
+            control = socket.socket(fileno=received[1][0])
+            if self.host.suspend():
+                children.start(partial(self._keep, channel, control), raw_fork)
         finally:
             self.host.role.close_files()
+
+    def _keep(self, channel: socket.socket, control: socket.socket) -> None:
+        channel.close()
+        children.send(control, b".")
+        self.serve_copies((channel for _, channel in _requests(control)), None)
+
+    def serve_copies(self, channels: Iterable[socket.socket], first: bytes | None) -> None:
+        """Fork one for each world. A library that one had to import is loaded for the next."""
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
+
+        def copy(channel: socket.socket) -> None:
+            modules = len(sys.modules)
+            self.host.resume()
+            try:
+                self.serve(channel, first)
+            finally:
+                if len(sys.modules) > modules:
+                    names = " ".join(children.libraries_since(modules)).encode()
+                    os.write(writer, names[:_PIPE_BYTES] + b" ")
+
+        for channel in channels:
+            with channel:
+                _supervise(channel, partial(copy, channel), raw_fork)
+            with suppress(BlockingIOError):
+                children.load_ahead(os.read(reader, 2 * _PIPE_BYTES).decode().split())
 
 
 def _run(command: Command, arguments: list[str]) -> None:
@@ -192,9 +225,11 @@ def _supervise_alone(others: tuple[Any, ...], channel: Any, work: Any) -> None:
 
 
 def _supervise(channel: socket.socket, work: Any, fork: Any = os.fork) -> None:
-    if (death := children.supervise(work, fork)) is not None:
-        with suppress(OSError):
+    death = children.supervise(work, fork)
+    with suppress(OSError):
+        if death is not None:
             children.send(channel, pickling.dumps(death))
+        channel.shutdown(socket.SHUT_WR)
 
 
 def _start(
@@ -209,14 +244,7 @@ def _start(
     children.send(control, pickling.dumps((is_kept, children.libraries_since(modules))))
     if not is_kept:
         return program.serve(channel, reply)
-
-    def copy(channel: socket.socket) -> None:
-        program.host.resume()
-        program.serve(channel, reply)
-
-    _supervise(channel, partial(copy, channel), raw_fork)
-    for _, channel in _requests(control):
-        _supervise(channel, partial(copy, channel), raw_fork)
+    program.serve_copies(chain([channel], (later for _, later in _requests(control))), reply)
 
 
 def main() -> None:

@@ -16,11 +16,15 @@ from pathlib import Path
 from typing import Any
 
 PREFIX = "file:"
+# Each world makes and removes folders, which takes milliseconds on a disk. A container's /dev/shm
+# may be too small for a world's files.
+_IS_ROOMY = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
+SCRATCH = "/dev/shm" if _IS_ROOMY else tempfile.gettempdir()
 
 
 class Folder:
     def __init__(self, disk: MutableMapping[Any, Any]) -> None:
-        self._root = Path(tempfile.mkdtemp(prefix="worldline-"))
+        self._root = Path(tempfile.mkdtemp(prefix="worldline-", dir=SCRATCH))
         self.path = self._root / "files"
         self.path.mkdir()
         self._saved: list[tuple[Path, int, bytes | None]] = []

@@ -14,7 +14,7 @@ from worldline.run.collectors import Collectors
 from worldline.run.isolation import Checkpoint, in_child
 from worldline.run.template import Template
 
-MAX_CHECKPOINTS = 6
+MAX_CHECKPOINTS = 16
 
 Work = Callable[[Any], Any]  # It is given the runner.
 

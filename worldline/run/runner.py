@@ -394,7 +394,7 @@ class Runner:
         template = self.template(run.schedule)
         for name, host in run.hosts.items():  # A command has one folder, which the past now needs.
             if isinstance(run.plan.roles[name], Command):
-                host.suspend()
+                host.release()
         if run.past is None or not run.past.can_reach(tick):
             self._close_past(run)
             run.past = Past(self.globals, lambda: self._declare(template, run.applied, {})[0])

@@ -96,7 +96,7 @@ class Template:
 
     @property
     def may_use_sets(self) -> bool:
-        return self.aliases is None or self.plan.has_processes or self.aliases.uses_sets
+        return self.aliases is None or self.aliases.uses_sets
 
     @cached_property
     def may_leak(self) -> bool:

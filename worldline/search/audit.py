@@ -23,7 +23,8 @@ from worldline.search import portable
 
 BENT_MACHINES = 12
 # A set of two strings has the same order under another hash seed half of the time.
-HASH_SEEDS, HASH_SEEDS_WITH_SETS = 2, 8
+# A process's libraries may use sets too, but each fresh process must import them all.
+HASH_SEEDS, HASH_SEEDS_WITH_PROCESSES, HASH_SEEDS_WITH_SETS = 2, 3, 8
 # Most of a fresh process's life is importing, so it does not collect garbage until that is done.
 _FRESH = """
 gc.disable()
@@ -121,7 +122,8 @@ def check_elsewhere(worlds: Sequence[tuple[Runner, Run]]) -> str:
     except InputError:
         return "this process"
     uses_sets = any(r.template().may_use_sets for r, _ in worlds)
-    seeds = range(1, 1 + (HASH_SEEDS_WITH_SETS if uses_sets else HASH_SEEDS))
+    count = HASH_SEEDS_WITH_PROCESSES if runner.plan().has_processes else HASH_SEEDS
+    seeds = range(1, 1 + (HASH_SEEDS_WITH_SETS if uses_sets else count))
     asked = [(r.case, run.schedule) for r, run in worlds]
     answers = _ask(seeds, (scenario, asked, False))
     for position, (_, run) in enumerate(worlds):
