@@ -47,7 +47,9 @@ async def get(client: Redis, user: bytes) -> None:
 
 
 async def pipelined(client: Redis, user: bytes) -> None:
-    [session] = await client.pipeline(transaction=False).get(user).execute()
+    pipeline = client.pipeline(transaction=False)
+    pipeline.get(user)
+    [session] = await pipeline.execute()
     assert session == STORE[user], f"{user!r} was given {session!r}"
 
 

@@ -23,9 +23,10 @@ from worldline.hosts.ports import KernelPort
 from worldline.kernel.context import Context
 from worldline.kernel.host import Finding, Host
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.systems import FILE_ACTIONS, FIRST_BOOT
 from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.assumptions import DRAW, GLOBAL_DRAW, SWITCH
+from worldline.model.assumptions import DRAW, GLOBAL_DRAW, SWITCH, UNSEEN_WRITE
 from worldline.model.errors import Abandon, InputError
 from worldline.model.events import Fields, Grounds, Record
 from worldline.model.interventions import Schedule
@@ -33,6 +34,7 @@ from worldline.model.values import check_body, check_value
 from worldline.run.runner import Runner
 
 MAX_WORKERS = 64
+MAX_FILE_BYTES = 1 << 30
 START_SECONDS = 5
 
 
@@ -112,6 +114,7 @@ class RemoteHost(Host):
         self.world = next(crew.numbers)  # A crash keeps it, and so the role's random stream.
         self._is_born = False
         self._stored: dict[Any, bytes] = {}  # The disk that it is next born with.
+        self._boot = FIRST_BOOT
         self._pickles: dict[bytes, bytes] = {}  # The worker's own, by what stands for each here.
 
     def handle(self, kernel: Kernel, fields: Fields) -> None:
@@ -127,6 +130,7 @@ class RemoteHost(Host):
         self._stored = {
             key: self._pickles[data] for key, data in kernel.disks.get(role, {}).items()
         }
+        self._boot = kernel.boot(role) if self.is_process else FIRST_BOOT
         return self
 
     def visible(self) -> Any:
@@ -158,7 +162,7 @@ class RemoteHost(Host):
         crew, birth = self.crew, None
         if not self._is_born:
             self._is_born = True
-            birth = [self.recipe, crew.codec.encode(self._stored), self.modules]
+            birth = [self.recipe, crew.codec.encode((self._stored, *self._boot)), self.modules]
         message: Any = [self.world, birth, *request]
         while True:
             status, effects, *rest = crew.exchange(self.name, message)
@@ -188,7 +192,14 @@ class RemoteHost(Host):
                 check_body(item)
             kernel.decide(self.name, body, Grounds(str(line)[:200], tuple(cited)))
         elif action == "note":
-            kernel.note(arguments[0] if arguments[0] in (DRAW, SWITCH) else GLOBAL_DRAW, self.name)
+            known = arguments[0] in (DRAW, SWITCH, UNSEEN_WRITE)
+            kernel.note(arguments[0] if known else GLOBAL_DRAW, self.name)
+        elif action == "file" and arguments[0] in FILE_ACTIONS:
+            if arguments[0] == "write" and arguments[3] > MAX_FILE_BYTES:
+                raise ValueError("a file that is too large")
+            kernel.file(self.name, *arguments)
+        elif action in ("keep_alive", "leave_unread"):
+            getattr(kernel, action)(self.name, *arguments)
         elif action == "listen":
             kernel.listen(self.name, int(arguments[0]))
         else:

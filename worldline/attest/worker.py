@@ -18,6 +18,7 @@ from worldline.api.world import ProcessSpec
 from worldline.attest import wire
 from worldline.hosts.ports import Recorder
 from worldline.kernel.host import Host, as_raised
+from worldline.kernel.systems import Boot
 from worldline.machine import ambient
 from worldline.model.errors import InputError, is_finding, origin, summary
 from worldline.model.events import WORLD, Receipt, Record
@@ -69,7 +70,7 @@ class Worker:
         self.patches = ExitStack()
         self.virtual = False
 
-    def make(self, recipe: list[Any], mirror: Mirror) -> Host:
+    def make(self, recipe: list[Any], mirror: Mirror, boot: Boot) -> Host:
         """From its arguments where it can be, so that this process never sees the truth."""
         how, names, *rest = recipe
         if how == "declare":
@@ -90,7 +91,7 @@ class Worker:
 
             self.virtual = True
             self.patches.enter_context(Machine(has_libraries=True).entered())
-        return host_for(role, mirror, names)
+        return host_for(role, mirror, names, boot=boot)
 
     def serve(self) -> None:
         while True:
@@ -110,8 +111,8 @@ class Worker:
         mirror.close()
         for module in modules if self.scenario is None and recipe[0] != "declare" else ():
             importlib.import_module(self.codec.module(module))
-        mirror.host = self.make(recipe, mirror)
-        mirror.stored, mirror.received = self.codec.decode(stored), []
+        mirror.stored, *boot = self.codec.decode(stored)
+        mirror.host, mirror.received = self.make(recipe, mirror, Boot(*boot)), []
         if not ambient.state.running:
             self.patches.enter_context(ambient.patched())
             ambient.state.running = True

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from worldline.model.entries import Entry
 from worldline.model.faults import Fault, link_name
 from worldline.model.segments import Segment
-from worldline.model.targets import MessageTarget, OutputTarget, Site, Target
+from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, Site, Target
 
 
 def named(target: MessageTarget | OutputTarget) -> str:
@@ -22,10 +22,13 @@ def message_words(target: MessageTarget) -> str:
 
 
 class MessageFault(Fault):
+    strikes_late: ClassVar[bool] = False  # Whether it can strike one that another fault put off.
+
     def covers(self, site: Site) -> bool:
         target = site.target
         return (
             type(target) is MessageTarget
+            and (target.form != LATE_FORM or self.strikes_late)
             and self.in_time(site.sent_at)
             and (self.links is None or target.link in self.links)
             and self.takes(site.body)

@@ -1,11 +1,12 @@
-"""Reading and writing the address of a place inside a process."""
+"""What the faults that strike a place inside a process have in common."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from worldline.model.entries import Entry
-from worldline.model.targets import PointTarget
+from worldline.model.faults import Fault
+from worldline.model.targets import PointTarget, Site, Target
 
 
 def read_point(entry: Entry, kind: str) -> PointTarget:
@@ -14,3 +15,24 @@ def read_point(entry: Entry, kind: str) -> PointTarget:
 
 def write_point(target: PointTarget) -> dict[str, Any]:
     return {"role": target.role, "name": target.name, "nth": target.nth}
+
+
+class PointFault(Fault):
+    unused = ("on", "links")
+
+    def covers(self, site: Site) -> bool:
+        target = site.target
+        return (
+            type(target) is PointTarget
+            and target.kind == self.kind
+            and self.takes_role(target.role)
+            and self.in_time(site.tick)
+        )
+
+    @classmethod
+    def read_target(cls, entry: Entry) -> Target:
+        return read_point(entry, cls.kind)
+
+    @classmethod
+    def write_target(cls, target: PointTarget) -> dict[str, Any]:
+        return write_point(target)

@@ -178,8 +178,8 @@ class RoleFault(SpanFault):
     def read_target(cls, entry: Entry) -> Target:
         if "after" not in entry:
             return TickTarget(entry.number("at", 0), cls.kind, entry.text("role"))
-        if entry.text("after") not in ("send", "decide", "disk"):
-            raise entry.wrong("after", '"send", "decide" or "disk"')
+        if entry.text("after") not in ("send", "decide", "disk", "file"):
+            raise entry.wrong("after", '"send", "decide", "disk" or "file"')
         after, to, schema, subject = map(entry.scalar, ("after", "to", "schema", "subject"))
         return OutputTarget(entry.text("role"), after, to, schema, subject, entry.nth())
 
@@ -193,6 +193,8 @@ class RoleFault(SpanFault):
     def words(cls, target: Any, amount: int | None, unit: str) -> str:
         if type(target) is TickTarget:
             when = f"at {target.at}"
+        elif target.output == "file":
+            when = f"just after its {target.subject}" + f" #{target.nth}" * (target.nth > 1)
         elif target.output == "disk":
             when = f"just after it writes {target.subject!r} to disk"
             when += f" (write {target.nth})" * (target.nth > 1)

@@ -6,19 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from worldline.faults._points import read_point, write_point
-from worldline.model.entries import Entry
-from worldline.model.faults import Fault, listed
-from worldline.model.targets import PointTarget, Site, Target
+from worldline.faults._points import PointFault
+from worldline.model.faults import listed
+from worldline.model.targets import PointTarget, Site
+
+_MOMENTS = {
+    "": "at its await {}",
+    "starting": "before its first step",
+    "waking": "after what it awaits is done, and before it wakes (wake-up {})",
+    "waiting": "just before another task's step (step {})",
+    "again": "again, as it cleans up (await {})",
+}
 
 
 @dataclass
-class Cancel(Fault):
+class Cancel(PointFault):
     """A task is cancelled at an await. `tasks` are task names or coroutine function names."""
 
     tasks: Any = None
     kind = "cancel"
-    unused = ("on", "links")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -27,14 +33,10 @@ class Cancel(Fault):
             self.tasks = tuple(getattr(task, "__name__", task) for task in named)
 
     def covers(self, site: Site) -> bool:
-        target = site.target
-        return (
-            type(target) is PointTarget
-            and target.kind == self.kind
-            and (self.tasks is None or _task(target) in self.tasks)
-            and self.takes_role(target.role)
-            and self.in_time(site.tick)
-        )
+        return super().covers(site) and (self.tasks is None or _task(site.target) in self.tasks)
+
+    def appeal(self, target: Any) -> float:
+        return 0.6 if target.name.rpartition(" ")[2] in _MOMENTS else 1.0
 
     def names(self) -> list[str]:
         return [*super().names(), *(self.tasks or ())]
@@ -43,18 +45,13 @@ class Cancel(Fault):
         yield from (*super().names_at(site), _task(site.target))
 
     @classmethod
-    def read_target(cls, entry: Entry) -> Target:
-        return read_point(entry, cls.kind)
-
-    @classmethod
-    def write_target(cls, target: PointTarget) -> dict[str, Any]:
-        return write_point(target)
-
-    @classmethod
     def words(cls, target: PointTarget, amount: None, unit: str) -> str:
-        return f"cancel {target.role}'s task {target.name} at its await {target.nth}"
+        task, _, moment = target.name.rpartition(" ")
+        if moment not in _MOMENTS:
+            task, moment = target.name, ""
+        return f"cancel {target.role}'s task {task} {_MOMENTS[moment].format(target.nth)}"
 
 
 def _task(target: Any) -> str:
-    """A point is named for its task and a count, as in `fetch#2`."""
+    """A point is named for its task, a count and perhaps a moment, as in `fetch#2 waking`."""
     return str(target.name.partition("#")[0])

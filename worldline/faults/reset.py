@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from worldline.faults._messages import MessageFault, message_words
 from worldline.kernel.agenda import Message
 from worldline.kernel.kernel import Kernel
-from worldline.model.segments import Data, Encrypted
+from worldline.model.segments import Written
 from worldline.model.targets import MessageTarget, Site
 
 
@@ -19,7 +19,7 @@ class Reset(MessageFault):
 
     @classmethod
     def suits(cls, site: Site) -> bool:
-        return isinstance(site.body, Data | Encrypted)
+        return isinstance(site.body, Written)
 
     @classmethod
     def apply(cls, kernel: Kernel, target: MessageTarget, amount: None, message: Message) -> None:

@@ -12,7 +12,7 @@ from worldline.kernel.agenda import Message
 from worldline.kernel.kernel import Kernel
 from worldline.model.entries import Entry
 from worldline.model.faults import Effect
-from worldline.model.targets import ClockTarget, PointTarget, Site, Target
+from worldline.model.targets import LATE_FORM, ClockTarget, PointTarget, Site, Target
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Wake(SizedMessageFault):
     kind = "wake"
     effect = Effect.INTERLEAVES
     unused = ()
+    strikes_late = True
 
     def covers(self, site: Site) -> bool:
         target: Any = site.target
@@ -51,11 +52,16 @@ class Wake(SizedMessageFault):
 
     @classmethod
     def read_target(cls, entry: Entry) -> Target:
-        return read_point(entry, cls.kind) if "role" in entry else super().read_target(entry)
+        if "role" in entry:
+            return read_point(entry, cls.kind)
+        target: Any = super().read_target(entry)
+        return target._replace(form=LATE_FORM) if entry.scalar("late") else target  # type: ignore[no-any-return]
 
     @classmethod
     def write_target(cls, target: Any) -> dict[str, Any]:
-        return write_point(target) if type(target) is PointTarget else super().write_target(target)
+        if type(target) is PointTarget:
+            return write_point(target)
+        return super().write_target(target) | ({"late": True} if target.form == LATE_FORM else {})
 
     @classmethod
     def read_amount(cls, entry: Entry, target: Any) -> Any:

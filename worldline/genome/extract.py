@@ -38,7 +38,7 @@ def extract(failure: Failure) -> Genome:
     preconditions: list[str] = []
     baseline = None
     for position, (hit, site) in enumerate(run.struck):
-        if hit.is_choice or len(selectors) == MAX_SELECTORS:
+        if hit.is_free or len(selectors) == MAX_SELECTORS:
             continue
         survey = Survey(run.runner, schedule[:position])
         moment = survey.at(hit.target) if len(survey.log) <= MAX_EVENTS else None

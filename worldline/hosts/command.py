@@ -17,12 +17,15 @@ from worldline.api.commands import Command
 from worldline.hosts import children, pickling
 from worldline.kernel.host import Finding, Host, Lost, Runaway
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.systems import FIRST_BOOT, Boot
 from worldline.machine.process import Ended
 from worldline.model.errors import InputError
 from worldline.model.events import Fields
 
 _SERVE = "from worldline.hosts.command_server import main; main()"
 KEEP = b"keep"  # Asks a copy to become the one that later copies are forked from.
+
+Stored = tuple[dict[Any, bytes], Boot]  # The `ctx.disk` and the folder that it starts with.
 
 
 class Request(NamedTuple):
@@ -63,7 +66,7 @@ class Launcher:
             )
         weakref.finalize(self, _stop, process, self._control, os.getpid())
 
-    def connect(self, first: Request, stored: dict[Any, bytes]) -> socket.socket:
+    def connect(self, first: Request, stored: Stored) -> socket.socket:
         return _connect(self._control, pickling.dumps((first, stored)))
 
 
@@ -91,7 +94,7 @@ class CommandHost(Host):
         self._name, self._launcher, self._bodies = name, launcher, bodies
         self._channel: socket.socket | None = None
         self._history: list[Request] = []
-        self._stored: dict[Any, bytes] = {}  # The disk that it started with.
+        self._stored: Stored = ({}, FIRST_BOOT)
         self._kept: tuple[socket.socket, int] | None = None  # With how much history it has had.
         self._output: list[tuple[int, str]] = []
         self._has_exited = False
@@ -152,7 +155,8 @@ class CommandHost(Host):
 
     def crashed(self, kernel: Kernel, role: str) -> Host:
         self.release()
-        self._history, self._stored, self._kept = [], dict(kernel.disks.get(role, {})), None
+        self._history, self._kept = [], None
+        self._stored = (dict(kernel.disks.get(role, {})), kernel.boot(role))
         return self
 
     def visible(self) -> Ended:

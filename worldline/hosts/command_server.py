@@ -64,10 +64,9 @@ class Program:
     def __init__(self, name: str, command: Command, roles: list[str], stored: Any) -> None:
         self._name, self._command = name, command
         self._port = _Port(name)
-        self._port.stored = stored
-        self.host = ProcessHost(
-            ProcessSpec(self._main, (), False, is_command=True), self._port, roles
-        )
+        self._port.stored, boot = stored
+        spec = ProcessSpec(self._main, (), False, is_command=True)
+        self.host = ProcessHost(spec, self._port, roles, boot=boot)
         self._root = ""  # The folder that holds all that it may write.
         self._opened: list[str] = []
 

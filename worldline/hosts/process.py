@@ -9,6 +9,7 @@ from worldline.api.world import ProcessSpec
 from worldline.hosts.handlers import Handlers
 from worldline.kernel.context import Port
 from worldline.kernel.host import FINISH, Host
+from worldline.kernel.systems import FIRST_BOOT, Boot
 from worldline.machine.native import keep
 from worldline.machine.process import Process
 from worldline.model.events import Fields
@@ -25,9 +26,10 @@ class ProcessHost(Handlers):
         port: Port,
         roles: Sequence[str],
         on_crash: Callable[[str], str | None] | None = None,
+        boot: Boot = FIRST_BOOT,
     ) -> None:
         """`on_crash` undoes what else a crash would lose, or gives the reason that it cannot."""
-        super().__init__(Process(spec, roles), port)
+        super().__init__(Process(spec, roles, boot), port)
         self._on_crash, self.doubt = on_crash, None
         self._crashed: list[Process] = []
 
@@ -43,7 +45,7 @@ class ProcessHost(Handlers):
         """Its threads are left where they are, so none of its `finally` blocks runs."""
         self.role.stop()
         self._crashed.append(self.role)
-        self.role = Process(self.role.spec, self.role.roles)
+        self.role = Process(self.role.spec, self.role.roles, kernel.boot(role))
         self.port.forget()
         self.doubt = self.doubt or (self._on_crash and self._on_crash(role))
         return self
@@ -60,6 +62,8 @@ class ProcessHost(Handlers):
     def resume(self) -> None:
         if self.role.folder is not None:
             self.role.folder.bring_back()
+        if self.role.tracker is not None:
+            self.role.tracker.find_inodes()
 
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
         for process in (*self._crashed, self.role):

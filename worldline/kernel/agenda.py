@@ -46,6 +46,9 @@ class Marking(NamedTuple):
     amount: Any
 
 
+JOINED = Marking("wake", 1)  # It is read once all of its tick's deliveries are in.
+
+
 class Message(NamedTuple):
     """Until something asks about it, it is on the agenda as a plain tuple, which is quicker."""
 

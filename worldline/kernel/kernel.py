@@ -35,8 +35,8 @@ from worldline.kernel.agenda import (
     named,
 )
 from worldline.kernel.host import FINISH, Runaway, as_raised
-from worldline.kernel.network import Network
 from worldline.kernel.state import Chooser, build
+from worldline.kernel.systems import Systems
 from worldline.model.assumptions import DECISION_TIE, TIE
 from worldline.model.errors import is_finding, misuse
 from worldline.model.events import Alarm, Fields, Grounds, Record
@@ -59,7 +59,7 @@ MAX_EVENTS_IN_STEP = 1_000_000
 RAISED = "raised"
 
 
-class Kernel(Network):
+class Kernel(Systems):
     __slots__ = ()
 
     def __init__(self, plan: Plan) -> None:
@@ -88,7 +88,7 @@ class Kernel(Network):
                 self.watched |= {target.role}
             elif type(target) is ChoiceTarget or type(target) is ClockTarget:
                 early = True
-            elif self.plan.has_processes:
+            if self.plan.has_processes:
                 self.points |= {hit.kind}
         if early:  # Choices apply first and then skews, each as declared.
             first: list[Target] = [*map(ChoiceTarget, self.plan.chosen)]
@@ -202,7 +202,7 @@ class Kernel(Network):
             if self.is_down(to):
                 log.append(Record("lost", self.now, to, route.sender, body, cause, "it is down"))
                 self.cause = len(log) - 1
-                return self.refuse(to, route.sender, body)
+                return self.refuse(message)
             if to in self.away:
                 return self.defer(to, named(message))
             if self.ended:
@@ -327,6 +327,14 @@ class Kernel(Network):
         self.record("disk", role, detail=token(key))
         self._after_output(role, "disk", None, token(key), None)
 
+    def file(self, role: str, action: str, *arguments: Any) -> None:
+        """Pass on a change or a sync to a process's volume. Neither is an event."""
+        if self._must_wait(role):
+            return self.defer_output(role, "file", action, *arguments)
+        getattr(self.system(role).volume, action)(*arguments)
+        if not action.startswith("sync"):
+            self._after_output(role, "file", None, arguments[0], None)
+
     def listen(self, role: str, port: int) -> None:
         """A port has started to listen. Processes that were held for it may now start."""
         if not self.is_down(role):
@@ -388,10 +396,11 @@ class Kernel(Network):
         self.schedule(Fact(INJECTED + self.next_order(), self.now, role, body, -1))
 
     def _wipe(self, role: str) -> None:
+        if self.hosts[role].is_process:
+            self.crash_system(role)
         self.hosts[role] = self.hosts[role].crashed(self, role)
         self.timers = {key: timer for key, timer in self.timers.items() if timer.role != role}
         self.backlogs.pop(role, None)
-        self.reset_streams(role)
 
     def _come_back(self, back: Return) -> None:
         role = back.role
@@ -408,6 +417,8 @@ class Kernel(Network):
                 return self.backlogs.setdefault(role, []).extend(backlog[position:])
             if self.ended:
                 return None
+            if type(waiting) is Message and waiting.route.is_stream:
+                waiting = self.joining(waiting, backlog)
             self._catch_up(role, waiting)
 
     def _catch_up(self, role: str, waiting: Any) -> None:

@@ -7,27 +7,31 @@ the search knows what the recipient would have done with it.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from heapq import heappush
+from itertools import chain
 from typing import Any
 
 from worldline.kernel.agenda import (
     COPY,
     DELIVERIES,
     FRESH,
+    JOINED,
     LATE,
     Cut,
     Marking,
     Message,
     Place,
     Route,
+    named,
 )
 from worldline.kernel.host import Runaway
 from worldline.kernel.state import MAX_PENDING, State, build
 from worldline.model.assumptions import FEED_TIE
 from worldline.model.errors import misuse, suggest
 from worldline.model.interventions import Intervention
-from worldline.model.segments import Abort, Segment
-from worldline.model.targets import MessageTarget, OutputTarget, Site
+from worldline.model.segments import Segment, Written
+from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, PointTarget, Site
 from worldline.model.values import ATOMS, check_body, field_names, is_of, subject_of
 
 
@@ -127,7 +131,8 @@ class Network(State):
     def site_of(self, message: Message) -> Site:
         crowded = bool(self.points) and self.is_crowded(message.route.to)
         ordered = message.place is not None
-        fields = (target_of(message), self.now, message.sent_at, message.body, ordered, crowded)
+        target, body = target_of(message), message.body
+        fields = (target, self.now, message.sent_at, body, ordered, crowded, (), None)
         site: Site = build(Site, fields)
         return site
 
@@ -136,6 +141,10 @@ class Network(State):
             if self.chooser or (self.armed and target_of(message) in self.armed):
                 if self.strike(self.site_of(message), message):
                     return
+        elif message.stage == LATE and "wake" in self.points:
+            site = self.site_of(message)
+            if self.strike(site._replace(target=site.target._replace(form=LATE_FORM)), message):
+                return
         self.travel(message)
 
     def travel(self, message: Message) -> None:
@@ -178,10 +187,36 @@ class Network(State):
             if (arriving := self.early.pop(head)) is not None:
                 self._arrive(arriving)
 
+    def is_followed(self, message: Message, backlog: Iterable[Any] = ()) -> bool:
+        """Whether more of its stream is here on this tick."""
+        route = message.route
+        return any(
+            type(other) is Message
+            and other.rank > message.rank
+            and (other.route.sender, other.route.to) == (route.sender, route.to)
+            and other.subject == message.subject
+            and isinstance(other.body, Written)
+            for other in chain(self.early.values(), map(named, self.due), backlog)
+        )
+
+    def joining(self, message: Message, backlog: Iterable[Any] = ()) -> Message:
+        """Writes that a fault has brought together may be read at once, or one by one."""
+        key = (JOINED.kind, message.route.to, message.subject)
+        if isinstance(message.body, Written) and not (message.marking or key in self.busy):
+            if message.route.to not in self.away and self.is_followed(message, backlog):
+                self.busy[key] = None
+                target = PointTarget(key[1], "join", str(key[2]), self.count(key))
+                if self.vary(target, False, None) is None:
+                    return message._replace(marking=JOINED)
+        return message
+
     def _arrive(self, message: Message) -> None:
+        route = message.route
+        if route.is_stream and message.sent_at + route.latency < self.now:
+            message = self.joining(message)
         self.deliver(message)
         if self.parked and message.stage != COPY:
-            route, rank = message.route, message.rank
+            rank = message.rank
             overtaken = [
                 other
                 for other in self.parked
@@ -232,19 +267,3 @@ class Network(State):
                 for r in self.log[message.cause + 1 :]
             )
         ]
-
-    # What the operating system of a role that is down still sends
-
-    def refuse(self, role: str, sender: str | None, body: Any) -> None:
-        if sender and isinstance(body, Segment) and not isinstance(body, Abort):
-            self._send_as_system(role, sender, Abort(body.subject))
-
-    def reset_streams(self, role: str) -> None:
-        for feed in list(self.joined):
-            if type(feed) is tuple and feed[0] == role:
-                self._send_as_system(role, feed[1], Abort(feed[2]))
-
-    def _send_as_system(self, role: str, to: str, body: Any) -> None:
-        away, watched, self.away, self.watched = self.away, self.watched, {}, frozenset()
-        self.send(role, to, body)
-        self.away, self.watched = away, watched

@@ -88,6 +88,7 @@ class State(Clock):
         "skews",
         "step_limit",
         "steps",
+        "systems",
         "timers",
         "unvaried",
         "watched",
@@ -118,6 +119,7 @@ class State(Clock):
         self.listening: frozenset[tuple[str, int]] = NOTHING  # Each role and port that ever has.
         self.held: tuple[Start, ...] = ()  # Waiting for one of those.
         self.exited: frozenset[str] = NOTHING
+        self.systems: dict[str, Any] = {}  # Only processes have one, and they are never copied.
 
         self.log = Log()
         self.facts: list[int] = []  # Positions in the log, as is the next.
@@ -148,6 +150,7 @@ class State(Clock):
         other.away, other.skews = self.away, self.skews
         other.cuts, other.parked = self.cuts, self.parked
         other.listening, other.held, other.exited = self.listening, self.held, self.exited
+        other.systems = self.systems
         other.timers, other.counts = self.timers.copy(), self.counts.copy()
         other.joined, other.passed = self.joined.copy(), self.passed.copy()
         other.early, other.busy = self.early.copy(), self.busy.copy()
@@ -199,6 +202,11 @@ class State(Clock):
     def defer_output(self, role: str, action: str, *arguments: Any) -> None:
         """Python cannot suspend a handler, so it runs on while its outputs wait."""
         self.defer(role, Output(self.cause, action, arguments))
+
+    def vary(self, target: Target, usual: Any, *variants: Any) -> Any:
+        """Offer the search a choice that costs no budget, and give what it chose."""
+        site = Site(target, self.now, self.now, variants=variants, usual=usual)
+        return self.applied[-1].hit.amount if self.strike(site) else usual
 
     def strike(self, site: Site, message: Message | None = None) -> bool:
         """Apply the intervention that is armed or chosen at `site`, if there is one."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from worldline.kernel.context import Context
+from worldline.machine import tracking
 from worldline.machine.files import Folder
 from worldline.machine.process import Process
 from worldline.machine.threads import outside
@@ -20,9 +21,21 @@ def _process(what: str) -> Process:
     return process
 
 
+class _Tracked(Context):
+    """A crash just after one of its outputs must find the folder as it then was."""
+
+    __slots__ = ()
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("send", "decide", "disk") and (tracker := tracking.current()) is not None:
+            tracker.look()
+        return super().__getattribute__(name)
+
+
 def context() -> Context:
     """This process's `ctx`: to decide, to send to a plain role, or to use the disk."""
-    return _process("context").ctx
+    process = _process("context")
+    return _Tracked(process.ctx._port) if process.may_crash else process.ctx
 
 
 async def receive() -> tuple[Any, Any]:
@@ -36,9 +49,10 @@ async def receive() -> tuple[Any, Any]:
 
 
 def folder() -> Path:
-    """A folder for this process's files. A crash loses what `os.fsync` had not saved."""
+    """A folder for this process's files. A power cut may lose what `os.fsync` had not saved."""
     process = _process("folder")
     if process.folder is None:
         with outside():
-            process.folder = Folder(process.ctx.disk)
+            process.folder = Folder(process.boot.tree)
+            process.tracker = tracking.Tracker(process) if process.may_crash else None
     return process.folder.path

@@ -1,8 +1,7 @@
-"""A process's folder: real files, of which only what was synced outlasts a crash.
+"""A process's folder: real files. `tracking.py` says what a crash does to them.
 
-`os.fsync` on a file saves its content under its present name. `os.fsync` on a folder saves the
-names in it, as after a rename or a removal. Both are writes to `ctx.disk`, so a crash can
-fall on either side of them.
+A sync is also an event, as a write to `ctx.disk`: a file's content under its name, or for a folder,
+each name that has come or gone.
 """
 
 from __future__ import annotations
@@ -15,6 +14,8 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
+from worldline.kernel.volume import FOLDER, LINK, Tree
+
 PREFIX = "file:"
 # Each world makes and removes folders, which takes milliseconds on a disk. A container's /dev/shm
 # may be too small for a world's files.
@@ -23,19 +24,25 @@ SCRATCH = "/dev/shm" if _IS_ROOMY else tempfile.gettempdir()
 
 
 class Folder:
-    def __init__(self, disk: MutableMapping[Any, Any]) -> None:
+    def __init__(self, tree: Tree) -> None:
         self._root = Path(tempfile.mkdtemp(prefix="worldline-", dir=SCRATCH))
         self.path = self._root / "files"
         self.path.mkdir()
         self._saved: list[tuple[Path, int, bytes | None]] = []
         self._synced: dict[int, bytes] = {}  # By inode, which follows a file through a rename.
         self._pins: list[int] = []  # Open, so that no inode is reused.
-        for key in disk:
-            if isinstance(key, str) and key.startswith(PREFIX):
-                file = self.path / key.removeprefix(PREFIX)
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(disk[key])
-                self._note(file)
+        first_names: dict[int, Path] = {}
+        for name, inode, kind, content in tree:
+            path = self.path / name
+            if kind == FOLDER:
+                path.mkdir()
+            elif kind == LINK:
+                path.symlink_to(os.fsdecode(content))
+            elif first_names.setdefault(inode, path) != path:
+                path.hardlink_to(first_names[inode])
+            else:
+                path.write_bytes(content)
+                self._note(path)
 
     def _note(self, file: Path) -> bytes:
         inode = file.stat().st_ino

@@ -64,7 +64,7 @@ def _thread_frames(thread: Thread) -> Iterator[Any]:
         frame = frame.f_back
 
 
-def _task_frames(task: Task) -> list[Any]:
+def task_frames(task: Task) -> list[Any]:
     frames = []
     coroutine: Any = task.get_coro()
     while (frame := getattr(coroutine, "cr_frame", None)) is not None:
@@ -115,7 +115,7 @@ def stuck(
         return [*map(_describe, cycle)]
     if not is_quiet:
         return []
-    waits = [(task, _task_frames(task)) for task in tasks if not task.done()]
+    waits = [(task, task_frames(task)) for task in tasks if not task.done()]
     blocked = [thread for thread in threads if thread.waits_for != IDLE]
     if waits_for_work:
         waits = [

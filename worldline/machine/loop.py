@@ -59,7 +59,8 @@ class TickLoop(asyncio.BaseEventLoop):
         self.scheduler: Scheduler = process.scheduler
         self.timers: list[Timer] = []
         self.tasks: list[Task] = []
-        self.after_task_step: Callable[[Task], None] | None = None
+        self.cancels: Any = None  # It is told of each step of a task, before and after.
+        self._overdue: list[asyncio.TimerHandle] = []  # They were due when they were set.
         self.thread: Thread | None = None  # The one that runs it.
         self._sleeper: Thread | None = None  # The same, while it is idle.
         self._serial = 0
@@ -95,10 +96,12 @@ class TickLoop(asyncio.BaseEventLoop):
         if when is None:
             raise TypeError("when cannot be None")
         handle = asyncio.TimerHandle(when, callback, args, self, context)
-        if when != math.inf:
+        now, time = self.scheduler.tick, self.scheduler.time
+        if when <= time:
+            self._overdue.append(handle)
+        elif when != math.inf:
             # Rounded up, so that a timer is never early; the slack absorbs float error.
-            now, time = self.scheduler.tick, self.scheduler.time
-            tick = max(now, math.ceil(when * 1000 - 1e-6)) if when > time else now
+            tick = max(now, math.ceil(when * 1000 - 1e-6))
             if tick == now and when > time + 1e-9:
                 tick += 1
             heapq.heappush(self.timers, (tick, round(when, 9), self.next_serial(), now, handle))
@@ -159,7 +162,8 @@ class TickLoop(asyncio.BaseEventLoop):
     def _rest(self, thread: Thread) -> None:
         """If there is work left, it has spun for a whole tick."""
         self._sleeper = thread
-        woken = thread.park(self.scheduler.tick + 1 if self._ready else self.next_timer(), IDLE)
+        is_busy = self._ready or self._overdue
+        woken = thread.park(self.scheduler.tick + 1 if is_busy else self.next_timer(), IDLE)
         self._sleeper = None
         if not woken:
             first, last = self._order(self.due_timers())
@@ -182,9 +186,12 @@ class TickLoop(asyncio.BaseEventLoop):
         return first, last
 
     def _drain(self, thread: Thread) -> None:
-        ready, hook, scheduler = self._ready, self.after_task_step, self.scheduler
+        ready, cancels, scheduler = self._ready, self.cancels, self.scheduler
         callbacks = 0
         for _ in range(SPINS_IN_TICK):
+            if self._overdue:
+                ready.extend(sorted(self._overdue))
+                self._overdue.clear()
             count = len(ready)
             callbacks += count
             if callbacks > MAX_CALLBACKS_IN_TICK:
@@ -192,7 +199,9 @@ class TickLoop(asyncio.BaseEventLoop):
             for _ in range(count):
                 handle = ready.popleft()
                 if not handle._cancelled:
-                    callback = handle._callback
+                    callback, task = handle._callback, None
+                    if cancels is not None and type(getattr(callback, "__self__", None)) is Task:
+                        cancels.before_step(task := callback.__self__)
                     try:
                         handle._context.run(callback, *handle._args)
                     except Exception as error:
@@ -204,12 +213,9 @@ class TickLoop(asyncio.BaseEventLoop):
                     except SystemExit:
                         if self is not self.process.main_loop:  # There, its task holds it.
                             raise
-                    if (
-                        hook is not None
-                        and type(task := getattr(callback, "__self__", None)) is Task
-                    ):
-                        hook(task)
-            if not ready or self._stopping:
+                    if task is not None:
+                        cancels.after_step(task)
+            if not (ready or self._overdue) or self._stopping:
                 return
             if scheduler.ready:
                 thread.give_way()
@@ -242,6 +248,7 @@ class TickLoop(asyncio.BaseEventLoop):
         self._closed = True
         self._ready.clear()
         self.timers.clear()
+        self._overdue.clear()
         executor, self._default_executor = self._default_executor, None
         if executor is not None:
             executor.shutdown(wait=False)

@@ -4,101 +4,52 @@ from __future__ import annotations
 
 import asyncio
 import asyncio.sslproto
-import asyncio.trsock
-import errno
+import contextvars
+import select
 import socket
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from worldline.machine.endpoints import Connection, Listener
 from worldline.machine.loop import TickLoop, settle
 from worldline.machine.polling import READ, WRITE, events_of, number_of
-from worldline.machine.sockets import behind, showing
-from worldline.machine.stack import Connection, Listener
+from worldline.machine.sockets import behind
 from worldline.machine.threads import unsupported
-from worldline.machine.transports import Datagrams, Stream
+from worldline.machine.transports import TAKES_TRANSPORT, Datagrams, Stream
+
+_TIMEOUTS = ("ssl_handshake_timeout", "ssl_shutdown_timeout")
 
 
-class Server(asyncio.AbstractServer):
+class _Acceptor:
+    """Makes a transport for each connection to one of asyncio's own servers."""
+
     def __init__(
-        self, loop: TickLoop, factory: Any, listener: Listener, sock: Any, tls: dict[str, Any]
+        self, loop: TickLoop, server: Any, factory: Any, listener: Listener, tls: dict[str, Any]
     ) -> None:
-        self.loop, self.factory, self._listener, self._sock = loop, factory, listener, sock
+        self.loop, self.server, self.factory = loop, server, factory
         self.tls: dict[str, Any] = tls | {"waiter": None}
-        self.serving = False
-        self._clients: dict[Stream, None] = {}
-        self._forever: asyncio.Future[None] | None = None
-        self._changed = asyncio.Event()
+        self._listener, self._context = listener, contextvars.copy_context()
         listener.watchers.append(self)
-
-    @property
-    def sockets(self) -> tuple[Any, ...]:
-        if self._listener.closed:
-            return ()
-        self._sock = self._sock or showing(self.loop.process, self._listener)
-        return (asyncio.trsock.TransportSocket(self._sock),)
+        if listener.inbox:
+            self.wake()
 
     def wake(self) -> None:
         if not self.loop.is_closed():
-            self.loop.call_soon(self._accept)
+            self.loop.call_soon(self._accept, context=self._context)
 
     def _accept(self) -> None:
-        while self.serving and self._listener.inbox:
-            stream = Stream(self.loop, self._listener.inbox.popleft())
-            stream.server, self._clients[stream] = self, None
-            protocol = self.factory()
-            if self.tls["sslcontext"]:
-                protocol = asyncio.sslproto.SSLProtocol(
-                    self.loop, protocol, server_side=True, **self.tls
-                )
-            stream.attach(protocol)
+        while self._listener.inbox:
+            contextvars.copy_context().run(self._attach, self._listener.inbox.popleft())
 
-    def detach(self, stream: Stream) -> None:
-        del self._clients[stream]
-        self._changed.set()
-
-    def get_loop(self) -> asyncio.AbstractEventLoop:
-        return self.loop
-
-    def is_serving(self) -> bool:
-        return self.serving
-
-    async def start_serving(self) -> None:
-        self.serving = not self._listener.closed
-        self._accept()
-        await asyncio.sleep(0)
-
-    async def serve_forever(self) -> None:
-        if self._listener.closed:
-            raise RuntimeError(f"server {self!r} is closed")
-        self._forever = self.loop.create_future()
-        await self.start_serving()
-        try:
-            await self._forever
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        if not self._listener.closed:
-            self.serving = False
-            self._listener.close()
-            self._changed.set()
-            if self._forever is not None:
-                self._forever.cancel()
-
-    def close_clients(self) -> None:
-        for stream in list(self._clients):
-            stream.close()
-
-    abort_clients = close_clients
-
-    async def wait_closed(self) -> None:
-        # Until 3.12.1, asyncio did not wait for the connections once the server was closed.
-        waits_for_clients = sys.version_info >= (3, 12, 1)
-        is_over = all if waits_for_clients else any
-        while not is_over((self._listener.closed, not self._clients)):
-            self._changed.clear()
-            await self._changed.wait()
+    def _attach(self, connection: Connection) -> None:
+        stream, protocol = Stream(self.loop, connection), self.factory()
+        stream.server = self.server
+        self.server._attach(*[stream][:TAKES_TRANSPORT])
+        if self.tls["sslcontext"]:
+            protocol = asyncio.sslproto.SSLProtocol(
+                self.loop, protocol, server_side=True, **self.tls
+            )
+        stream.attach(protocol)
 
 
 class _Interest:
@@ -116,7 +67,8 @@ class _Interest:
 
     def _is_ready(self) -> bool:
         wanted = not (self.handle.cancelled() or self.loop.is_closed())
-        return wanted and bool(events_of(self.loop.process, self.number, self.events) & self.events)
+        events = events_of(self.loop.process, self.number, self.events) if wanted else 0
+        return bool(events & ~select.POLLNVAL)
 
     def wake(self) -> None:
         if not self._is_due and self._is_ready():
@@ -167,16 +119,14 @@ class NetworkLoop(TickLoop):
             raise
         finally:
             connection.watchers.remove(waiter)
-        if connection.refusal is not None:
-            raise ConnectionRefusedError(
-                errno.ECONNREFUSED, f"Connect call failed {connection.remote}"
-            )
+        if connection.is_refused:
+            raise OSError(connection.take_failure(), f"Connect call failed {connection.remote}")
 
     async def sock_connect(self, sock: Any, address: Any) -> None:
         inner = _virtual(sock)
         if inner.kind == socket.SOCK_DGRAM:
             return sock.connect(address)  # type: ignore[no-any-return]
-        inner.endpoint = self.process.stack.connect(*address[:2])
+        inner.endpoint = self.process.stack.connect(address[0], address[1], inner.options)
         await self._connected(inner.endpoint)
 
     async def create_connection(
@@ -184,7 +134,7 @@ class NetworkLoop(TickLoop):
         ssl: Any = None, sock: Any = None, server_hostname: str | None = None, **options: Any,
     ) -> tuple[Any, Any]:  # fmt: skip
         if sock is None:
-            await self._connected(connection := self.process.stack.connect(host, port))
+            await self._connected(connection := self.process.stack.connect(host, port, {}))
         else:
             connection = _virtual(sock)._connection()
         tls = _tls(None if ssl is True else ssl, options) if ssl else {}
@@ -219,16 +169,25 @@ class NetworkLoop(TickLoop):
     async def create_server(
         self, protocol_factory: Callable[[], Any], host: Any = None, port: Any = None, *,
         ssl: Any = None, sock: Any = None, start_serving: bool = True, **options: Any,
-    ) -> Server:  # fmt: skip
+    ) -> asyncio.Server:  # fmt: skip
         if sock is None:
-            listener = self.process.stack.listen(port)
-        else:
-            sock.listen()
-            listener = _virtual(sock).endpoint
-        server = Server(self, protocol_factory, listener, sock, _tls(ssl, options))
+            sock = socket.socket()
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            sock.bind(("", int(port or 0)))
+        _virtual(sock).setblocking(False)
+        server: Any = asyncio.Server(self, [sock], protocol_factory, ssl, 100, *_timeouts(options))
         if start_serving:
             await server.start_serving()
-        return server
+        return server  # type: ignore[no-any-return]
+
+    def _start_serving(
+        self, factory: Any, sock: Any, context: Any, server: Any, backlog: int, *timeouts: Any
+    ) -> None:
+        tls = _tls(context, dict(zip(_TIMEOUTS, timeouts, strict=True)))
+        _Acceptor(self, server, factory, _virtual(sock).endpoint, tls)
+
+    def _stop_serving(self, sock: Any) -> None:
+        sock.close()
 
     async def create_datagram_endpoint(
         self, protocol_factory: Callable[[], Any], local_addr: Any = None, remote_addr: Any = None,
@@ -236,12 +195,12 @@ class NetworkLoop(TickLoop):
     ) -> tuple[Datagrams, Any]:  # fmt: skip
         stack = self.process.stack
         if sock is None:
-            mailbox = stack.open_mailbox(local_addr[1] if local_addr else 0)
-            remote = stack.address(*remote_addr[:2]) if remote_addr else None
+            mailbox = stack.open_mailbox(local_addr[1] if local_addr else 0, {})
+            mailbox.peer = stack.address(*remote_addr[:2]) if remote_addr else None
         else:
-            mailbox, remote = _virtual(sock)._mailbox(), _virtual(sock).peer
+            mailbox = _virtual(sock)._mailbox()
         protocol = protocol_factory()
-        transport = Datagrams(self, protocol, mailbox, remote, sock)
+        transport = Datagrams(self, protocol, mailbox, sock)
         self.call_soon(protocol.connection_made, transport)
         await asyncio.sleep(0)
         return transport, protocol
@@ -273,37 +232,41 @@ class NetworkLoop(TickLoop):
     def remove_writer(self, fd: Any) -> bool:
         return self._unwatch(fd, WRITE)
 
-    async def _when_readable(self, sock: Any, read: Callable[..., Any], *args: Any) -> Any:
+    async def _when_ready(
+        self, events: int, sock: Any, call: Callable[..., Any], *args: Any
+    ) -> Any:
         while True:
             try:
-                return read(*args)
+                return call(*args)
             except BlockingIOError:
                 future, number = self.create_future(), sock.fileno()
-            self.add_reader(number, settle, future, future.set_result, None)
+            self._watch(number, events, settle, (future, future.set_result, None))
             try:
                 await future
             finally:
-                self.remove_reader(number)
+                self._unwatch(number, events)
 
     async def sock_accept(self, sock: Any) -> Any:
-        accepted, address = await self._when_readable(sock, sock.accept)
+        accepted, address = await self._when_ready(READ, sock, sock.accept)
         accepted.setblocking(False)
         return accepted, address
 
     async def sock_recv(self, sock: Any, nbytes: int) -> Any:
-        return await self._when_readable(sock, sock.recv, nbytes)
+        return await self._when_ready(READ, sock, sock.recv, nbytes)
 
     async def sock_recv_into(self, sock: Any, buf: Any) -> Any:
-        return await self._when_readable(sock, sock.recv_into, buf)
+        return await self._when_ready(READ, sock, sock.recv_into, buf)
 
     async def sock_recvfrom(self, sock: Any, bufsize: int) -> Any:
-        return await self._when_readable(sock, sock.recvfrom, bufsize)
+        return await self._when_ready(READ, sock, sock.recvfrom, bufsize)
 
     async def sock_recvfrom_into(self, sock: Any, buf: Any, nbytes: int = 0) -> Any:
-        return await self._when_readable(sock, sock.recvfrom_into, buf, nbytes)
+        return await self._when_ready(READ, sock, sock.recvfrom_into, buf, nbytes)
 
     async def sock_sendall(self, sock: Any, data: Any) -> None:
-        sock.sendall(data)
+        view = memoryview(data).cast("B")
+        while view:
+            view = view[await self._when_ready(WRITE, sock, sock.send, view) :]
 
     async def sock_sendto(self, sock: Any, data: Any, address: Any) -> Any:
         return sock.sendto(data, address)
@@ -322,8 +285,9 @@ def _virtual(sock: Any) -> Any:
     return inner
 
 
+def _timeouts(options: dict[str, Any]) -> list[Any]:
+    return [options.get(name) for name in _TIMEOUTS]
+
+
 def _tls(context: Any, options: dict[str, Any]) -> dict[str, Any]:
-    timeouts = {
-        name: options.get(name) for name in ("ssl_handshake_timeout", "ssl_shutdown_timeout")
-    }
-    return {"sslcontext": context, **timeouts}
+    return {"sslcontext": context, **dict(zip(_TIMEOUTS, _timeouts(options), strict=True))}

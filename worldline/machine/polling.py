@@ -8,11 +8,13 @@ import selectors
 from typing import Any
 
 from worldline.machine.ambient import state
+from worldline.machine.endpoints import Connection
 from worldline.machine.native import Attributes, Change, Redirect, original
 from worldline.machine.sockets import FIRST_DESCRIPTOR
 from worldline.machine.threads import Thread, either
 
 READ, WRITE = select.POLLIN, select.POLLOUT
+_PEER_ENDED = 0x2000  # POLLRDHUP
 _real_poll, _real_read, _real_close = map(original, (select.poll, os.read, os.close))
 
 
@@ -30,7 +32,13 @@ def events_of(process: Any, number: int, wanted: int) -> int:
         return sum(events for _, events in poller.poll(0))
     if (inner := process.sockets.get(number)) is None:
         return select.POLLNVAL
-    return int(READ * inner.is_readable() | WRITE * inner.is_writable()) & wanted
+    endpoint = inner.endpoint
+    events = READ * inner.is_readable() | WRITE * inner.is_writable()
+    if isinstance(endpoint, Connection):
+        is_shut = endpoint.is_dead or (endpoint.at_end and endpoint.wrote_eof)
+        events |= _PEER_ENDED * (endpoint.at_end or is_shut) | select.POLLHUP * is_shut
+    events |= select.POLLERR * bool(endpoint and endpoint.failure)
+    return int(events & (wanted | select.POLLHUP | select.POLLERR))
 
 
 def _poll(thread: Thread, wanted: dict[int, int], seconds: float | None) -> list[tuple[int, int]]:

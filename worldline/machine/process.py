@@ -5,25 +5,29 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from random import Random
 from typing import Any
 
 from worldline.api.world import ProcessSpec
+from worldline.kernel.agenda import Marking
 from worldline.kernel.context import Context
 from worldline.kernel.host import Finding, Runaway
+from worldline.kernel.systems import Boot
 from worldline.machine import ambient, findings, locks
+from worldline.machine.cancels import Cancels
 from worldline.machine.files import Folder
 from worldline.machine.loop import Task, TickLoop
 from worldline.machine.network import NetworkLoop
 from worldline.machine.stack import Stack
 from worldline.machine.threads import Scheduler, Thread
+from worldline.machine.tracking import Tracker
 from worldline.model.assumptions import GLOBAL_DRAW
 from worldline.model.errors import Abandon
-from worldline.model.segments import Datagram, Segment
-from worldline.model.sources import is_user_file
+from worldline.model.segments import Datagram, Segment, Unreachable, Written
 
 EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
 MAX_OUTPUT_LINES = 1_000  # The last ones are kept.
@@ -40,8 +44,8 @@ class Ended:
 
 
 class Process:
-    def __init__(self, spec: ProcessSpec, roles: Sequence[str]) -> None:
-        self.spec, self.roles = spec, roles
+    def __init__(self, spec: ProcessSpec, roles: Sequence[str], boot: Boot) -> None:
+        self.spec, self.roles, self.boot = spec, roles, boot
         self.ctx: Context
         self.stack: Stack
         self.name, self.pid = "", 0
@@ -51,7 +55,8 @@ class Process:
         self.mailbox: asyncio.Queue[tuple[Any, Any]] | None = None
         self.folder: Folder | None = None
         self.receiving = 0
-        self.is_started = self.closed = False
+        self.is_started = self.closed = self.may_crash = False
+        self.tracker: Tracker | None = None  # Of its folder, if it may crash.
         self.ended = Ended(False, None)
         self.output: deque[tuple[int, str]] = deque(maxlen=MAX_OUTPUT_LINES)
         self.assertions: list[AssertionError] = []  # Those made since it last waited.
@@ -59,7 +64,7 @@ class Process:
 
         # What the system would keep for it.
         self.sockets: dict[int, Any] = {}
-        self.last_descriptor = 0
+        self.last_descriptor = self.databases_opened = 0
         self.holds: dict[int, locks.Hold] = {}
         self.getters: dict[int, list[Thread]] = {}
         self.busy_timeouts: dict[int, float] = {}
@@ -67,20 +72,22 @@ class Process:
 
         self._random: Random | None = None
         self._main: Task | None = None
-        self._exiting = False
+        self.is_exiting = False
         self._alarm: int | None = None
         self._line = ""  # What has been written since the last newline.
         self._put_off: list[tuple[int, Callable[..., None], tuple[Any, ...]]] = []
-        self._names: dict[Task, str | None] = {}
-        self._counts: Counter[str] = Counter()
+        self._cancels = Cancels(self)
+        self._unread: tuple[Any, ...] = ()
 
     # The machine, as this process sees it
 
     def nanoseconds(self, clock: str) -> int:
         if (thread := ambient.state.thread) is not None:
             thread.spin(1)
-        epoch = EPOCH_SECONDS * 10**9 if clock == "time" else 0
-        return epoch + round(self.scheduler.time * 1e9)
+        return self.wall_clock() if clock == "time" else round(self.scheduler.time * 1e9)
+
+    def wall_clock(self) -> int:
+        return EPOCH_SECONDS * 10**9 + round(self.scheduler.time * 1e9)
 
     def generator(self) -> Random:
         if ambient.is_importing():
@@ -91,6 +98,8 @@ class Process:
         return self._random
 
     def send(self, to: str, body: Any) -> None:
+        if self.tracker is not None:
+            self.tracker.look()
         if not self.closed:
             self.ctx.send(to, body)
 
@@ -115,7 +124,7 @@ class Process:
     def adopt(self, loop: TickLoop) -> None:
         self.loops.append(loop)
         if self.wants_points("cancel"):
-            loop.after_task_step = self._offer_cancel
+            loop.cancels = self._cancels
 
     def inbox(self) -> asyncio.Queue[tuple[Any, Any]]:
         if self.mailbox is None:
@@ -128,7 +137,8 @@ class Process:
         self.ctx, self.name, self.is_started = ctx, ctx.name, True
         self.pid = _FIRST_PID + self.roles.index(ctx.name)
         epoch = ctx.now if restarted else 0
-        self.stack = Stack(ctx.name, self.roles, self.send, self._announce, epoch)
+        self.stack = Stack(ctx.name, self.roles, self.send, self.tell, epoch)
+        self.may_crash = self.wants_points("crash")
         self.scheduler.may_preempt = self.wants_points("preempt")
         is_coroutine = inspect.iscoroutinefunction(self.spec.main)
         self._turn(self.scheduler.start, self._run_main, "MainThread", not is_coroutine)
@@ -136,9 +146,9 @@ class Process:
     def on_restart(self, ctx: Context) -> None:
         self.on_start(ctx, restarted=True)
 
-    def _announce(self, port: int) -> None:
+    def tell(self, action: str, *arguments: Any) -> None:
         if not self.closed:
-            self.ctx._port.act("listen", port)
+            self.ctx._port.act(action, *arguments)
 
     def _run_main(self) -> None:
         try:
@@ -160,7 +170,11 @@ class Process:
         if isinstance(body, Segment):
             read: Callable[..., None] = self.stack.on_segment
         else:
-            read = self.stack.on_datagram if isinstance(body, Datagram) else self._post
+            read = (
+                self.stack.on_datagram if isinstance(body, Datagram | Unreachable) else self._post
+            )
+        if self.scheduler.may_preempt and fault is None and self._is_preempted(sender, body):
+            fault = Marking("wake", 2)
         if fault is None and not self._put_off:
             return self._turn(read, sender, body)
         kind, amount = fault or (None, 0)
@@ -181,6 +195,12 @@ class Process:
                 self._set_alarm(ctx.now)
             else:
                 self._turn(read, *arguments)
+
+    def _is_preempted(self, sender: str, body: Any) -> bool:
+        """Ready tasks run in order, so one goes before another only if its data comes sooner."""
+        tasks = (task for loop in self.loops for task in loop.tasks if not task.done())
+        has_rivals = isinstance(body, Written) and len([*islice(tasks, 2)]) > 1
+        return has_rivals and self.point("preempt", f"from {sender}")
 
     def _post(self, sender: Any, body: Any) -> None:
         self.inbox().put_nowait((sender, body))
@@ -208,12 +228,21 @@ class Process:
         action(*arguments)
         if scheduler.ready:
             scheduler.run()
+        if self.may_crash:
+            self._tell_the_system()
         if self.assertions:
             scheduler.errors[:0] = [e for e in self.assertions if findings.was_swallowed(e)]
             self.assertions.clear()
         if scheduler.errors:
             raise self._finding(scheduler.errors[0])
         self._set_alarm(scheduler.tick if self._put_off else scheduler.next_deadline())
+
+    def _tell_the_system(self) -> None:
+        if self.tracker is not None:
+            self.tracker.look()
+        if (unread := self.stack.unread()) != self._unread:
+            self._unread = unread
+            self.tell("leave_unread", unread)
 
     def _finding(self, error: BaseException) -> BaseException:
         return findings.as_finding(self.name, error)
@@ -226,32 +255,12 @@ class Process:
             else:
                 self.ctx.set_timer(_WAKE, max(0, tick - self.ctx.now))
 
-    def _offer_cancel(self, task: Task) -> None:
-        if task not in self._names:
-            self._names[task] = self._name(task)
-        name = self._names[task]
-        if name and not (task.done() or task.cancelling() or self._exiting):
-            if self.point("cancel", name):
-                task.cancel()
-
-    def _name(self, task: Task) -> str | None:
-        """Only a task that the user named or wrote: nobody cancels a library's inner ones."""
-        code = getattr(task.get_coro(), "cr_code", None)
-        name = task.get_name()
-        if name.startswith("Task-"):
-            if code is None or not is_user_file(code.co_filename):
-                return None
-            name = code.co_name
-        self._counts[name] += 1
-        is_main = task is task.get_loop().tasks[0]  # type: ignore[attr-defined]
-        return None if is_main else f"{name}#{self._counts[name]}"
-
     # Ending
 
     def _end_coroutine(self, main: asyncio.Future[Any]) -> None:
         """As `asyncio.run` ends: cancel what is left; then the system closes the sockets."""
         loop: Any = self.main_loop
-        self._exiting = True
+        self.is_exiting = True
         error = None if main.cancelled() else main.exception()
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             self.scheduler.errors.append(error)
@@ -293,7 +302,7 @@ class Process:
         for thread in self.scheduler.threads:
             if thread is not last:
                 thread.done, thread.deadline = True, None
-        self._exiting = True
+        self.is_exiting = True
         if self.spec.is_command:
             self.ctx._port.act("exit")
 
@@ -303,7 +312,7 @@ class Process:
         tasks = [task for loop in self.loops for task in loop.tasks]
         if (error := findings.unretrieved(tasks)) is not None:
             raise findings.as_finding(self.name, error, findings.UNRETRIEVED)
-        if self.spec.daemon or self._exiting:
+        if self.spec.daemon or self.is_exiting:
             return
         serves = self.stack.listeners or self.stack.mailboxes or self.receiving
         threads = [thread for thread in self.scheduler.threads if not thread.done]

@@ -10,12 +10,23 @@ from collections.abc import Callable
 from typing import Any
 
 from worldline.machine.ambient import state
+from worldline.machine.endpoints import (
+    DEFAULTS,
+    TCP_DEFAULTS,
+    Address,
+    Connection,
+    Endpoint,
+    Listener,
+    Mailbox,
+    Options,
+    as_set,
+    error,
+)
 from worldline.machine.native import Attributes, Change, Redirect, original
-from worldline.machine.stack import Address, Connection, Endpoint, Listener, Mailbox, Stack, error
+from worldline.machine.stack import Stack
 from worldline.machine.threads import Thread, either, unsupported
 
 FIRST_DESCRIPTOR = 1 << 24  # Above any real one.
-_BUFFER_BYTES = 212_992  # Linux's default for SO_RCVBUF and SO_SNDBUF.
 
 _by_object: dict[int, Socket] = {}  # By the id of each `socket.socket` that is virtual.
 
@@ -29,43 +40,47 @@ class Socket:
         self.family, self.kind, self.proto = family, kind, proto
         self.timeout: float | None = socket.getdefaulttimeout()
         self.local: Address | None = None
-        self.peer: Any = None  # Of a datagram socket.
         self.endpoint: Any = None
-        self.options: dict[tuple[int, int], Any] = {}
+        self.options: Options = {}
         self.users = 1  # How many times it must be closed.
-        self.is_encrypted = False
         process.last_descriptor = self.number = max(process.last_descriptor + 1, FIRST_DESCRIPTOR)
         process.sockets[self.number] = self
 
+    def adopt(self, endpoint: Endpoint) -> None:
+        self.endpoint, self.options = endpoint, endpoint.options
+
     def is_readable(self) -> bool:
-        endpoint = self.endpoint
-        if endpoint is None:
+        if self.endpoint is None:
             return self.kind == socket.SOCK_STREAM
-        return bool(endpoint.inbox or endpoint.closed or getattr(endpoint, "refusal", None))
+        return bool(self.endpoint.is_readable())
 
     def is_writable(self) -> bool:
-        return not (
-            isinstance(self.endpoint, Listener) or getattr(self.endpoint, "connecting", False)
-        )
+        return self.endpoint is None or bool(self.endpoint.is_writable())
 
-    def _wait(self, is_over: Callable[[], Any], what: str, flags: int = 0) -> None:
+    def _wait(
+        self, is_over: Callable[[], Any], what: str, flags: int = 0, since: int | None = None
+    ) -> None:
+        """The timeout runs from tick `since`, or from now."""
         thread = state.thread
-        seconds = 0 if flags & socket.MSG_DONTWAIT or thread is None else self.timeout
         if thread is not None:
             thread.offer_preemption()
-        if not (
-            is_over() or (thread and thread.wait(is_over, self.endpoint.watchers, seconds, what))
-        ):
+        if is_over():
+            return
+        seconds = 0 if flags & socket.MSG_DONTWAIT or thread is None else self.timeout
+        left = seconds
+        if seconds and since is not None:
+            left = seconds - (thread.scheduler.tick - since) / 1000
+        if not (thread and thread.wait(is_over, self.endpoint.watchers, left, what)):
             raise error(errno.EAGAIN) if seconds == 0 else TimeoutError("timed out")
 
     def _connection(self) -> Connection:
-        if not isinstance(self.endpoint, Connection) or self.endpoint.refusal:
+        if not isinstance(self.endpoint, Connection) or self.endpoint.is_refused:
             raise error(errno.ENOTCONN)
         return self.endpoint
 
     def _mailbox(self) -> Mailbox:
         if self.endpoint is None:
-            self.endpoint = self.stack.open_mailbox(0)
+            self.endpoint = self.stack.open_mailbox(0, self.options)
         mailbox: Mailbox = self.endpoint
         return mailbox
 
@@ -93,19 +108,26 @@ class Socket:
         self.timeout = None if blocking else 0.0
 
     def setsockopt(self, level: int, option: int, value: Any, length: Any = None) -> None:
-        self.options[level, option] = value
+        self.options[level, option] = as_set((level, option), value)
+        if self.endpoint is not None:
+            self.endpoint.on_options()
 
     def getsockopt(self, level: int, option: int, length: int = 0) -> Any:
-        value = self.options.get((level, option), 0)
-        if level == socket.SOL_SOCKET and (level, option) not in self.options:
-            value = {
-                socket.SO_TYPE: self.kind,
-                socket.SO_ERROR: getattr(getattr(self.endpoint, "refusal", None), "errno", 0),
-                socket.SO_ACCEPTCONN: int(isinstance(self.endpoint, Listener)),
-                socket.SO_RCVBUF: _BUFFER_BYTES,
-                socket.SO_SNDBUF: _BUFFER_BYTES,
-            }.get(option, 0)
-        return struct.pack("i", value) if length and isinstance(value, int) else value
+        endpoint, key = self.endpoint, (level, option)
+        if key == (socket.SOL_SOCKET, socket.SO_ERROR):
+            value = endpoint.take_failure() if endpoint else 0
+        else:
+            defaults = TCP_DEFAULTS if self.kind == socket.SOCK_STREAM else DEFAULTS
+            facts = {
+                (socket.SOL_SOCKET, socket.SO_TYPE): self.kind,
+                (socket.SOL_SOCKET, socket.SO_ACCEPTCONN): isinstance(endpoint, Listener),
+            }
+            value = ((endpoint.defaults if endpoint else defaults) | facts | self.options).get(
+                key, 0
+            )
+        if isinstance(value, int):
+            return struct.pack("i", value) if length else int(value)
+        return value[:length] if length else struct.unpack_from("i", value)[0]
 
     def get_inheritable(self) -> bool:
         return False
@@ -124,7 +146,7 @@ class Socket:
         if not is_own:
             raise error(errno.EADDRNOTAVAIL)
         if self.kind == socket.SOCK_DGRAM:
-            self.endpoint = self.stack.open_mailbox(address[1])
+            self.endpoint = self.stack.open_mailbox(address[1], self.options)
         else:
             self.local = self.stack.bind(address[1], self.stack.listeners)
 
@@ -133,9 +155,11 @@ class Socket:
         return "" if self.family == socket.AF_UNIX else found
 
     def getpeername(self) -> Any:
-        if self.family == socket.AF_UNIX or self.peer is not None:
-            return self.peer or ""
-        if self._connection().connecting:
+        if self.family == socket.AF_UNIX:
+            return ""
+        if isinstance(self.endpoint, Mailbox) and self.endpoint.peer is not None:
+            return self.endpoint.peer
+        if self._connection().connecting or self.endpoint.is_dead:
             raise error(errno.ENOTCONN)
         return self._connection().remote
 
@@ -144,7 +168,7 @@ class Socket:
     def listen(self, backlog: int = 128) -> None:
         self._check_family()
         if self.endpoint is None:
-            self.endpoint = self.stack.listen(self.local and self.local[1])
+            self.endpoint = self.stack.listen(self.local and self.local[1], self.options)
 
     def _accept(self) -> tuple[int, Address]:
         if not isinstance(self.endpoint, Listener):
@@ -153,24 +177,25 @@ class Socket:
         if self.endpoint.closed:
             raise error(errno.EINVAL)
         accepted = Socket(self.process, self.family, self.kind, self.proto)
-        accepted.endpoint = self.endpoint.inbox.popleft()
+        accepted.adopt(self.endpoint.inbox.popleft())
         return accepted.number, accepted.endpoint.remote
 
     def connect(self, address: Any) -> None:
         self._check_family()
         if self.kind == socket.SOCK_DGRAM:  # Nothing is sent, so any address will do.
-            self._mailbox()
-            known = address[0] in self.stack.addresses or address[0] == "localhost"
-            self.peer = self.stack.address(*address[:2]) if known else tuple(address[:2])
+            try:
+                self._mailbox().peer = self.stack.address(*address[:2])
+            except socket.gaierror:
+                self._mailbox().peer = (address[0], address[1])
             return
-        if self.endpoint is not None and not getattr(self.endpoint, "refusal", None):
+        if self.endpoint is not None and not getattr(self.endpoint, "is_refused", False):
             raise error(errno.EALREADY if self.endpoint.connecting else errno.EISCONN)
-        connection = self.endpoint = self.stack.connect(*address[:2])
+        connection = self.endpoint = self.stack.connect(address[0], address[1], self.options)
         if self.timeout == 0:
             raise error(errno.EINPROGRESS)
         self._wait(lambda: not connection.connecting, "a connection")
-        if connection.refusal is not None:
-            raise error(errno.ECONNREFUSED)
+        if connection.is_refused:
+            raise error(connection.take_failure())
 
     def connect_ex(self, address: Any) -> int:
         try:
@@ -185,45 +210,42 @@ class Socket:
         if isinstance(self.endpoint, Listener):
             self.endpoint.close()
             return self.endpoint.notify()
-        connection = self._connection()
-        if connection.is_reset:
-            raise error(errno.ENOTCONN)
-        if how != socket.SHUT_RD:
-            connection.write_eof()
-        if how != socket.SHUT_WR:
-            connection.arrive(None)
+        self._connection().shut_down(how != socket.SHUT_WR, how != socket.SHUT_RD)
 
     def release(self) -> None:
         self.users -= 1
         if self.users:
             return
         del self.process.sockets[self.number]
-        linger = self.options.get((socket.SOL_SOCKET, socket.SO_LINGER))
-        if isinstance(self.endpoint, Connection) and linger == struct.pack("ii", 1, 0):
-            self.endpoint.abort()
-        elif self.endpoint is not None:
+        if self.endpoint is not None:
             self.endpoint.close()
 
     # Data
 
     def send(self, data: Any, flags: int = 0) -> int:
-        payload = bytes(memoryview(data))
-        if self.kind == socket.SOCK_DGRAM:
-            if self.peer is None:
-                raise error(errno.EDESTADDRREQ)
-            return self.sendto(payload, self.peer)
-        if not isinstance(connection := self.endpoint, Connection):
-            raise error(errno.EPIPE)
-        self._wait(self.is_writable, "a connection", flags)
-        if connection.wrote_eof or connection.refusal or connection.is_reset:
-            unread = connection.inbox and isinstance(connection.inbox[-1], OSError)
-            raise connection.inbox.pop() if unread else error(errno.EPIPE)
-        if payload:
-            connection.write(payload, self.is_encrypted)
-        return len(payload)
+        """With no timeout it waits until all is sent, as send(2) does."""
+        return self._send(data, flags, self.timeout is None and not flags & socket.MSG_DONTWAIT)
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        self.send(data, flags)
+        self._send(data, flags, True)
+
+    def _send(self, data: Any, flags: int, is_whole: bool) -> int:
+        view = memoryview(data).cast("B")
+        if self.kind == socket.SOCK_DGRAM:
+            if self._mailbox().peer is None:
+                raise error(errno.EDESTADDRREQ)
+            return self.sendto(view, self.endpoint.peer)
+        if not isinstance(self.endpoint, Connection):
+            raise error(errno.EPIPE)
+        sent, since = 0, self.process.scheduler.tick
+        while True:
+            self.wait_for_room(flags, since)
+            sent += self.endpoint.write(view[sent:])
+            if sent == len(view) or not is_whole:
+                return sent
+
+    def wait_for_room(self, flags: int = 0, since: int | None = None) -> None:
+        self._wait(self.is_writable, "room to send", flags, since)
 
     def sendmsg(
         self, buffers: Any, ancillary: Any = (), flags: int = 0, address: Any = None
@@ -240,28 +262,23 @@ class Socket:
     def recvfrom(self, size: int, flags: int = 0) -> tuple[bytes, Any]:
         if self.kind != socket.SOCK_DGRAM:
             return self.recv(size, flags), None
-        inbox = self._mailbox().inbox
+        mailbox = self._mailbox()
         self._wait(self.is_readable, "a datagram", flags)
-        data, source = inbox[0] if flags & socket.MSG_PEEK else inbox.popleft()
+        data, source = mailbox.read(bool(flags & socket.MSG_PEEK))
         return data[:size], source
 
     def recv(self, size: int, flags: int = 0) -> bytes:
         if self.kind == socket.SOCK_DGRAM:
             return self.recvfrom(size, flags)[0]
-        connection = self._connection()
-        if not size:
-            return b""
-        self._wait(lambda: self.is_readable() or connection.is_reset, "data", flags)
-        inbox, data = connection.inbox, b""
-        while inbox and type(inbox[0]) is bytes and len(data) < size:
-            data += inbox.popleft()
-        if rest := data if flags & socket.MSG_PEEK else data[size:]:
-            inbox.appendleft(rest)
-        if not data and inbox and inbox[0] is not None:
-            raise inbox.popleft()
-        if data and len(data) < size and flags & socket.MSG_WAITALL:
-            return data + self.recv(size - len(data), flags)
-        return data[:size]
+        connection, data = self._connection(), b""
+        while len(data) < size:
+            self._wait(connection.is_readable, "data", flags)
+            if data and not connection.inbox:
+                break
+            data += connection.read(size - len(data), bool(flags & socket.MSG_PEEK))
+            if not data or flags & (socket.MSG_WAITALL | socket.MSG_PEEK) != socket.MSG_WAITALL:
+                break
+        return data
 
     def recvfrom_into(self, buffer: Any, size: int = 0, flags: int = 0) -> tuple[int, Any]:
         view = memoryview(buffer).cast("B")
@@ -281,11 +298,12 @@ def behind(sock: Any) -> Socket | None:
     return _by_object.get(id(sock))
 
 
-def showing(process: Any, endpoint: Endpoint, peer: Any = None) -> socket.socket:
+def showing(process: Any, endpoint: Endpoint) -> socket.socket:
     """A socket through which to look at a transport's endpoint. Closing it closes nothing."""
     kind = socket.SOCK_DGRAM if isinstance(endpoint, Mailbox) else socket.SOCK_STREAM
     inner = Socket(process, socket.AF_INET, kind)
-    inner.endpoint, inner.peer, inner.timeout, inner.users = endpoint, peer, 0.0, 2
+    inner.adopt(endpoint)
+    inner.timeout, inner.users = 0.0, 2
     sock: Any = socket.socket.__new__(socket.socket)
     sock._io_refs, sock._closed, _by_object[id(sock)] = 0, False, inner
     return sock  # type: ignore[no-any-return]
@@ -345,7 +363,7 @@ def _pair(
     found = []
     for half in thread.process.stack.pair():
         found.append(socket.socket(socket.AF_UNIX))
-        _by_object[id(found[-1])].endpoint = half
+        _by_object[id(found[-1])].adopt(half)
     return tuple(found)
 
 

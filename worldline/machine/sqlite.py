@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from worldline.machine.native import Attributes, Change, Redirect, original
+from worldline.machine.sqlite_vfs import Shim
 from worldline.machine.threads import Thread, either
 
 _WAITS_MS = (1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100)  # As in SQLite's own busy handler.
+_SHIM = Shim()
 _real_connect = original(_sqlite3.connect)
 _cursor_execute = sqlite3.Cursor.execute
 
@@ -21,6 +23,8 @@ def _connect(thread: Thread, database: Any, timeout: float = 5.0, *args: Any, **
     else:  # Python 3.13 warns of a timeout that is given by position.
         connection = _real_connect(database, timeout=0, **kwargs)
     thread.process.busy_timeouts[id(connection)] = timeout * 1000
+    thread.process.databases_opened += 1
+    _SHIM.reseed()
     return connection
 
 
@@ -74,6 +78,7 @@ def changes() -> list[Change]:
         return {name: _retrying(getattr(cls, name)) for name in names}
 
     return [
+        _SHIM,
         Redirect(_sqlite3.connect, either(_real_connect, _connect)),
         Attributes(sqlite3.Cursor, **wrapped(sqlite3.Cursor, "execute", "executemany")),
         Attributes(

@@ -7,124 +7,29 @@ for tests, and nothing here opens a real socket.
 from __future__ import annotations
 
 import errno
-import os
 import socket
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from worldline.machine import ambient
+from worldline.machine.endpoints import Address, Connection, Half, Listener, Mailbox, Options
 from worldline.model.errors import suggest
-from worldline.model.segments import Abort, Accept, Connect, Data, Datagram, Encrypted, Eof, Segment
-
-Address = tuple[str, int]
+from worldline.model.segments import (
+    Abort,
+    Accept,
+    Connect,
+    Datagram,
+    Eof,
+    Expired,
+    Probe,
+    Segment,
+    Unreachable,
+    Window,
+    Written,
+)
 
 _LOOPBACK = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _FIRST_EPHEMERAL_PORT = 49152
-MAX_DATAGRAM_BYTES = 65_507
-
-
-def error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
-
-
-class Endpoint:
-    """Something that a reader can wait on."""
-
-    def __init__(self, stack: Stack, local: Address) -> None:
-        self.stack, self.local = stack, local
-        self.inbox: deque[Any] = deque()
-        self.watchers: list[Any] = []  # Each has `wake`: a thread, or a part of an event loop.
-        self.closed = False
-
-    def arrive(self, item: Any) -> None:
-        self.inbox.append(item)
-        self.notify()
-
-    def notify(self) -> None:
-        for watcher in self.watchers:
-            watcher.wake()
-
-    def close(self) -> None:
-        self.closed = True
-
-
-class Connection(Endpoint):
-    """One end of a stream. Its inbox holds bytes, an error, or None for the end.
-
-    Its send buffer never fills.
-    """
-
-    def __init__(self, stack: Stack, name: str, peer: str, local: Address, remote: Address) -> None:
-        super().__init__(stack, local)
-        self.name, self.peer, self.remote = name, peer, remote
-        self.connecting = self.wrote_eof = self.is_reset = False
-        self.refusal: OSError | None = None
-
-    def write(self, data: bytes, encrypted: bool = False) -> None:
-        self.stack.send(self.peer, (Encrypted if encrypted else Data)(self.name, data))
-
-    def write_eof(self) -> None:
-        if not (self.closed or self.wrote_eof or self.refusal):
-            self.wrote_eof = True
-            self.stack.send(self.peer, Eof(self.name))
-
-    def close(self) -> None:
-        self.write_eof()
-        self.forget()
-
-    def abort(self) -> None:
-        if not self.closed:
-            self.stack.send(self.peer, Abort(self.name))
-        self.forget()
-
-    def forget(self) -> None:
-        self.closed = True
-        self.stack.forget(self)
-
-
-class Half(Connection):
-    """One end of a `socketpair`. Its bytes stay inside the process, and take no time."""
-
-    other: Half
-
-    def write(self, data: bytes, encrypted: bool = False) -> None:
-        if self.other.closed:
-            raise error(errno.EPIPE)
-        self.other.arrive(data)
-
-    def write_eof(self) -> None:
-        if not self.wrote_eof:
-            self.wrote_eof = True
-            self.other.arrive(None)
-
-    def abort(self) -> None:
-        self.close()
-
-
-class Listener(Endpoint):
-    """Its inbox holds the connections that have yet to be accepted."""
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            del self.stack.listeners[self.local[1]]
-            while self.inbox:
-                self.inbox.popleft().abort()
-
-
-class Mailbox(Endpoint):
-    """A datagram port. Its inbox holds each payload with its source."""
-
-    def send(self, data: bytes, address: Any) -> None:
-        if len(data) > MAX_DATAGRAM_BYTES:
-            raise error(errno.EMSGSIZE)
-        self.stack.send(self.stack.role_at(address[0]), Datagram(address[1], self.local[1], data))
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            del self.stack.mailboxes[self.local[1]]
 
 
 class Stack:
@@ -133,11 +38,11 @@ class Stack:
         name: str,
         roles: Sequence[str],
         send: Callable[[str, Any], None],
-        announce: Callable[[int], None],
+        tell: Callable[..., None],
         epoch: int,
     ) -> None:
-        """`announce` is told of each port that starts to listen."""
-        self.name, self.send, self._announce, self.epoch = name, send, announce, epoch
+        """`tell` asks the kernel for an effect other than a send."""
+        self.name, self.send, self._tell, self.epoch = name, send, tell, epoch
         self.addresses = {
             role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
         }
@@ -168,7 +73,10 @@ class Stack:
         proto = socket.IPPROTO_TCP if kind == socket.SOCK_STREAM else socket.IPPROTO_UDP
         if isinstance(port, str) and not port.isdigit():
             port = socket.getservbyname(port)
-        return [(socket.AF_INET, socket.SocketKind(kind), proto, "", self.address(host, port))]
+        address = self.address(host, port)
+        if host in ("127.0.0.1", "0.0.0.0"):
+            address = (host, address[1])
+        return [(socket.AF_INET, socket.SocketKind(kind), proto, "", address)]
 
     def bind(self, port: Any, taken: dict[int, Any]) -> Address:
         if not port and ambient.is_importing():
@@ -179,30 +87,30 @@ class Stack:
             raise OSError(errno.EADDRINUSE, f"port {port}: address already in use")
         return self.address(None, port)
 
-    def listen(self, port: Any) -> Listener:
-        listener = Listener(self, self.bind(port, self.listeners))
+    def listen(self, port: Any, options: Options) -> Listener:
+        listener = Listener(self, self.bind(port, self.listeners), options)
         self.listeners[listener.local[1]] = listener
-        self._announce(listener.local[1])
+        self._tell("listen", listener.local[1])
         return listener
 
-    def open_mailbox(self, port: Any) -> Mailbox:
-        mailbox = Mailbox(self, self.bind(port, self.mailboxes))
+    def open_mailbox(self, port: Any, options: Options) -> Mailbox:
+        mailbox = Mailbox(self, self.bind(port, self.mailboxes), options)
         self.mailboxes[mailbox.local[1]] = mailbox
         return mailbox
 
-    def connect(self, host: Any, port: Any) -> Connection:
+    def connect(self, host: Any, port: Any, options: Options) -> Connection:
         peer, remote = self.role_at(host), self.address(host, port)
         count = self._opened[peer, remote[1]] = self._opened.get((peer, remote[1]), 0) + 1
         life = f"@{self.epoch}" if self.epoch else ""  # Names must not repeat after a restart.
         name = f"{self.name}{life}:{remote[1]}/{count}"
-        connection = Connection(self, name, peer, self.bind(0, {}), remote)
+        connection = Connection(self, name, peer, self.bind(0, {}), remote, options)
         connection.connecting = True
         self.connections[peer, self._far_name(peer, name)] = connection
         self.send(peer, Connect(name, remote[1], connection.local[1]))
         return connection
 
     def pair(self) -> tuple[Half, Half]:
-        one, other = (Half(self, "", self.name, ("", 0), ("", 0)) for _ in range(2))
+        one, other = (Half(self, "", self.name, ("", 0), ("", 0), {}) for _ in range(2))
         one.other, other.other = other, one
         return one, other
 
@@ -210,6 +118,15 @@ class Stack:
         self.connections.pop(
             (connection.peer, self._far_name(connection.peer, connection.name)), None
         )
+
+    def keep_alive(self, connection: Connection, idle: int, probing: int) -> None:
+        self._tell("keep_alive", (connection.peer, connection.name), idle, probing)
+
+    def unread(self) -> tuple[tuple[str, str], ...]:
+        """The connections that would be reset if the process died now."""
+        found = [connection for connection in self.connections.values() if connection.inbox]
+        found += [waiting for listener in self.listeners.values() for waiting in listener.inbox]
+        return tuple([(connection.peer, connection.name) for connection in found])
 
     def close(self) -> None:
         """What the system does when the process exits."""
@@ -219,40 +136,53 @@ class Stack:
 
     def on_segment(self, sender: str, body: Segment, reset: bool = False) -> None:
         connection = self.connections.get((sender, body.subject))
-        if isinstance(body, Connect):
-            return self._on_connect(sender, body)
         if connection is None:
-            if not isinstance(body, Abort | Eof):
+            if isinstance(body, Connect):
+                self._on_connect(sender, body)
+            elif isinstance(body, Written | Accept):
                 self.send(sender, Abort(self._far_name(sender, body.subject)))
-        elif reset or isinstance(body, Abort):
-            if reset:
-                self.send(sender, Abort(connection.name))
-            self.forget(connection)
-            if connection.connecting:
-                connection.connecting, connection.refusal = False, error(errno.ECONNREFUSED)
-                connection.notify()
-            else:  # What had already arrived can still be read.
-                connection.is_reset = True
-                connection.arrive(error(errno.ECONNRESET))
+        elif reset:
+            self.send(sender, Abort(connection.name))
+            connection.fail(errno.ECONNRESET)
+        elif isinstance(body, Written):
+            connection.arrive(body.payload)
         elif isinstance(body, Accept):
             connection.connecting = False
+            connection.on_options()
             connection.notify()
+        elif isinstance(body, Eof):
+            connection.on_eof()
+        elif isinstance(body, Probe):
+            connection.on_probe()
+        elif isinstance(body, Window):
+            connection.on_window(body.limit)
         else:
-            connection.arrive(getattr(body, "payload", None))
+            connection.fail(errno.ETIMEDOUT if isinstance(body, Expired) else errno.ECONNRESET)
 
     def _on_connect(self, sender: str, body: Connect) -> None:
         listener, name = self.listeners.get(body.port), self._far_name(sender, body.subject)
         if listener is None:
             return self.send(sender, Abort(name))
         remote = self.address(sender, body.from_port)
-        connection = Connection(self, name, sender, listener.local, remote)
+        connection = Connection(self, name, sender, listener.local, remote, {**listener.options})
         self.connections[sender, body.subject] = connection
         self.send(sender, Accept(name))
+        if connection.options:
+            connection.on_options()
         listener.arrive(connection)
 
-    def on_datagram(self, sender: str, body: Datagram) -> None:
-        if (mailbox := self.mailboxes.get(body.subject)) is not None:
-            mailbox.arrive((body.payload, self.address(sender or self.name, body.from_port)))
+    def on_datagram(self, sender: str, body: Datagram | Unreachable) -> None:
+        mailbox = self.mailboxes.get(body.subject)
+        if isinstance(body, Unreachable):
+            if mailbox is not None and mailbox.peer is not None:
+                mailbox.failure = errno.ECONNREFUSED
+                mailbox.notify()
+        elif mailbox is not None:
+            source = self.address(sender or self.name, body.from_port)
+            if mailbox.peer in (None, source):
+                mailbox.arrive((body.payload, source))
+        elif body.is_connected:
+            self.send(sender, Unreachable(body.from_port))
 
     def _far_name(self, peer: str, name: str) -> str:
         """Both ends use one name, unless both are in one process and must be told apart."""

@@ -10,14 +10,13 @@ from typing import Any
 from worldline.machine.native import Attributes, Change
 from worldline.machine.sockets import Socket, behind
 
-_READ_BYTES = 1 << 16
+_READ_BYTES, _RECORD_BYTES = 1 << 16, 1 << 14
 
 
 class Session:
     """Stands in for the `_ssl._SSLSocket` of an `SSLSocket`."""
 
     def __init__(self, context: Any, inner: Socket, *arguments: Any, **options: Any) -> None:
-        inner.is_encrypted = True
         incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         native = context._wrap_bio(incoming, outgoing, *arguments, **options)
         vars(self).update(_inner=weakref.proxy(inner), _in=incoming, _out=outgoing, _native=native)
@@ -36,7 +35,7 @@ class Session:
                 pass
             finally:
                 if self._out.pending:
-                    self._inner.send(self._out.read())
+                    self._inner._connection().write(self._out.read(), encrypted=True, whole=True)
             try:
                 data = self._inner.recv(_READ_BYTES)
             except BlockingIOError:
@@ -52,14 +51,20 @@ class Session:
         return self._carry(self._native.read, *arguments)
 
     def write(self, data: Any) -> Any:
-        return self._carry(self._native.write, data)
+        try:
+            self._inner.wait_for_room()
+        except BlockingIOError:
+            raise ssl.SSLWantWriteError(
+                ssl.SSL_ERROR_WANT_WRITE, "The operation did not complete (write)"
+            ) from None
+        fits = max(self._inner.endpoint.room(), _RECORD_BYTES)
+        return self._carry(self._native.write, memoryview(data).cast("B")[:fits])
 
     def pending(self) -> int:
         return int(self._native.pending() or self._in.pending)
 
     def shutdown(self) -> Any:
         self._carry(self._native.shutdown)
-        self._inner.is_encrypted = False
         return self._native.owner
 
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 import asyncio
 import asyncio.trsock
 import contextvars
+import socket
+import sys
+from collections.abc import Callable
 from typing import Any
 
+from worldline.machine.endpoints import Address, Connection, Mailbox
 from worldline.machine.loop import TickLoop, settle
 from worldline.machine.sockets import showing
-from worldline.machine.stack import Address, Connection, Mailbox
+
+MAX_READ_BYTES = 256 * 1024  # As in asyncio's own transports.
+TAKES_TRANSPORT = sys.version_info >= (3, 13)  # Whether a server is told which one comes or goes.
+_NO_DELAY = (socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 class _OverEndpoint(asyncio.BaseTransport):
@@ -18,63 +25,64 @@ class _OverEndpoint(asyncio.BaseTransport):
     _extra: dict[str, Any]
 
     def __init__(self, loop: TickLoop, endpoint: Any, remote: Address | None, sock: Any) -> None:
-        super().__init__({"sockname": endpoint.local, "peername": remote})
-        self.loop, self.endpoint, self._sock = loop, endpoint, sock
+        self._extra = {"sockname": endpoint.local, "peername": remote}
+        self._loop, self.endpoint, self._sock = loop, endpoint, sock
         self._context = contextvars.copy_context()
-        self._closing = False
+        self._closing = self._is_lost = self._is_due = False
         endpoint.watchers.append(self)
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "socket" and name not in self._extra:
-            peer = self._extra["peername"] if isinstance(self.endpoint, Mailbox) else None
-            self._sock = self._sock or showing(self.loop.process, self.endpoint, peer)
+            self._sock = self._sock or showing(self._loop.process, self.endpoint)
             self._extra[name] = asyncio.trsock.TransportSocket(self._sock)
-            if self._closing:
+            if self._is_lost:
                 self._sock.close()
         return self._extra.get(name, default)
 
     def wake(self) -> None:
-        if not self.loop.is_closed():
-            self.loop.call_soon(self._read, context=self._context)
+        if not (self._is_due or self._loop._closed):
+            self._is_due = True
+            self._loop.call_soon(self._poll, context=self._context)
 
-    def _read(self) -> None:
+    def _poll(self) -> None:
+        """What one pass of the real loop would do, if the selector had reported it."""
         raise NotImplementedError
+
+    def _poll_later(self) -> None:
+        if self.endpoint.is_readable() and not self._closing:
+            self._loop.call_soon(self.wake)
 
     def is_closing(self) -> bool:
         return self._closing
 
-    def get_write_buffer_size(self) -> int:
-        return 0
 
+class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
+    """The same callbacks, in the same order, as `asyncio/selector_events.py` makes."""
 
-class Stream(_OverEndpoint, asyncio.Transport):
     _start_tls_compatible = True
+    _maybe_pause_protocol: Callable[[], None]
+    _maybe_resume_protocol: Callable[[], None]
 
     def __init__(self, loop: TickLoop, connection: Connection, sock: Any = None) -> None:
-        super().__init__(loop, connection, connection.remote, sock)
+        asyncio.transports._FlowControlMixin.__init__(self, None, loop)
+        _OverEndpoint.__init__(self, loop, connection, connection.remote, sock)
+        connection.options[_NO_DELAY] = 1
         self.server: Any = None
         self._protocol: Any = None
-        self._buffered = self._encrypted = False
-        self._inbox = connection.inbox
-        self._held = True  # Until connection_made has run.
-        self._paused = False
-        self._limits = (16 * 1024, 64 * 1024)
+        self._buffered = self._encrypted = self._paused = self._ends = False
+        self._reads = False  # From when connection_made has run, until the end of the stream.
+        self._unsent = bytearray()
 
     def attach(self, protocol: Any, waiter: asyncio.Future[None] | None = None) -> None:
-        """The same three callbacks, in the same order, as asyncio's selector transport."""
         self.set_protocol(protocol)
-        self.loop.call_soon(protocol.connection_made, self)
-        self.loop.call_soon(self._open)
+        self._loop.call_soon(protocol.connection_made, self)
+        self._loop.call_soon(self._open)
         if waiter is not None:
-            self.loop.call_soon(settle, waiter, waiter.set_result, None)
+            self._loop.call_soon(settle, waiter, waiter.set_result, None)
 
     def _open(self) -> None:
-        self._held = False
-        self._read_later()
-
-    def _read_later(self) -> None:
-        if self._inbox:
-            self.loop.call_soon(self.loop.call_soon, self._read)
+        self._reads = True
+        self._poll_later()
 
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self._protocol = protocol
@@ -84,29 +92,29 @@ class Stream(_OverEndpoint, asyncio.Transport):
     def get_protocol(self) -> Any:
         return self._protocol
 
+    def _poll(self) -> None:
+        self._is_due = False
+        if self._reads and not (self._paused or self._closing) and self.endpoint.is_readable():
+            try:
+                self._read()
+            except Exception as error:
+                self._fail(error)
+        if self._unsent:
+            self._flush()
+
     def _read(self) -> None:
-        """One read for each pass of the loop."""
-        if self._held or self._paused or self._closing or not self._inbox:
-            return
-        item = self._inbox.popleft()
-        try:
-            if isinstance(item, bytes):
-                if self._buffered:
-                    asyncio.protocols._feed_data_to_buffered_proto(self._protocol, item)  # type: ignore[attr-defined]
-                else:
-                    self._protocol.data_received(item)
-            elif item is not None:
-                self._lose(item)
-            elif not self._protocol.eof_received():
-                self.close()
-        except Exception as error:
-            self.loop.call_exception_handler(
-                {"message": "Fatal error in a protocol", "exception": error}
-            )
-            self.endpoint.abort()
-            self._lose(error)
-        if self._inbox:
-            self._read_later()
+        protocol, endpoint = self._protocol, self.endpoint
+        buffer = protocol.get_buffer(-1) if self._buffered else None
+        data = endpoint.read(MAX_READ_BYTES if buffer is None else len(buffer))
+        if not data:
+            self._reads = False
+            return None if protocol.eof_received() else self.close()
+        if buffer is None:
+            protocol.data_received(data)
+        else:
+            memoryview(buffer).cast("B")[: len(data)] = data
+            protocol.buffer_updated(len(data))
+        self._poll_later()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if type(data) is not bytes:
@@ -115,33 +123,64 @@ class Stream(_OverEndpoint, asyncio.Transport):
                     f"data argument must be a bytes-like object, not {type(data).__name__!r}"
                 )
             data = bytes(data)
-        if self.endpoint.wrote_eof and not self._closing:
+        if self._ends:
             raise RuntimeError("Cannot call write() after write_eof()")
-        if data and not self._closing:
-            self.endpoint.write(data, self._encrypted)
+        if not data or self._is_lost:
+            return
+        sent = 0
+        if not self._unsent:
+            try:
+                sent = self.endpoint.write(data, self._encrypted)
+            except OSError as error:
+                return self._fail(error)
+        if sent < len(data):
+            self._unsent += memoryview(data)[sent:]
+            self._maybe_pause_protocol()
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: self.endpoint.write(self._unsent, self._encrypted)]
+        except OSError as error:
+            return self._fail(error)
+        self._maybe_resume_protocol()
+        if not self._unsent:
+            if self._closing:
+                self._force_close(None)
+            elif self._ends:
+                self.endpoint.write_eof()
+
+    def get_write_buffer_size(self) -> int:
+        return len(self._unsent)
 
     def can_write_eof(self) -> bool:
         return True
 
     def write_eof(self) -> None:
-        self.endpoint.write_eof()
+        if not (self._closing or self._ends):
+            self._ends = True
+            if not self._unsent:
+                self.endpoint.shut_down(False, True)
 
     def close(self) -> None:
-        self.write_eof()
-        self._lose(None)
+        self._closing = True
+        if not self._unsent:
+            self._force_close(None)
 
     def abort(self) -> None:
-        self.close()  # With nothing unsent, closing the socket is all that abort does.
+        self._force_close(None)
+
+    def _fail(self, error: Exception) -> None:
+        if not isinstance(error, OSError):
+            context = {"message": "Fatal error in a protocol", "exception": error}
+            self._loop.call_exception_handler(context)
+        self._force_close(error)
 
     def _force_close(self, error: Exception | None) -> None:
-        self.write_eof()
-        self._lose(error)
-
-    def _lose(self, error: Exception | None) -> None:
-        if not self._closing:
-            self._closing = True
-            self.endpoint.forget()
-            self.loop.call_soon(self._lost, error)
+        if not self._is_lost:
+            self._closing = self._is_lost = True
+            self._unsent.clear()
+            self.endpoint.close()
+            self._loop.call_soon(self._lost, error)
 
     def _lost(self, error: Exception | None) -> None:
         try:
@@ -151,7 +190,7 @@ class Stream(_OverEndpoint, asyncio.Transport):
             if self._sock is not None:
                 self._sock.close()
             if self.server is not None:
-                self.server.detach(self)
+                self.server._detach(*[self][:TAKES_TRANSPORT])
 
     def is_reading(self) -> bool:
         return not (self._closing or self._paused)
@@ -162,45 +201,45 @@ class Stream(_OverEndpoint, asyncio.Transport):
     def resume_reading(self) -> None:
         if self._paused:
             self._paused = False
-            self._read_later()
-
-    def get_write_buffer_limits(self) -> tuple[int, int]:
-        return self._limits
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        high = (64 * 1024 if low is None else 4 * low) if high is None else high
-        self._limits = (high // 4 if low is None else low, high)
+            self._poll_later()
 
 
 class Datagrams(_OverEndpoint, asyncio.DatagramTransport):
-    def __init__(
-        self, loop: TickLoop, protocol: Any, mailbox: Mailbox, remote: Address | None, sock: Any
-    ) -> None:
-        super().__init__(loop, mailbox, remote, sock)
-        self.protocol, self.remote = protocol, remote
+    def __init__(self, loop: TickLoop, protocol: Any, mailbox: Mailbox, sock: Any) -> None:
+        super().__init__(loop, mailbox, mailbox.peer, sock)
+        self.protocol = protocol
 
     def sendto(self, data: bytes | bytearray | memoryview, addr: Any = None) -> None:
-        if self.remote is not None and addr not in (None, self.remote):
-            raise ValueError(f"Invalid address: must be None or {self.remote}")
+        remote = self.endpoint.peer
+        if remote is not None and addr not in (None, remote):
+            raise ValueError(f"Invalid address: must be None or {remote}")
         try:
             if not self._closing:
-                self.endpoint.send(bytes(data), addr or self.remote)
+                self.endpoint.send(bytes(data), addr or remote)
         except OSError as error:
             self.protocol.error_received(error)
 
-    def _read(self) -> None:
-        if self.endpoint.inbox and not self._closing:
-            data, source = self.endpoint.inbox.popleft()
-            if self.remote in (None, source):
-                self.protocol.datagram_received(data, source)
+    def _poll(self) -> None:
+        self._is_due = False
+        if self.endpoint.is_readable() and not self._closing:
+            try:
+                received = self.endpoint.read()
+            except OSError as error:
+                self.protocol.error_received(error)
+            else:
+                self.protocol.datagram_received(*received)
+            self._poll_later()
 
     def close(self) -> None:
         if not self._closing:
-            self._closing = True
+            self._closing = self._is_lost = True
             self.endpoint.close()
-            self.loop.call_soon(self.protocol.connection_lost, None)
+            self._loop.call_soon(self.protocol.connection_lost, None)
 
     abort = close
+
+    def get_write_buffer_size(self) -> int:
+        return 0
 
     def get_protocol(self) -> Any:
         return self.protocol

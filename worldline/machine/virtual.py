@@ -19,7 +19,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from worldline.machine import ambient, locks, output, polling, sockets, sqlite, tls
+from worldline.machine import ambient, locks, output, polling, sockets, sqlite, tls, tracking
 from worldline.machine.native import Attributes, Constructor, Redirect, original
 from worldline.machine.network import NetworkLoop
 from worldline.machine.process import Process
@@ -60,12 +60,6 @@ def _exit(thread: Thread, status: int) -> None:
 
 def _sleep(thread: Thread, seconds: float) -> None:
     thread.sleep(seconds)
-
-
-def _fsync(thread: Thread, file: Any) -> None:
-    process = thread.process
-    if process.folder is not None and not process.closed:
-        process.folder.sync(file if isinstance(file, int) else file.fileno(), process.ctx.disk)
 
 
 def _uuid1(thread: Thread, node: Any = None, clock_seq: Any = None) -> uuid.UUID:
@@ -141,8 +135,6 @@ _policy: Any = asyncio.DefaultEventLoopPolicy
 _BUILTINS: list[tuple[Any, Callable[..., Any]]] = [
     (time.sleep, _sleep),
     (os._exit, _exit),
-    (os.fsync, _fsync),
-    *([(os.fdatasync, _fsync)] if hasattr(os, "fdatasync") else []),
     (os.getpid, lambda thread: thread.process.pid),
     (_signal.signal, _set_handler),
     (_signal.getsignal, _get_handler),
@@ -159,7 +151,7 @@ _PATCH = ambient.Patch(
         *(Redirect(real, either(original(real), virtual)) for real, virtual in _BUILTINS),
         *(
             change
-            for part in (locks, sockets, polling, tls, sqlite, output)
+            for part in (locks, sockets, polling, tls, sqlite, tracking, output)
             for change in part.changes()
         ),
         _ordering,

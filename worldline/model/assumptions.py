@@ -11,6 +11,8 @@ DRAW = "draw"
 GLOBAL_DRAW = "global draw"
 SHARED = "shared"
 SWITCH = "switch"
+POWER_CUT = "power cut"
+UNSEEN_WRITE = "unseen write"
 
 _SENTENCES = {
     TIE: "A tie within a tick: inputs that fell due together at {} were handled in one order only.",
@@ -27,6 +29,10 @@ _SENTENCES = {
         "A switch between threads: those of {} changed over only where one blocked, ended or was"
         " preempted."
     ),
+    POWER_CUT: (
+        "A power cut: {} had many unsynced changes, and only some of their combinations were tried."
+    ),
+    UNSEEN_WRITE: "A file that {} changed from C or through mmap was taken to be durable at once.",
     SHARED: "A shared object: {} can reach the same memory, and no fault strikes that.",
 }
 _MAX_ROLES_NAMED = 12

@@ -71,9 +71,12 @@ class Entry:
 
     def schemas(self) -> tuple[str, ...]:
         self.known.add("on")
-        if not _names(self.item.get("on", [])):
-            raise self.wrong("on", "a list of schema names")
-        return tuple(sorted(set(self.item.get("on", []))))
+        return tuple(sorted(set(self.texts("on")))) if "on" in self.item else ()
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        if not _names(names := self.get(key)):
+            raise self.wrong(key, "a list of names")
+        return tuple(names)
 
     def refuse_other_keys(self, kind: str) -> None:
         for key in self.item:

@@ -88,6 +88,9 @@ class Fault:
     effect: ClassVar[Effect] = Effect.OTHER
     lasting: ClassVar[bool] = False  # Whether its amount is the number of ticks that it lasts.
     unused: ClassVar[tuple[str, ...]] = ("roles",)
+    # A free kind is never declared and costs no budget. It varies how another fault turns out.
+    is_free: ClassVar[bool] = False
+    detail_key: ClassVar[str | None] = None  # With this key, an entry also holds a free fault.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -134,6 +137,13 @@ class Fault:
         """The roles after whose outputs it can strike."""
         return ()
 
+    def could_strike(self, site: Site) -> bool:
+        """As `covers`, but also for the start of a tick, where its `who` is a role."""
+        target = site.target
+        if type(target) is TickTarget:
+            return target.who in self.spots([target.who]) and self.in_time(target.at)
+        return self.covers(site)
+
     def window(self, last: int) -> range:
         """The ticks, up to `last`, that the time filters let through."""
         first, end = self.between or (0, last)
@@ -154,6 +164,10 @@ class Fault:
     def amounts(self, body: Any = None) -> Sequence[Any]:
         """Every amount that it may take, mildest first."""
         return (None,)
+
+    def appeal(self, target: Any) -> float:
+        """Below 1 for a place that is worth trying only after the others."""
+        return 1.0
 
     # Whether it found anything to strike
 
@@ -193,6 +207,16 @@ class Fault:
     def applies(cls, site: Site, amount: Any) -> bool:
         """Whether it is possible at this site. A schedule written by hand may ask for more."""
         return True
+
+    @classmethod
+    def is_offered(cls, site: Site, amount: Any) -> bool:
+        """For a free kind: whether the fault space has this amount."""
+        return amount in site.variants
+
+    @classmethod
+    def detail_of(cls, target: Any) -> Any:
+        """The target of the free fault that says how it turns out, if there is one."""
+        return None
 
     @classmethod
     def opens_at(cls, kernel: Any, who: Any) -> int:

@@ -34,6 +34,10 @@ class Intervention(NamedTuple):
         """A choice is an input, and costs no budget."""
         return type(self.target) is ChoiceTarget
 
+    @property
+    def is_free(self) -> bool:
+        return type(self.target) is ChoiceTarget or self.fault.is_free
+
     def to_json(self) -> dict[str, Any]:
         target, amount = self.fault.write_target(self.target), self.fault.write_amount(self.amount)
         return {"kind": self.kind, **target, **amount}
@@ -64,8 +68,16 @@ def schedule_from(packed: Iterable[Sequence[Any]]) -> Schedule:
 
 
 def to_json(schedule: Iterable[Intervention]) -> list[dict[str, Any]]:
-    return [intervention.to_json() for intervention in schedule]
+    entries: list[dict[str, Any]] = []
+    owners: dict[Target, dict[str, Any]] = {}
+    for hit in schedule:
+        if hit.target in owners:
+            owners[hit.target].update(hit.fault.write_amount(hit.amount))
+        else:
+            entries.append(hit.to_json())
+            owners[hit.fault.detail_of(hit.target)] = entries[-1]
+    return entries
 
 
 def count_faults(schedule: Iterable[Intervention]) -> int:
-    return sum(not intervention.is_choice for intervention in schedule)
+    return sum(not intervention.is_free for intervention in schedule)

@@ -35,6 +35,26 @@ class Encrypted(Segment):
     payload: bytes = field(compare=False, metadata={"worldline.opaque": True})
 
 
+Written = Data | Encrypted
+
+
+@dataclass(frozen=True)
+class Probe(Segment):
+    """The sender's buffer is half full, so it asks to hear when its peer next reads."""
+
+
+@dataclass(frozen=True)
+class Window(Segment):
+    """How many bytes in all the receiver has room for. With TLS that varies, like ciphertext."""
+
+    limit: int = field(compare=False, metadata={"worldline.opaque": True})
+
+
+@dataclass(frozen=True)
+class Expired(Segment):
+    """No segment, but the moment at which the receiver gives up on a silent peer."""
+
+
 @dataclass(frozen=True)
 class Eof(Segment):
     pass
@@ -50,3 +70,12 @@ class Datagram:
     subject: int  # The port that it is sent to.
     from_port: int
     payload: bytes
+    # Only a connected socket hears of a closed port, so only then is that reported.
+    is_connected: bool = field(default=False, compare=False, metadata={"worldline.opaque": True})
+
+
+@dataclass(frozen=True)
+class Unreachable:
+    """ICMP's report that nothing has the port that a datagram was sent to."""
+
+    subject: int  # The port that it was sent from.

@@ -13,6 +13,7 @@ from worldline.model.values import Token
 
 BEFORE_START = -1  # The tick at which choices and skews apply.
 FOREVER = 1 << 62
+LATE_FORM = "late"  # Of a message that a fault put off, when it falls due at last.
 
 
 class MessageTarget(NamedTuple):
@@ -74,6 +75,7 @@ class ChoiceTarget(NamedTuple):
 Target = MessageTarget | OutputTarget | PointTarget | TickTarget | ClockTarget | ChoiceTarget
 
 _FORMS: dict[str, Any] = {cls._field_defaults["form"]: cls for cls in Target.__args__}
+_FORMS[LATE_FORM] = MessageTarget
 
 
 def target_from(fields: Sequence[Any]) -> Target:
@@ -90,6 +92,8 @@ class Site(NamedTuple):
     body: Any = None
     ordered: bool = False  # The link or stream keeps its order.
     crowded: bool = False  # The recipient is a process with another wake-up on this tick.
+    variants: tuple[Any, ...] = ()  # The amounts of a free fault, which is the target's kind,
+    usual: Any = None  # and what happens without it.
 
 
 def site_at(target: Target, tick: int = BEFORE_START) -> Site:

@@ -39,7 +39,7 @@ class Apart:
         kinds = {fault.kind for fault in template.plan.faults}
         checkpoint = None
         if template.plan.has_processes and since > 0:
-            if all(hit.is_choice or hit.kind in kinds for hit in schedule):
+            if all(hit.is_free or hit.kind in kinds for hit in schedule):
                 picks = tuple(hit for hit in schedule if hit.is_choice)
                 checkpoint = self._checkpoint(runner, template, picks, since, collectors)
         answer = None

@@ -20,14 +20,14 @@ from worldline.memory.watch import Watch
 
 
 def host_for(
-    role: Any, port: Port, names: list[str], rebirth: Rebirth | None = None, on_crash: Any = None
+    role: Any, port: Port, names: list[str], rebirth: Rebirth | None = None, **settings: Any
 ) -> Host:
     if isinstance(role, Host):
         return role
     if isinstance(role, ProcessSpec):
         from worldline.hosts.process import ProcessHost
 
-        return ProcessHost(role, port, names, on_crash)
+        return ProcessHost(role, port, names, **settings)
     return Handlers(role, port, rebirth)
 
 
@@ -38,7 +38,9 @@ def start(plan: Plan, rebirth: Rebirth, stand_ins: dict[str, Any], on_crash: Any
         return stand_ins[name] if name in stand_ins else rebirth(name)
 
     for name, role in (plan.roles | stand_ins).items():
-        kernel.hosts[name] = host_for(role, KernelPort(kernel, name), names, reborn, on_crash)
+        kernel.hosts[name] = host_for(
+            role, KernelPort(kernel, name), names, reborn, on_crash=on_crash
+        )
     return kernel
 
 

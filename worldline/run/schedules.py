@@ -8,10 +8,10 @@ from typing import Any
 from worldline.faults import every_kind
 from worldline.model.entries import Entry
 from worldline.model.errors import InputError, suggest
-from worldline.model.faults import KINDS
+from worldline.model.faults import KINDS, Effect
 from worldline.model.files import read_json
 from worldline.model.interventions import Intervention, Schedule
-from worldline.model.targets import Target
+from worldline.model.targets import LATE_FORM, Target
 
 MAX_INTERVENTIONS = 100_000
 
@@ -28,21 +28,35 @@ def parse_schedule(data: Any, source: str = "schedule") -> Schedule:
     struck: dict[Target, Intervention] = {}
     for number, item in enumerate(data, 1):
         where = f"{source}: entry {number}"
-        intervention = _parse(Entry(item, where))
-        if intervention.target in struck:
-            raise InputError(
-                f"{where} has the same target as an earlier one, and a target takes at most "
-                "one intervention. Remove one of them."
-            )
-        struck[intervention.target] = intervention
+        for hit in _parse(Entry(item, where)):
+            hit = _after_a_delay(hit, struck)
+            if hit.target in struck:
+                raise InputError(
+                    f"{where} has the same target as an earlier one, and a target takes at most "
+                    "one intervention. Remove one of them."
+                )
+            struck[hit.target] = hit
     return tuple(struck.values())
 
 
-def _parse(entry: Entry) -> Intervention:
+def _after_a_delay(hit: Intervention, struck: dict[Target, Intervention]) -> Intervention:
+    earlier, target = struck.get(hit.target), hit.target
+    if earlier and earlier.effect is Effect.DELAYS and getattr(hit.fault, "strikes_late", False):
+        return hit._replace(target=target._replace(form=LATE_FORM))
+    return hit
+
+
+def _parse(entry: Entry) -> list[Intervention]:
     kind = entry.text("kind")
     if kind not in every_kind():
         raise InputError(f"{entry.where}: unknown kind {kind!r}. {suggest(kind.lower(), KINDS)}")
-    target = KINDS[kind].read_target(entry)
-    intervention = Intervention(kind, target, KINDS[kind].read_amount(entry, target))
+    fault = KINDS[kind]
+    target = fault.read_target(entry)
+    found = [Intervention(kind, target, fault.read_amount(entry, target))]
+    if fault.detail_key is not None and fault.detail_key in entry:
+        detail = fault.detail_of(target)
+        found.append(
+            Intervention(detail.kind, detail, KINDS[detail.kind].read_amount(entry, detail))
+        )
     entry.refuse_other_keys(kind)
-    return intervention
+    return found

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
-from worldline.model.interventions import CHOOSE, Schedule, count_faults
+from worldline.model.interventions import Schedule, count_faults
 from worldline.search.tasks import (
     OPENINGS,
     Opening,
@@ -109,21 +109,19 @@ class Enumeration:
             if (task.sample is not None or asked != key) and not self.claim((), key):
                 return False
         if outcome.successors is not None:
-            self._queue(schedule, ticks, *Successors(*outcome.successors))
+            self._queue(schedule, ticks, Successors(*outcome.successors))
         return True
 
-    def _queue(
-        self, schedule: Schedule, ticks: tuple[int, ...], packed: bytes, size: int, pruned: int
-    ) -> None:
+    def _queue(self, schedule: Schedule, ticks: tuple[int, ...], successors: Successors) -> None:
+        packed, size, pruned, has_free = successors
         self.pending += size
         self._pruned += pruned
         faults = count_faults(schedule)
-        if faults:
-            self._push(faults + 1, schedule, ticks, packed)
-        else:  # A child by choice has no more faults than its parent, so it goes sooner.
-            for level in (0, 1):
-                part = [o for o in unpack(packed) if (Opening(*o).kind != CHOOSE) == level]
-                self._push(level, schedule, ticks, pack(part))
+        if faults and not has_free:
+            return self._push(faults + 1, schedule, ticks, packed)
+        for cost in (0, 1):  # A free child has no more faults than its parent, so it goes sooner.
+            if part := [o for o in unpack(packed) if Opening(*o).is_free != cost]:
+                self._push(faults + cost, schedule, ticks, pack(part))
 
     def _push(self, level: int, schedule: Schedule, ticks: tuple[int, ...], packed: bytes) -> None:
         self._bytes += len(packed) + _NODE_OVERHEAD_BYTES

@@ -76,7 +76,7 @@ class Executor:
     ) -> Outcome:
         space, detail = self.space(schedule), task.detail
         budget, since = space.plan.budget, ticks[-1] if ticks else BEFORE_START
-        if detail == OPENINGS and budget and since >= 0:
+        if detail == OPENINGS and budget and since >= 0 and not space.plan.has_processes:
             detail = VERDICT if len(schedule) - len(space.plan.chosen) >= budget else detail
         matcher = None if task.matched is None else Matcher(space, set(task.matched))
         observers: list[Observer] = []

@@ -92,7 +92,7 @@ class Observer:
     def _visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
         if hit is not None:
             self.own_sites = len(self.sites)
-        elif faults := self.space.covering(site):
+        elif (faults := self.space.covering(site)) or site.variants:
             self.sites.append(Seen(site, faults, self._step, len(self.kernel.log)))
         return hit
 

@@ -22,5 +22,5 @@ def kind_of_place(hit: Intervention) -> str:
         key = target.subject if target.output == "disk" else None
         return repr((hit.kind, target.role, target.output, target.to, target.schema, key))
     if type(target) is PointTarget:
-        return repr((hit.kind, target.role, target.name.partition("#")[0]))
+        return repr((hit.kind, target.role, "" if hit.is_free else target.name.partition("#")[0]))
     return repr((place_of(hit), hit.amount if hit.is_choice else None))

@@ -98,6 +98,9 @@ class Sample:
         faults = list(enumerate(self.space.faults))
 
         def visit(site: Site, hit: Intervention | None) -> Intervention | None:
+            if site.variants and (position := self.random.randrange(len(site.variants) + 1)):
+                kind = site.target.kind  # type: ignore[union-attr]
+                return Intervention(kind, site.target, site.variants[position - 1])
             for index, fault in faults:
                 if fault.covers(site):
                     due = left[index]

@@ -65,9 +65,9 @@ class Space:
 
     def if_allowed(self, site: Site, hit: Intervention | None) -> Intervention | None:
         """A chooser for guesses: one addressed by name may have drifted out of its filters."""
-        if hit is None or type(site.target) is TickTarget or self.admitting(hit.kind, site):
+        if hit is None or type(site.target) is TickTarget or hit.is_free:
             return hit
-        return None
+        return hit if self.admitting(hit.kind, site) else None
 
     def _covers(self, index: int, site: Site) -> bool:
         target = site.target
@@ -79,12 +79,14 @@ class Space:
         """What `hit`'s amount could be instead, mildest first."""
         if type(hit.target) is ChoiceTarget:
             return self.plan.choices[hit.target.name]
+        if hit.is_free:
+            return site.variants
         options = [fault.amounts(site.body) for fault in self.admitting(hit.kind, site)]
         return next((amounts for amounts in options if hit.amount in amounts), (hit.amount,))
 
     def charge(self, usage: Usage, hit: Intervention, site: Site) -> Usage:
         """The usage after one more intervention. Choices and faults with no limit spend nothing."""
-        if hit.is_choice:
+        if hit.is_choice or (hit.is_free and hit.fault.is_offered(site, hit.amount)):
             return usage
         mask = 0
         for index, fault in enumerate(self.faults):

@@ -22,6 +22,9 @@ def successors(run: Run, space: Space, observer: Observer, reducing: bool) -> Su
     openings = list(_before_start(run, space, faults))
     for seen in observer.sites[observer.own_sites :]:
         site = seen.site
+        if site.variants:
+            kind, packed = site.target.kind, pack_amounts(site.variants)  # type: ignore[union-attr]
+            openings.append(Opening(site.tick, site.tick, kind, site.target, False, packed))
         for index in seen.faults:
             fault = space.faults[index]
             if index in faults and (amounts := fault.amounts(site.body)):
@@ -37,7 +40,8 @@ def successors(run: Run, space: Space, observer: Observer, reducing: bool) -> Su
     if reducing and run.plan.stop is not None:
         openings = [_before_stop(opening, run.plan.stop) for opening in openings]
         size = sum(opening.count() for opening in openings)
-    return Successors(pack(openings), size, whole - size)
+    has_free = bool(run.struck) and run.plan.has_processes and any(o.is_free for o in openings)
+    return Successors(pack(openings), size, whole - size, has_free)
 
 
 def _before_stop(opening: Opening, stop: int) -> Opening:
@@ -72,13 +76,18 @@ def _before_start(run: Run, space: Space, faults: Sequence[int]) -> Iterator[Ope
 def _at_ticks(
     run: Run, space: Space, observer: Observer, faults: Sequence[int]
 ) -> Iterator[Opening]:
+    struck = run.struck
+    if struck[1:] and struck[-1].hit.target == struck[-2].hit.fault.detail_of(
+        struck[-2].hit.target
+    ):
+        struck = struck[:-1]  # It only says how the one before it turned out.
     for index in faults:
         fault, window = space.faults[index], space.windows[index]
         last = window.stop - 1 if run.ended is None else min(window.stop - 1, run.last_tick)
         for who in space.spots[index]:
             first = max(window.start, observer.opens[index, who])
-            if run.struck:
-                before, tick = run.struck[-1].hit.target, run.struck[-1].site.tick
+            if struck:
+                before, tick = struck[-1].hit.target, struck[-1].site.tick
                 follows = type(before) is TickTarget and TickTarget(tick, fault.kind, who) > before
                 first = max(first, tick if follows else tick + 1)
             if first <= last:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
-from worldline.model.interventions import Intervention, Schedule, schedule_from
+from worldline.model.faults import KINDS
+from worldline.model.interventions import CHOOSE, Intervention, Schedule, schedule_from
 from worldline.model.targets import TickTarget, target_from
 
 # How much a worker reports. Each level includes those before it.
@@ -58,6 +59,10 @@ class Opening(NamedTuple):
     timed: bool
     amounts: Any  # As `pack_amounts` gives them.
 
+    @property
+    def is_free(self) -> bool:
+        return self.kind == CHOOSE or KINDS[self.kind].is_free
+
     def count(self) -> int:  # type: ignore[override]
         return (self.last - self.first + 1) * len(unpack_amounts(self.amounts))
 
@@ -76,6 +81,7 @@ class Successors(NamedTuple):
     openings: bytes  # Packed, because the frontier holds many.
     size: int
     pruned: int  # Children left out, each being equivalent to a world that is not.
+    has_free: bool = False  # Whether a child varies how one of its faults turns out.
 
 
 class Strategy(Protocol):

@@ -123,6 +123,7 @@ class Candidates:
         if at < 0:
             return Candidate(kind, target, spot.tick, index, 0.05, at, address(target), options)
         gain, rival = spot.fit * _EFFECT_WEIGHT.get(effect, 1.0), 0
+        gain *= self.space.faults[index].appeal(target)
         if type(target) is MessageTarget and self.weight[at] >= 0.05:
             reach = gap if effect is Effect.REORDERS else options[-1]
             more, rival = self._gain(effect, at, reach)

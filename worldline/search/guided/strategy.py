@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from worldline.model.interventions import Schedule
 from worldline.search.coverage import Coverage
 from worldline.search.guided.lineage import MATTERS
 from worldline.search.guided.moves import Move
@@ -23,7 +24,7 @@ from worldline.search.guided.profile import whole_profile
 from worldline.search.met import Met
 from worldline.search.sampling import RandomSearch
 from worldline.search.space import SpaceFor
-from worldline.search.tasks import OPENINGS, PROFILE, Outcome, Task
+from worldline.search.tasks import OPENINGS, PROFILE, Opening, Outcome, Successors, Task, unpack
 
 MAX_NODES = 1_000
 MAX_ACTS = 200_000  # In the profiles of all nodes together.
@@ -46,6 +47,12 @@ _TURNS = (
 Origin = tuple[Node, Move]
 
 
+def _variants_of(schedule: Schedule, ticks: tuple[int, ...], found: Successors) -> Iterator[Task]:
+    for opening in map(Opening._make, unpack(found.openings)):
+        for hit, tick in opening.children() if opening.is_free else ():
+            yield Task((*schedule, hit), (*ticks, tick), OPENINGS)
+
+
 class Guided:
     def __init__(self, seed: int, space_for: SpaceFor, met: Met) -> None:
         self.coverage, self._space_for = Coverage(space_for, met), space_for
@@ -56,6 +63,7 @@ class Guided:
         self._root: Node | None = None
         self._origins: deque[Origin | None] = deque()  # Of the tasks in flight.
         self._failing: deque[tuple[Node, Iterator[Move]]] = deque(maxlen=MAX_NODES // 10)
+        self._variants: deque[Iterator[Task]] = deque(maxlen=MAX_NODES)
         self._turn = self._repeats = self._patience = 0
         self._dense = False  # Whether so much matters that a fault at random is a fair guess.
 
@@ -74,7 +82,9 @@ class Guided:
             if turn % (2 if turn < LATE else 16) == 1 and (found := self._near_failure()):
                 return found
             turn //= 2
-        who = self._whose(turn)
+        if self._variants and self._turn % 2 and (variant := self._variant()):
+            return None, variant
+        who = self._whose(turn // 2 if self._variants else turn)
         if who == "cover":
             return None
         if who == "random":
@@ -137,6 +147,16 @@ class Guided:
                 return (node, move), task
         return None
 
+    def _variant(self) -> Task | None:
+        """The same faults as in an earlier world, turning out in another way."""
+        while self._variants:
+            for task in self._variants[0]:
+                if self.coverage.enumeration.claim(task.schedule):
+                    self._variants.rotate(-1)
+                    return self.coverage.issue(task)
+            self._variants.popleft()
+        return None
+
     def _near_failure(self) -> tuple[Origin, Task] | None:
         while self._failing:
             node, moves = self._failing[0]
@@ -165,6 +185,8 @@ class Guided:
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
         self._repeats += not fresh
+        if fresh and outcome.successors and (found := Successors(*outcome.successors)).has_free:
+            self._variants.appendleft(_variants_of(*outcome.world(task), found))
         if not fresh or outcome.profile is None:
             return fresh
         world = outcome.world(task)
