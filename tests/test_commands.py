@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -89,3 +90,20 @@ def test_the_new_service_has_the_bug_that_it_promises(tmp_path):
     assert run("new", "shop", "--service").returncode == 0
     done = run("explore", "shop")
     assert done.returncode == 1 and "charged 2 times" in done.stdout, done.stdout + done.stderr
+
+
+SERVICES = f"{Path(__file__).parents[1]}/experiments/services/scenario.py"
+
+
+def test_a_lost_update_in_flask_is_shown_with_both_lines(cli):
+    [failure] = cli("explore", f"{SERVICES}:lost_update", "--json").json["failures"]
+    assert [entry["kind"] for entry in failure["schedule"]] == ["preempt"]
+    said = "\n".join(line["text"] for line in failure["output"])
+    assert "is preempted at flask_app.py:24, after flask_app.py:23" in said
+    assert "\x1b" not in said
+
+
+@pytest.mark.parametrize("pair", ["fastapi_httpx", "sqlalchemy_sqlite3"])
+def test_popular_libraries_run_unchanged(cli, pair):
+    result = cli("explore", f"{SERVICES}:{pair}", "--json", "--branches=6").json
+    assert (result["verdict"], result["branches"]) == ("PASS", 6), result

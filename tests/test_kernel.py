@@ -235,7 +235,8 @@ NOT_IN_A_KEY = {
     "the model checker bounds it": "step_limit steps",
     "such a state has no future": "ended",
     "only for listing assumptions": "busy unvaried",
-    "unset between steps": "after_fault after_step armed caller chooser marking points watched",
+    "unset between steps": "after_fault after_step armed caller chooser errors marking points "
+    "watched",
     "only processes have them, and those are never merged": "exited held listening systems",
     "made again from the agenda": "_environment",
 }

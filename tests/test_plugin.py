@@ -1,5 +1,6 @@
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -89,3 +90,42 @@ def test_a_marked_test_is_explored_or_is_an_error(pytester):
     result = pytester.runpytest_subprocess("-p", "no:asyncio")
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["*unittest.TestCase cannot be explored*"])
+
+
+FIXTURES = """
+import asyncio, logging
+import pytest
+import worldline as wl
+
+@pytest.fixture
+def ledger(tmp_path):
+    (tmp_path / "ledger").write_text("opened")
+    return tmp_path / "ledger"
+
+async def pay():
+    await asyncio.sleep(1)
+
+@pytest.mark.worldline(wl.Cancel())
+async def test_each_world_starts_afresh(ledger, caplog):
+    assert ledger.read_text() == "opened" and not caplog.records
+    ledger.write_text("closed")
+    logging.warning("closed")
+    await asyncio.wait([asyncio.create_task(pay())])
+
+@pytest.mark.worldline(wl.Cancel())
+async def test_breaks():
+    await asyncio.wait([payment := asyncio.create_task(pay())])
+    was_cancelled = payment.cancelled()
+    logging.warning("cancelled is %s", was_cancelled)
+    assert not was_cancelled
+"""
+
+
+def test_fixtures_logs_and_the_debugger_show_the_minimal_world(pytester):
+    pytester.makepyfile(test_it=FIXTURES)
+    words = [sys.executable, "-m", "pytest", "--pdb", "-p", "no:asyncio"]
+    result = pytester.run(*words, stdin=b"p 'seen', was_cancelled\ncontinue\n")
+    result.assert_outcomes(passed=1, failed=1)
+    text = result.stdout.str()
+    assert "('seen', True)" in text and "cancel test's task pay#1" in text
+    assert "cancelled is True" in text and "cancelled is False" not in text

@@ -215,3 +215,38 @@ def test_a_crash_loses_the_modules_memory():
     found = wl.explore(world_of(wl.Crash(between=(1, 5)), p=main))
     assert found.verdict == "PASS" and found.branches > 1
     assert not CACHE
+
+
+def test_an_assertion_left_in_a_pool_is_a_finding_unless_it_is_handled():
+    def check():
+        raise AssertionError("unbalanced")
+
+    def main(looks):
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            future = pool.submit(check)
+        with contextlib.suppress(AssertionError):
+            looks and future.result()
+
+    assert wl.replay(world_of(p=lambda: main(False))).failed == ["process.assertion"]
+    assert wl.replay(world_of(p=lambda: main(True))).verdict == "PASS"
+
+
+def test_preempt_lets_another_task_read_first():
+    async def server():
+        await (await asyncio.start_server(lambda _, w: w.write(b"!"), port=80)).serve_forever()
+
+    async def client():
+        order = []
+
+        async def ask(number):
+            reader, _writer = await asyncio.open_connection("server", 80)
+            await reader.read(1)
+            order.append(number)
+
+        await asyncio.gather(ask(1), ask(2))
+        assert order == [1, 2]
+
+    [failure] = wl.explore(world_of(wl.Preempt(), server=server, client=client)).failures
+    assert failure.schedule == [
+        {"kind": "preempt", "role": "client", "name": "from server", "nth": 1}
+    ]

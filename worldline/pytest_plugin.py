@@ -46,6 +46,8 @@ def _explore(item: pytest.Function, marker: pytest.Mark) -> None:
     from worldline.pytest_run import run_marked
 
     problem = run_marked(item, item.stash.get(_FUNCTION, item.obj), marker)
+    if isinstance(problem, BaseException):
+        raise problem
     if problem is not None:
         pytest.fail(problem, pytrace=False)
 

@@ -24,6 +24,7 @@ class Scenario:
     unit: str | None
     name: str
     spec: str | None = None  # How another process loads it, if it was loaded by name.
+    before_world: Callable[[], None] | None = None  # Puts back files that each world starts with.
 
     def __call__(self, world: World, *args: Any, **kwargs: Any) -> None:
         """Declare this scenario as part of another."""

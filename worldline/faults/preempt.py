@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from worldline.faults._points import PointFault
 from worldline.model.faults import Effect
@@ -18,6 +19,9 @@ class Preempt(PointFault):
 
     kind = "preempt"
     effect = Effect.INTERLEAVES
+
+    def appeal(self, target: Any) -> float:
+        return 0.6 if ", in " in target.name else 1.0
 
     @classmethod
     def words(cls, target: PointTarget, amount: None, unit: str) -> str:

@@ -14,6 +14,12 @@ from worldline.model.entries import Entry
 from worldline.model.faults import Effect
 from worldline.model.targets import LATE_FORM, ClockTarget, PointTarget, Site, Target
 
+_MOMENTS = {
+    "timer": "wake {}'s timer {} after the others of its tick",
+    "accept": "let {} accept connection {} only after the client has had time to write",
+    "reset": "let {} hear of a reset before its next call ({})",
+}
+
 
 @dataclass
 class Wake(SizedMessageFault):
@@ -22,7 +28,7 @@ class Wake(SizedMessageFault):
     kind = "wake"
     effect = Effect.INTERLEAVES
     unused = ()
-    strikes_late = True
+    strikes_late = needs_a_crowd = True
 
     def covers(self, site: Site) -> bool:
         target: Any = site.target
@@ -74,6 +80,6 @@ class Wake(SizedMessageFault):
     @classmethod
     def words(cls, target: Any, amount: Any, unit: str) -> str:
         if type(target) is PointTarget:
-            return f"wake {target.role}'s timer {target.nth} after the others of its tick"
+            return _MOMENTS.get(target.name, _MOMENTS["timer"]).format(target.role, target.nth)
         until = "are due" if amount == 1 else "have run"
         return f"put off reading {message_words(target)}, until its tick's timers {until}"

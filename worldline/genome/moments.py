@@ -86,7 +86,7 @@ class Survey:
     def _moment(self, site: Site, position: int) -> Moment:
         relations = self.relations
         if type(site.target) is MessageTarget:
-            send = self._sends[site.target]
+            send = self._sends[site.target._replace(form="message")]
             return Moment(
                 site, relations.arrival.get(send, send), frozenset(relations.of_message(send))
             )

@@ -34,7 +34,7 @@ from worldline.kernel.agenda import (
     Timer,
     named,
 )
-from worldline.kernel.host import FINISH, Runaway, as_raised
+from worldline.kernel.host import FINISH, Finding, Runaway, as_raised
 from worldline.kernel.state import Chooser, build
 from worldline.kernel.systems import Systems
 from worldline.model.assumptions import DECISION_TIE, TIE
@@ -240,6 +240,8 @@ class Kernel(Systems):
         if not self.is_down(role):  # Otherwise it had crashed before it got this far.
             self.record("raise", role, detail=as_raised(role, error))
             self.ended = RAISED
+            if self.errors is not None:
+                self.errors.append((error.__cause__ if type(error) is Finding else None) or error)
 
     def _start(self, start: Start, kind: str = "start") -> None:
         if self.away.get(start.role) is UNBORN:

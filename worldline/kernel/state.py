@@ -71,6 +71,7 @@ class State(Clock):
         "disks",
         "early",
         "ended",
+        "errors",
         "exited",
         "facts",
         "held",
@@ -137,6 +138,7 @@ class State(Clock):
         self.watched: frozenset[str] = NOTHING  # The roles whose outputs are sites.
         self.points: frozenset[str] = NOTHING  # The kinds of fault that hosts offer points to.
         self.caller: Callable[[Host, Fields], None] | None = None  # Calls hosts in its place.
+        self.errors: list[BaseException] | None = None  # For a debugger: what roles have raised.
         self.after_step: tuple[Callable[[], None], ...] = ()
         self.after_fault: tuple[Callable[[], None], ...] = ()
 

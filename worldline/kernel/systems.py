@@ -90,7 +90,7 @@ class Systems(Network):
                     self._give_up(role, peer, name, *probes)
             else:  # A socket that is closed with bytes unread is reset (RFC 2525, section 2.17).
                 is_clean = peers == END and (peer, name) not in system.unread
-                self._send_as_system(role, peer, (Eof if is_clean else Abort)(name))
+                self._send_as_system(role, peer, Eof(name, True) if is_clean else Abort(name))
         system.unread, system.booted = (), len(self.log)
 
     def _open_streams(self, role: str) -> list[Stream]:

@@ -158,6 +158,7 @@ class Volume:
             change, before = pending[position], dict.fromkeys(range(position), WHOLE)
             for how in [ZEROED] * bool(change.data) + [TORN] * change.can_tear():
                 yield before | {position: how}
+                yield dict.fromkeys(self._without(position), WHOLE) | {position: how}
         chosen: list[Iterable[int]] = [[n for n in everything if pending[n].inode >= 0]]
         chosen += [self._without(position) for position in latest]
         chosen += [self._with_needs([position]) for position in latest]

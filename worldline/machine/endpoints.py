@@ -113,6 +113,7 @@ class Connection(Endpoint):
         self._spare = self.option(SEND_BUFFER)
         self._limit = self._granted = TCP_DEFAULTS[RECEIVE_BUFFER]  # The peer's, and its own.
         self._has_probed = self._is_probed = False
+        self._closed_at: int | None = None  # How much it had written when the peer closed.
 
     def on_options(self) -> None:
         self._spare = self.option(SEND_BUFFER)
@@ -133,6 +134,8 @@ class Connection(Endpoint):
 
     def write(self, data: Any, encrypted: bool = False, whole: bool = False) -> int:
         """As much as fits, or else all of it if `whole`. Raises what send(2) would."""
+        if self._closed_at is not None:
+            self._may_hear_reset()
         if self.is_dead or self.wrote_eof:
             raise error(self.take_failure() or errno.EPIPE)
         size, ahead = len(data), self._written - self._limit
@@ -145,6 +148,12 @@ class Connection(Endpoint):
             self._probe()
         return size
 
+    def _may_hear_reset(self) -> None:
+        """A write to a closed peer draws a reset, which may be back before the next call."""
+        if self._closed_at is not None and self._written > self._closed_at and not self.is_dead:
+            if self.stack.wakes("reset"):
+                self.fail(errno.ECONNRESET)
+
     def _probe(self) -> None:
         if not self._has_probed:
             self._has_probed = True
@@ -156,9 +165,9 @@ class Connection(Endpoint):
             self._probe()
         self.notify()
 
-    def write_eof(self) -> None:
+    def write_eof(self, closes: bool = False) -> None:
         if not (self.closed or self.wrote_eof or self.is_dead):
-            self.stack.send(self.peer, Eof(self.name))
+            self.stack.send(self.peer, Eof(self.name, closes))
         self.wrote_eof = True
 
     # Reading
@@ -199,14 +208,20 @@ class Connection(Endpoint):
             self._granted, self._is_probed = limit, False
             self.stack.send(self.peer, Window(self.name, limit))
 
-    def on_eof(self) -> None:
+    def on_eof(self, is_closed: bool = False) -> None:
         self.at_end = True
+        if is_closed:
+            self._closed_at = self._written
         self.notify()
 
     # Ending
 
+    def is_shut(self) -> bool:
+        return self.is_dead or (self.at_end and self.wrote_eof)
+
     def shut_down(self, reading: bool, writing: bool) -> None:
-        if self.is_dead or (self.at_end and self.wrote_eof):
+        self._may_hear_reset()
+        if self.is_shut():
             raise error(errno.ENOTCONN)
         if writing:
             self.write_eof()
@@ -226,7 +241,7 @@ class Connection(Endpoint):
         """With bytes unread, or a linger of no time, it is reset (RFC 2525, section 2.17)."""
         if self.inbox or self.options.get((SOL_SOCKET, SO_LINGER)) == struct.pack("ii", 1, 0):
             return self.abort()
-        self.write_eof()
+        self.write_eof(closes=True)
         self.closed = True
         self.stack.forget(self)
 
@@ -265,7 +280,7 @@ class Half(Connection):
             self.other.notify()
         return super().read(size, peeks)
 
-    def write_eof(self) -> None:
+    def write_eof(self, closes: bool = False) -> None:
         self.wrote_eof = True
         self.other.on_eof()
 

@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures.thread
 import os
 from collections.abc import Iterator
+from traceback import walk_tb
 from typing import Any
 
 from worldline.kernel.host import Finding, as_raised
@@ -27,7 +28,9 @@ def as_finding(role: str, error: BaseException, name: str | None = None) -> Base
     name = ASSERTION if isinstance(error, AssertionError) else name
     if name is None or not is_finding(error):
         return error
-    return Finding(*as_raised(role, error, name))
+    finding = Finding(*as_raised(role, error, name))
+    finding.__cause__ = error
+    return finding
 
 
 def was_swallowed(error: AssertionError) -> bool:
@@ -41,6 +44,12 @@ def was_swallowed(error: AssertionError) -> bool:
     hands_it_on = catcher.startswith(_HAND_ERRORS_ON)
     raiser = link.tb_frame.f_code.co_filename
     return is_user_file(raiser) and not is_user_file(catcher) and not hands_it_on
+
+
+def is_left_in_a_pool(error: AssertionError) -> bool:
+    """Whether the user's code raised it in a pool's worker, and no `result()` raised it again."""
+    paths = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
+    return paths[:1] == [concurrent.futures.thread.__file__] and is_user_file(paths[-1])
 
 
 def unretrieved(tasks: list[Task]) -> BaseException | None:

@@ -82,6 +82,8 @@ def _release(thread: Thread, lock: Any, *exception: Any) -> None:
         waiter.wake()
     if not hold.waiters:
         del holds[id(lock)]
+    if thread.scheduler.may_preempt:
+        thread.offer_preemption()
 
 
 def _count(thread: Thread, lock: Any) -> int:

@@ -35,7 +35,7 @@ def events_of(process: Any, number: int, wanted: int) -> int:
     endpoint = inner.endpoint
     events = READ * inner.is_readable() | WRITE * inner.is_writable()
     if isinstance(endpoint, Connection):
-        is_shut = endpoint.is_dead or (endpoint.at_end and endpoint.wrote_eof)
+        is_shut = endpoint.is_shut()
         events |= _PEER_ENDED * (endpoint.at_end or is_shut) | select.POLLHUP * is_shut
     events |= select.POLLERR * bool(endpoint and endpoint.failure)
     return int(events & (wanted | select.POLLHUP | select.POLLERR))

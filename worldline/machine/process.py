@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,8 @@ EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
 MAX_OUTPUT_LINES = 1_000  # The last ones are kept.
 _FIRST_PID = 1_000
 _WAKE = "loop"
+_OWN_STREAM = 3  # As a Wake of 2, but what else its sender has sent is not put off with it.
+_COLOURS = re.compile("\x1b\\[[0-9;]*m")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Ended:
 
     done: bool
     result: Any
+
+
+def _is_same_stream(segment: Segment, body: Any) -> bool:
+    return isinstance(body, Segment) and body.subject == segment.subject
 
 
 class Process:
@@ -76,6 +83,7 @@ class Process:
         self._alarm: int | None = None
         self._line = ""  # What has been written since the last newline.
         self._put_off: list[tuple[int, Callable[..., None], tuple[Any, ...]]] = []
+        self._in_pools: list[AssertionError] = []
         self._cancels = Cancels(self)
         self._unread: tuple[Any, ...] = ()
 
@@ -116,7 +124,7 @@ class Process:
 
     def say(self, line: str) -> None:
         if not self.closed:
-            self.output.append((self.scheduler.tick, line))
+            self.output.append((self.scheduler.tick, _COLOURS.sub("", line)))
 
     def lines(self) -> list[tuple[int, str]]:
         return [*self.output, *[(self.scheduler.tick, self._line)] * bool(self._line)]
@@ -137,7 +145,7 @@ class Process:
         self.ctx, self.name, self.is_started = ctx, ctx.name, True
         self.pid = _FIRST_PID + self.roles.index(ctx.name)
         epoch = ctx.now if restarted else 0
-        self.stack = Stack(ctx.name, self.roles, self.send, self.tell, epoch)
+        self.stack = Stack(self, epoch)
         self.may_crash = self.wants_points("crash")
         self.scheduler.may_preempt = self.wants_points("preempt")
         is_coroutine = inspect.iscoroutinefunction(self.spec.main)
@@ -174,14 +182,17 @@ class Process:
                 self.stack.on_datagram if isinstance(body, Datagram | Unreachable) else self._post
             )
         if self.scheduler.may_preempt and fault is None and self._is_preempted(sender, body):
-            fault = Marking("wake", 2)
+            fault = Marking("wake", _OWN_STREAM)
         if fault is None and not self._put_off:
             return self._turn(read, sender, body)
         kind, amount = fault or (None, 0)
         # What follows a segment that was put off must wait behind it.
-        stage = max(
-            [amount if kind == "wake" else 0] + [s for s, _, a in self._put_off if a[0] == sender]
+        ahead = (
+            stage
+            for stage, _, (peer, earlier, *_) in self._put_off
+            if peer == sender and (stage != _OWN_STREAM or _is_same_stream(earlier, body))
         )
+        stage = max([amount if kind == "wake" else 0, *ahead])
         if kind == "reset":
             reads: list[tuple[Any, ...]] = [(sender, body, True)]
         elif kind == "split" and amount < len(body.payload):
@@ -232,6 +243,7 @@ class Process:
             self._tell_the_system()
         if self.assertions:
             scheduler.errors[:0] = [e for e in self.assertions if findings.was_swallowed(e)]
+            self._in_pools += filter(findings.is_left_in_a_pool, self.assertions)
             self.assertions.clear()
         if scheduler.errors:
             raise self._finding(scheduler.errors[0])
@@ -312,6 +324,8 @@ class Process:
         tasks = [task for loop in self.loops for task in loop.tasks]
         if (error := findings.unretrieved(tasks)) is not None:
             raise findings.as_finding(self.name, error, findings.UNRETRIEVED)
+        for error in filter(findings.is_left_in_a_pool, self._in_pools):
+            raise self._finding(error)
         if self.spec.daemon or self.is_exiting:
             return
         serves = self.stack.listeners or self.stack.mailboxes or self.receiving

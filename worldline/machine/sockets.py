@@ -159,7 +159,7 @@ class Socket:
             return ""
         if isinstance(self.endpoint, Mailbox) and self.endpoint.peer is not None:
             return self.endpoint.peer
-        if self._connection().connecting or self.endpoint.is_dead:
+        if self._connection().connecting or self.endpoint.is_shut():
             raise error(errno.ENOTCONN)
         return self._connection().remote
 

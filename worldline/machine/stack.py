@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import errno
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from worldline.machine import ambient
@@ -30,23 +30,19 @@ from worldline.model.segments import (
 
 _LOOPBACK = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
 _FIRST_EPHEMERAL_PORT = 49152
+_ROUND_TRIP = 2  # In ticks, over links of the default latency.
 
 
 class Stack:
-    def __init__(
-        self,
-        name: str,
-        roles: Sequence[str],
-        send: Callable[[str, Any], None],
-        tell: Callable[..., None],
-        epoch: int,
-    ) -> None:
-        """`tell` asks the kernel for an effect other than a send."""
-        self.name, self.send, self._tell, self.epoch = name, send, tell, epoch
-        self.addresses = {
+    def __init__(self, process: Any, epoch: int) -> None:
+        self.name: str = process.name
+        self.send: Callable[[str, Any], None] = process.send
+        self.epoch = epoch
+        self._process, roles = process, process.roles
+        self.addresses: dict[str, str] = {
             role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
         }
-        self._roles = {ip: role for role, ip in self.addresses.items()}
+        self._roles: dict[Any, str] = {ip: role for role, ip in self.addresses.items()}
         self._roles |= {role.lower(): role for role in roles} | {role: role for role in roles}
         self.listeners: dict[int, Listener] = {}
         self.mailboxes: dict[int, Mailbox] = {}
@@ -90,7 +86,7 @@ class Stack:
     def listen(self, port: Any, options: Options) -> Listener:
         listener = Listener(self, self.bind(port, self.listeners), options)
         self.listeners[listener.local[1]] = listener
-        self._tell("listen", listener.local[1])
+        self._process.tell("listen", listener.local[1])
         return listener
 
     def open_mailbox(self, port: Any, options: Options) -> Mailbox:
@@ -120,7 +116,7 @@ class Stack:
         )
 
     def keep_alive(self, connection: Connection, idle: int, probing: int) -> None:
-        self._tell("keep_alive", (connection.peer, connection.name), idle, probing)
+        self._process.tell("keep_alive", (connection.peer, connection.name), idle, probing)
 
     def unread(self) -> tuple[tuple[str, str], ...]:
         """The connections that would be reset if the process died now."""
@@ -151,7 +147,7 @@ class Stack:
             connection.on_options()
             connection.notify()
         elif isinstance(body, Eof):
-            connection.on_eof()
+            connection.on_eof(body.is_closed)
         elif isinstance(body, Probe):
             connection.on_probe()
         elif isinstance(body, Window):
@@ -169,7 +165,15 @@ class Stack:
         self.send(sender, Accept(name))
         if connection.options:
             connection.on_options()
-        listener.arrive(connection)
+        listener.inbox.append(connection)
+        if self.wakes("accept"):  # The client can write before its last ACK has been seen.
+            self._process.scheduler.set_alarm(_ROUND_TRIP, listener.notify)
+        else:
+            listener.notify()
+
+    def wakes(self, moment: str) -> bool:
+        """Whether the search changes when something is noticed."""
+        return bool(self._process.wants_points("wake") and self._process.point("wake", moment))
 
     def on_datagram(self, sender: str, body: Datagram | Unreachable) -> None:
         mailbox = self.mailboxes.get(body.subject)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 import sys
 from asyncio import _get_running_loop, _set_running_loop
+from bisect import insort
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from operator import itemgetter
+from traceback import walk_stack
 from typing import Any
 
 from greenlet import GreenletExit, getcurrent, greenlet
@@ -22,7 +24,7 @@ from worldline.machine.ambient import state
 from worldline.machine.native import ThreadLocals
 from worldline.model.assumptions import SWITCH
 from worldline.model.errors import InputError, misuse, place
-from worldline.model.sources import is_user_file
+from worldline.model.sources import is_engine_file, is_user_file
 
 MAX_SWITCHES_IN_TICK = 1_000_000
 MAX_THREADS = 10_000
@@ -147,31 +149,34 @@ class Thread:
             self.wait(bool, [], 0.001, "sleep")
 
     def offer_preemption(self) -> None:
-        """Each call from the user's code that reaches a lock, a queue or a socket is one point."""
+        """Each call to the standard library that reaches a lock, a queue or a socket is one."""
         scheduler = self.scheduler
         if not scheduler.may_preempt or len(scheduler.threads) < 2 or scheduler.unwinding:
             return
-        frame: FrameType | None = sys._getframe(1)
-        callee = frame
-        while frame is not None and not is_user_file(frame.f_code.co_filename):
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
-                return  # Whether a module is loaded yet must not matter.
-            frame, callee = frame.f_back, frame
-        if frame is None or callee is self.last_call:
+        frames = [frame for frame, _ in walk_stack(sys._getframe(1))]
+        paths = [frame.f_code.co_filename for frame in frames]
+        if any(path.startswith("<frozen importlib") for path in paths):
+            return  # Whether a module is loaded yet must not matter.
+        caller = next((n for n, path in enumerate(paths) if not is_engine_file(path)), None)
+        if caller is None or frames[caller - 1] is self.last_call:
             return
-        self.last_call, before = callee, self.line
-        self.line = place(frame.f_code.co_filename, frame.f_lineno)
-        if scheduler.preempted:
+        self.last_call, before = frames[caller - 1], self.line
+        user = next((n for n, path in enumerate(paths) if is_user_file(path)), caller)
+        line = place(paths[user], frames[user].f_lineno)
+        self.line = line if is_user_file(paths[user]) else before
+        if user != caller:
+            line += f", in {place(paths[caller], frames[caller].f_lineno)}"
+        is_new = self.line != before
+        if scheduler.preempted and is_new:
             self.process.say(f"{self.name} goes first, at {self.line}")
-        if self.process.point("preempt", self.line):
-            self.process.say(
-                f"{self.name} is preempted at {self.line}" + f", after {before}" * bool(before)
-            )
+        if self.process.point("preempt", line):
+            after = f", after {before}" * (is_new and bool(before))
+            self.process.say(f"{self.name} is preempted at {line}{after}")
             scheduler.preempted += 1
             while self.park(scheduler.tick, "its turn"):  # Timers follow the tick's deliveries.
                 pass
             scheduler.preempted -= 1
-            self.process.say(f"{self.name} goes on, at {self.line}")
+            self.process.say(f"{self.name} goes on, at {line}")
 
 
 class Scheduler:
@@ -186,6 +191,7 @@ class Scheduler:
         self.preempted = self.started = 0
         self.polls: list[Any] = []  # They look at real pipes when all is idle.
         self.hub: Any = None
+        self._alarms: list[tuple[int, Callable[[], None]]] = []  # The system's own, in order.
         self._locals: ThreadLocals | None = None
 
     def set_tick(self, tick: int) -> None:
@@ -258,8 +264,11 @@ class Scheduler:
             if held is not None:
                 swap.release(held)
 
+    def set_alarm(self, ticks: int, action: Callable[[], None]) -> None:
+        insort(self._alarms, (self.tick + ticks, action), key=itemgetter(0))
+
     def next_deadline(self) -> int | None:
-        found = None
+        found = self._alarms[0][0] if self._alarms else None
         for thread in self.threads:
             if thread.deadline is not None and (found is None or thread.deadline < found):
                 found = thread.deadline
@@ -267,6 +276,8 @@ class Scheduler:
 
     def expire(self) -> None:
         """Wake the threads whose deadlines have come, the earliest first."""
+        while self._alarms and self._alarms[0][0] <= self.tick:
+            self._alarms.pop(0)[1]()
         due = [t for t in self.threads if t.deadline is not None and t.deadline <= self.tick]
         for thread in sorted(due, key=lambda t: (t.waits_for == "its turn", t.deadline)):
             thread.timed_out = True

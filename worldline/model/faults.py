@@ -90,6 +90,7 @@ class Fault:
     unused: ClassVar[tuple[str, ...]] = ("roles",)
     # A free kind is never declared and costs no budget. It varies how another fault turns out.
     is_free: ClassVar[bool] = False
+    needs_a_crowd: ClassVar[bool] = False  # Whether it strikes only where a site is `crowded`.
     detail_key: ClassVar[str | None] = None  # With this key, an entry also holds a free fault.
 
     def __init_subclass__(cls) -> None:

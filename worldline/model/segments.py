@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
+from typing import Any
+
+
+def _unrecorded(default: Any = MISSING) -> Any:
+    """A field that stays out of digests and reports."""
+    return field(default=default, compare=False, metadata={"worldline.opaque": True})
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Data(Segment):
 class Encrypted(Segment):
     """OpenSSL draws its own randomness, so ciphertext stays out of digests."""
 
-    payload: bytes = field(compare=False, metadata={"worldline.opaque": True})
+    payload: bytes = _unrecorded()
 
 
 Written = Data | Encrypted
@@ -47,7 +53,7 @@ class Probe(Segment):
 class Window(Segment):
     """How many bytes in all the receiver has room for. With TLS that varies, like ciphertext."""
 
-    limit: int = field(compare=False, metadata={"worldline.opaque": True})
+    limit: int = _unrecorded()
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Expired(Segment):
 
 @dataclass(frozen=True)
 class Eof(Segment):
-    pass
+    is_closed: bool = _unrecorded(False)  # Whether its sender has stopped reading too.
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Datagram:
     from_port: int
     payload: bytes
     # Only a connected socket hears of a closed port, so only then is that reported.
-    is_connected: bool = field(default=False, compare=False, metadata={"worldline.opaque": True})
+    is_connected: bool = _unrecorded(False)
 
 
 @dataclass(frozen=True)

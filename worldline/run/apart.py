@@ -38,7 +38,7 @@ class Apart:
             self._unloaded = []
         kinds = {fault.kind for fault in template.plan.faults}
         checkpoint = None
-        if template.plan.has_processes and since > 0:
+        if template.plan.has_processes and since > 0 and runner.scenario.before_world is None:
             if all(hit.is_free or hit.kind in kinds for hit in schedule):
                 picks = tuple(hit for hit in schedule if hit.is_choice)
                 checkpoint = self._checkpoint(runner, template, picks, since, collectors)

@@ -61,6 +61,7 @@ class Runner:
         self._launchers: dict[Any, Any] = {}
         self._paused: Kernel | None = None
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
+        self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
         self.is_child = False  # Whether this process ends with its world.
 
     @cached_property
@@ -200,6 +201,8 @@ class Runner:
             since = first_tick(schedule, ticks) if driver is None else BEFORE_START
             work = partial(Runner.run, schedule=schedule, ticks=ticks, driver=driver)
             return self.apart(schedule, work, since)
+        if self.scenario.before_world is not None:
+            self.scenario.before_world()
         with self.inside(template):
             if ticks is not None and template.origin is not None:
                 if (
@@ -357,6 +360,7 @@ class Runner:
             for role in template.sharing_processes:
                 kernel.note(SHARED, role)
             try:
+                kernel.errors = self.errors
                 if ticks:
                     kernel.run(ticks[-1] - 1)
                 run = self._finish(kernel, schedule, driver)

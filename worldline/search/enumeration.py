@@ -113,11 +113,11 @@ class Enumeration:
         return True
 
     def _queue(self, schedule: Schedule, ticks: tuple[int, ...], successors: Successors) -> None:
-        packed, size, pruned, has_free = successors
+        packed, size, pruned, sequels = successors
         self.pending += size
         self._pruned += pruned
         faults = count_faults(schedule)
-        if faults and not has_free:
+        if faults and not sequels:
             return self._push(faults + 1, schedule, ticks, packed)
         for cost in (0, 1):  # A free child has no more faults than its parent, so it goes sooner.
             if part := [o for o in unpack(packed) if Opening(*o).is_free != cost]:

@@ -40,8 +40,18 @@ def successors(run: Run, space: Space, observer: Observer, reducing: bool) -> Su
     if reducing and run.plan.stop is not None:
         openings = [_before_stop(opening, run.plan.stop) for opening in openings]
         size = sum(opening.count() for opening in openings)
-    has_free = bool(run.struck) and run.plan.has_processes and any(o.is_free for o in openings)
-    return Successors(pack(openings), size, whole - size, has_free)
+    sequels = _sequels(openings, observer) if run.struck and run.plan.has_processes else ()
+    return Successors(pack(openings), size, whole - size, sequels)
+
+
+def _sequels(openings: Sequence[Opening], observer: Observer) -> tuple[int, ...]:
+    sites = (seen.site for seen in observer.sites[observer.own_sites :])
+    races = [site.target for site in sites if site.crowded][:1]
+    return tuple(
+        position
+        for position, opening in enumerate(openings)
+        if opening.is_free or (opening.target in races and KINDS[opening.kind].needs_a_crowd)
+    )
 
 
 def _before_stop(opening: Opening, stop: int) -> Opening:

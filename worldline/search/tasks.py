@@ -81,7 +81,8 @@ class Successors(NamedTuple):
     openings: bytes  # Packed, because the frontier holds many.
     size: int
     pruned: int  # Children left out, each being equivalent to a world that is not.
-    has_free: bool = False  # Whether a child varies how one of its faults turns out.
+    # The positions of the openings that its own faults made: how one turns out, or a close race.
+    sequels: tuple[int, ...] = ()
 
 
 class Strategy(Protocol):

@@ -48,8 +48,9 @@ Origin = tuple[Node, Move]
 
 
 def _variants_of(schedule: Schedule, ticks: tuple[int, ...], found: Successors) -> Iterator[Task]:
-    for opening in map(Opening._make, unpack(found.openings)):
-        for hit, tick in opening.children() if opening.is_free else ():
+    openings = unpack(found.openings)
+    for position in found.sequels:
+        for hit, tick in Opening(*openings[position]).children():
             yield Task((*schedule, hit), (*ticks, tick), OPENINGS)
 
 
@@ -148,7 +149,7 @@ class Guided:
         return None
 
     def _variant(self) -> Task | None:
-        """The same faults as in an earlier world, turning out in another way."""
+        """An earlier world, with its faults turning out in another way."""
         while self._variants:
             for task in self._variants[0]:
                 if self.coverage.enumeration.claim(task.schedule):
@@ -185,7 +186,7 @@ class Guided:
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
         self._repeats += not fresh
-        if fresh and outcome.successors and (found := Successors(*outcome.successors)).has_free:
+        if fresh and outcome.successors and (found := Successors(*outcome.successors)).sequels:
             self._variants.appendleft(_variants_of(*outcome.world(task), found))
         if not fresh or outcome.profile is None:
             return fresh
