@@ -34,9 +34,12 @@ class ProcessHost(Handlers):
         self._crashed: list[Process] = []
 
     def handle(self, kernel: Any, given: Fields) -> None:
-        self.port.marking = kernel.marking
-        kind, _, _, _, _, _, detail = given
-        if kind == FINISH:
+        port = self.port
+        port.marking = kernel.marking
+        kind, _, _, port.sender, body, _, detail = given
+        if kind == "receive":
+            self.role.on_message(self.ctx, body)
+        elif kind == FINISH:
             self.role.on_finish(detail)
         else:
             super().handle(kernel, given)

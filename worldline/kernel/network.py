@@ -129,7 +129,7 @@ class Network(State):
     # Falling due
 
     def site_of(self, message: Message) -> Site:
-        crowded = bool(self.points) and self.is_crowded(message.route.to)
+        crowded = "wake" in self.points and self.is_crowded(message.route.to)
         ordered = message.place is not None
         target, body = target_of(message), message.body
         fields = (target, self.now, message.sent_at, body, ordered, crowded, (), None)
@@ -180,7 +180,10 @@ class Network(State):
         ]
 
     def _take_turn(self, place: Place, message: Message | None) -> None:
-        feed = place.feed
+        feed, number = place
+        if not self.early and message is not None and self.passed.get(feed, 0) == number:
+            self.passed[feed] = number + 1
+            return self._arrive(message)
         self.early[place] = message
         while (head := (feed, self.passed.get(feed, 0))) in self.early:
             self.passed[feed] = head[1] + 1

@@ -55,6 +55,7 @@ class TickLoop(asyncio.BaseEventLoop):
     def __init__(self, process: Any) -> None:
         super().__init__()
         self._debug = False
+        self.get_debug = bool  # type: ignore[method-assign]  # Each future and handle calls it.
         self.process = process
         self.scheduler: Scheduler = process.scheduler
         self.timers: list[Timer] = []
@@ -144,10 +145,8 @@ class TickLoop(asyncio.BaseEventLoop):
     def run_forever(self) -> None:
         if self._closed or self.thread is not None or asyncio._get_running_loop() is not None:
             raise RuntimeError("This event loop is closed, or a loop is already running")
-        thread, hooks = state.thread, sys.get_asyncgen_hooks()
-        self.thread = thread
+        thread = self.thread = state.thread
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._asyncgen_firstiter_hook, self._asyncgen_finalizer_hook)  # type: ignore[attr-defined]
         try:
             while True:
                 self._drain(thread)
@@ -157,7 +156,6 @@ class TickLoop(asyncio.BaseEventLoop):
         finally:
             self._stopping, self.thread, self._sleeper = False, None, None
             asyncio._set_running_loop(None)
-            sys.set_asyncgen_hooks(*hooks)
 
     def _rest(self, thread: Thread) -> None:
         """If there is work left, it has spun for a whole tick."""
@@ -255,6 +253,31 @@ class TickLoop(asyncio.BaseEventLoop):
 
     def __del__(self, _warn: Any = None) -> None:
         pass
+
+
+class GeneratorHooks:
+    """One pair of hooks for asynchronous generators, which serves every loop of every thread."""
+
+    def __init__(self) -> None:
+        self._saved: Any = None
+        self._loops: dict[int, Any] = {}  # By the id of each generator that has started.
+
+    def _first(self, generator: Any) -> None:
+        if (loop := asyncio._get_running_loop()) is not None:
+            self._loops[id(generator)] = loop
+            loop._asyncgen_firstiter_hook(generator)  # type: ignore[attr-defined]
+
+    def _last(self, generator: Any) -> None:
+        if (loop := self._loops.pop(id(generator), None)) is not None:
+            loop._asyncgen_finalizer_hook(generator)
+
+    def apply(self) -> None:
+        self._saved = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(self._first, self._last)
+
+    def undo(self) -> None:
+        sys.set_asyncgen_hooks(*self._saved)
+        self._loops.clear()
 
 
 def settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:

@@ -73,8 +73,7 @@ class Thread:
         self.joiners: list[Thread] = []
         self.handle: Any = None  # A weak reference to its `threading.Thread`.
         self.locals: list[int] | None = None  # None if it uses those of the real thread.
-        self.loop: Any = None  # Its running event loop, and the next is that loop's hooks.
-        self.hooks: Any = (None, None)
+        self.loop: Any = None  # Its running event loop.
         self.last_call: Any = None  # The library call in which it last offered to be preempted.
         self.line = ""  # The user's line at which it did.
         self.greenlet = greenlet(self._run)  # The user's own greenlets may take its place.
@@ -221,7 +220,7 @@ class Scheduler:
     def run(self) -> None:
         """Run threads until all of them wait."""
         ready, self.hub = self.ready, getcurrent()
-        outer = state.thread, state.source, _get_running_loop(), sys.get_asyncgen_hooks()
+        outer = state.thread, state.source, _get_running_loop()
         try:
             for _ in range(MAX_SWITCHES_IN_TICK):
                 if not ready:
@@ -237,7 +236,6 @@ class Scheduler:
         finally:
             state.thread, state.source = outer[:2]
             _set_running_loop(outer[2])
-            sys.set_asyncgen_hooks(*outer[3])
 
     def _enter(self, thread: Thread, resume: Callable[[], Any]) -> None:
         held: Any = thread.locals
@@ -249,11 +247,10 @@ class Scheduler:
         else:
             swap.exchange(held)
         _set_running_loop(thread.loop)
-        sys.set_asyncgen_hooks(*thread.hooks)
         try:
             resume()
         finally:
-            thread.loop, thread.hooks = _get_running_loop(), sys.get_asyncgen_hooks()
+            thread.loop = _get_running_loop()
             if held is None:
                 state.thread = state.source = None
             else:
@@ -287,7 +284,7 @@ class Scheduler:
         """End every thread. From now on, a call that would block raises instead."""
         self.unwinding, self.hub = True, getcurrent()
         self.ready.clear()
-        outer = state.thread, state.source, _get_running_loop(), sys.get_asyncgen_hooks()
+        outer = state.thread, state.source, _get_running_loop()
         for thread in list(self.threads):
             while thread.greenlet:  # Each of the user's greenlets hands over to its parent.
                 running = thread.greenlet
@@ -296,4 +293,3 @@ class Scheduler:
                 thread.greenlet = running if parent is None or parent is self.hub else parent
         state.thread, state.source = outer[:2]
         _set_running_loop(outer[2])
-        sys.set_asyncgen_hooks(*outer[3])

@@ -49,7 +49,7 @@ class _OverEndpoint(asyncio.BaseTransport):
         raise NotImplementedError
 
     def _poll_later(self) -> None:
-        if self.endpoint.is_readable() and not self._closing:
+        if not self._closing and self.endpoint.is_readable():
             self._loop.call_soon(self.wake)
 
     def is_closing(self) -> bool:

@@ -20,6 +20,7 @@ from functools import partial
 from typing import Any
 
 from worldline.machine import ambient, locks, output, polling, sockets, sqlite, tls, tracking
+from worldline.machine.loop import GeneratorHooks
 from worldline.machine.native import Attributes, Constructor, Redirect, original
 from worldline.machine.network import NetworkLoop
 from worldline.machine.process import Process
@@ -155,6 +156,7 @@ _PATCH = ambient.Patch(
             for change in part.changes()
         ),
         _ordering,
+        GeneratorHooks(),
         _Function(uuid.uuid1, _uuid1),
         Attributes(
             subprocess.Popen,

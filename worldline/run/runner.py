@@ -119,6 +119,11 @@ class Runner:
                 hosts[name] = CommandHost(name, self._launchers[key], template.bodies)
         return hosts
 
+    def forks(self, schedule: Schedule) -> bool:
+        """Whether each world has processes that must be forked for it."""
+        template = self.template(schedule)
+        return bool(self._launchers) or (template.is_isolated and template.plan.has_processes)
+
     def command_files(self) -> set[str]:
         """The user's files that commands have read in this process's worlds."""
         return {file for launcher in self._launchers.values() for file in launcher.files}

@@ -17,6 +17,7 @@ from worldline.search.tasks import key_of
 # it costs at most this many runs and kernel steps; past that, bisection finds a local least.
 MAX_SCAN = 512
 MAX_SCAN_STEPS = 400_000
+FORK_STEPS = 20_000  # About what it costs to run a world in a process of its own.
 MAX_EARLIER_TICKS = 4
 
 
@@ -160,7 +161,8 @@ class Shrinker:
         start = (
             1 if type(target) is ChoiceTarget else 0
         )  # The first value is the same as no choice.
-        affordable = min(MAX_SCAN, max(8, MAX_SCAN_STEPS // max(1, self.best.run.steps)))
+        cost = self.best.run.steps + FORK_STEPS * self.executor.runner.forks(self.schedule)
+        affordable = min(MAX_SCAN, max(8, MAX_SCAN_STEPS // max(1, cost)))
         if high > affordable:
             low = start - 1
             while high - low > 1:
