@@ -237,7 +237,8 @@ NOT_IN_A_KEY = {
     "only for listing assumptions": "busy unvaried",
     "unset between steps": "after_fault after_step armed caller chooser errors marking points "
     "watched",
-    "only processes have them, and those are never merged": "exited held listening systems",
+    "only processes have them, and those are never merged": "exited held listening systems "
+    "conversations withheld",
     "made again from the agenda": "_environment",
 }
 

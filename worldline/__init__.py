@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from worldline.faults.drop import Drop
     from worldline.faults.duplicate import Duplicate
     from worldline.faults.hold import Hold
+    from worldline.faults.httperror import HttpError
     from worldline.faults.partition import Partition
     from worldline.faults.pause import Pause
     from worldline.faults.preempt import Preempt
@@ -50,10 +51,10 @@ _HOMES = {
 
 __all__ = [
     "Call", "Cancel", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate", "Event", "Fail",
-    "Hold", "InputError", "Partition", "Pass", "Pause", "Preempt", "Reorder", "Reset",
-    "Return", "Revoke",
-    "Skew", "Split", "Trace", "Unknown", "Wake", "World", "context", "eventually", "explore",
-    "folder", "invariant", "linearizable", "receive", "replay", "scenario", "sometimes",
+    "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt", "Reorder", "Reset",
+    "Return", "Revoke", "Skew", "Split", "Trace", "Unknown", "Wake", "World", "context",
+    "eventually", "explore", "folder", "invariant", "linearizable", "receive", "replay", "scenario",
+    "sometimes",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

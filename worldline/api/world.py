@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from worldline.api.commands import Command, read_command
 from worldline.api.invariants import Invariant
+from worldline.api.servers import Server, read_setup
 from worldline.model.errors import caller, misuse, suggest, whole_number
 from worldline.model.faults import Fault, Link
 from worldline.model.values import Token, check_body, check_value, token
@@ -41,7 +43,7 @@ class Start(NamedTuple):
 
 
 def is_process(role: Any) -> bool:
-    return isinstance(role, ProcessSpec | Command)
+    return isinstance(role, ProcessSpec | Command | Server)
 
 
 @dataclass
@@ -119,6 +121,17 @@ class World:
     ) -> None:
         """Run a Python program as a role, as a shell would start it."""
         self._add_process(name, read_command(line, env, cwd, self._home), at, after)
+
+    def postgres(self, name: str, setup: Any = None) -> None:
+        """Add a real PostgreSQL at `name:5432`. Each world starts from what `setup` left.
+
+        That is SQL text, a `Path` to it, or a function of the database's URL.
+        """
+        self._add_process(name, Server("postgres", read_setup(setup, self._home)), 0, None)
+
+    def redis(self, name: str) -> None:
+        """Add a real Redis or Valkey server at `name:6379`. Each world starts with no keys."""
+        self._add_process(name, Server("redis"), 0, None)
 
     def _add_process(self, name: str, spec: Any, at: int, after: str | None) -> None:
         self.role(name, spec)
@@ -217,7 +230,11 @@ class World:
         for role, line in self._mentions:
             if not isinstance(role, str) or role not in plan.roles:
                 raise misuse(f"{role!r} is not a role. {suggest(role, plan.roles)}", line)
-        for fault in plan.faults:
+        servers = frozenset(name for name, role in plan.roles.items() if isinstance(role, Server))
+        for position, fault in enumerate(plan.faults):
+            if servers and fault.spares_servers:
+                fault = plan.faults[position] = copy.copy(fault)
+                fault.spared = servers
             bounded = plan.stop is not None or fault.until is not None or fault.between
             if not bounded and fault.spots(list(plan.roles)):
                 raise misuse(

@@ -17,6 +17,7 @@ from unittest import mock
 
 from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
+from worldline.api.servers import Server
 from worldline.api.world import Plan, ProcessSpec
 from worldline.attest import sandbox, wire
 from worldline.hosts.ports import KernelPort
@@ -231,8 +232,10 @@ class RemoteRunner(Runner):
 
     def build(self, schedule: Schedule = ()) -> Plan:
         plan = super().build(schedule)
-        if any(isinstance(role, Command) for role in plan.roles.values()):
-            raise InputError("a scenario with world.command cannot be attested. Use world.process.")
+        if any(isinstance(role, Command | Server) for role in plan.roles.values()):
+            raise InputError(
+                "a scenario with a command or a real server cannot be attested. Use world.process."
+            )
         key = repr(plan.chosen)
         if key not in self._recipes:
             self._recipes[key] = self._find_recipes(schedule, plan)

@@ -16,6 +16,7 @@ from typing import Any
 
 from worldline.api.world import ProcessSpec
 from worldline.attest import wire
+from worldline.hosts import children
 from worldline.hosts.ports import Recorder
 from worldline.kernel.host import Host, as_raised
 from worldline.kernel.systems import Boot
@@ -138,8 +139,7 @@ class Worker:
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    channel = children.control()
     try:
         Worker(channel, *sys.argv[1:]).serve()
     except EOFError:

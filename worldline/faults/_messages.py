@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from worldline.kernel.frames import frame_of
 from worldline.model.entries import Entry
-from worldline.model.faults import Fault, link_name
-from worldline.model.segments import Segment
+from worldline.model.faults import Effect, Fault, link_name
+from worldline.model.segments import SAME_TICK, Segment
 from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, Site, Target
 
 
@@ -34,6 +35,15 @@ class MessageFault(Fault):
             and self.takes(site.body)
             and self.suits(site)
         )
+
+    def is_tried_at(self, site: Site) -> bool:
+        """The writes that make up one message within a tick are struck as one."""
+        if (frame := frame_of(site.body)) is not None and frame.part == SAME_TICK:
+            if not (
+                self.effect is Effect.INTERLEAVES or type(site.body).__name__ in (self.on or ())
+            ):
+                return False
+        return self.covers(site)
 
     @classmethod
     def suits(cls, site: Site) -> bool:

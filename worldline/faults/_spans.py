@@ -136,6 +136,7 @@ class RoleFault(SpanFault):
     """Strikes at the start of a tick, or just after an output. `on=` keeps only outputs."""
 
     unused = ("links",)
+    spares_servers = True
     status: ClassVar[str]
 
     def covers(self, site: Site) -> bool:
@@ -148,10 +149,13 @@ class RoleFault(SpanFault):
         )
 
     def spots(self, roles: Sequence[str]) -> list[Any]:
-        return [] if self.on is not None else [*(roles if self.roles is None else self.roles)]
+        return [] if self.on is not None else [*self._struck(roles)]
 
     def output_roles(self, roles: Sequence[str]) -> Sequence[str]:
-        return roles if self.roles is None else self.roles
+        return self._struck(roles)
+
+    def _struck(self, roles: Sequence[str]) -> Sequence[str]:
+        return [*filter(self.takes_role, roles)] if self.roles is None else self.roles
 
     @classmethod
     def opens_at(cls, kernel: Kernel, who: str) -> int:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from worldline.genome.relations import Relations
+from worldline.kernel.frames import as_message
 from worldline.kernel.kernel import Kernel
 from worldline.model import events
 from worldline.model.interventions import Intervention, Schedule
@@ -52,11 +53,12 @@ class Survey:
 
     @cached_property
     def _sends(self) -> dict[Target, int]:
-        return {
-            MessageTarget(role, peer, type(body).__name__, subject_of(body), nth): index
-            for index, (kind, _, role, peer, body, _, nth) in enumerate(self.log)
-            if kind == "send"
-        }
+        found: dict[Target, int] = {}
+        for index, (kind, _, role, peer, body, _, nth) in enumerate(self.log):
+            if kind == "send":
+                target = MessageTarget(role, peer, type(body).__name__, subject_of(body), nth)
+                found[target] = found[as_message(target, body) or target] = index
+        return found
 
     def at(self, target: Target) -> Moment | None:
         """The moment that an intervention would strike in this world."""

@@ -57,6 +57,13 @@ def receive(channel: socket.socket) -> tuple[bytes, list[int]]:
     return bytes(data), descriptors
 
 
+def control() -> socket.socket:
+    """In a new interpreter: the channel that it was given as its standard input."""
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return channel
+
+
 def start(work: Callable[[], object], fork: Callable[[], int] = os.fork) -> int:
     """Gives the child's process id. The child never returns from here."""
     _flush()

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import weakref
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,6 @@ from worldline.machine.process import Ended
 from worldline.model.errors import InputError
 from worldline.model.events import Fields
 
-_SERVE = "from worldline.hosts.command_server import main; main()"
 KEEP = b"keep"  # Asks a copy to become the one that later copies are forked from.
 
 Stored = tuple[dict[Any, bytes], Boot]  # The `ctx.disk` and the folder that it starts with.
@@ -45,32 +45,44 @@ class Reply(NamedTuple):
     problem: tuple[Any, ...] = ()  # What it raised: a word for the kind, and then its arguments.
 
 
+def start_python(
+    module: str, *arguments: str, **options: Any
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Run a module's `main` in a new interpreter. Gives the other end of `children.control()`."""
+    ours, theirs = socket.socketpair()
+    home = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({home!r}); import {module} as m; sys.path.pop(); m.main()"
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code, *arguments],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            **options,
+        )
+    return process, ours
+
+
 class Launcher:
     """Starts the interpreter from which each world's copy of one command is forked."""
 
     def __init__(self, name: str, command: Command, roles: Sequence[str]) -> None:
         self.files: set[str] = set()
-        self._control, theirs = socket.socketpair()
-        home = str(Path(__file__).parents[2])
-        code = f"import sys; sys.path.append({home!r}); {_SERVE}"
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", code, json.dumps([name, command, list(roles)])],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=command.cwd,
-                # One hash seed gives its sets one order, in every process that runs this world.
-                env=os.environ | {"PYTHONHASHSEED": "0"} | dict(command.env),
-                start_new_session=True,
-            )
+        process, self._control = start_python(
+            "worldline.hosts.command_server",
+            json.dumps([name, command, list(roles)]),
+            cwd=command.cwd,
+            # One hash seed gives its sets one order, in every process that runs this world.
+            env=os.environ | {"PYTHONHASHSEED": "0"} | dict(command.env),
+        )
         weakref.finalize(self, _stop, process, self._control, os.getpid())
 
     def connect(self, first: Request, stored: Stored) -> socket.socket:
-        return _connect(self._control, pickling.dumps((first, stored)))
+        return new_channel(self._control, pickling.dumps((first, stored)))
 
 
-def _connect(control: socket.socket, data: bytes) -> socket.socket:
+def new_channel(control: socket.socket, data: bytes) -> socket.socket:
     ours, theirs = socket.socketpair()
     with theirs:
         children.send(control, data, [theirs.fileno()])
@@ -86,18 +98,27 @@ def _stop(process: subprocess.Popen[bytes], control: socket.socket, owner: int) 
         process.wait()
 
 
-class CommandHost(Host):
+class DistantHost(Host):
+    """Its role runs in another process, which its history of requests can bring back."""
+
     is_process = True
 
-    def __init__(self, name: str, launcher: Launcher, bodies: Mapping[str, type]) -> None:
-        """`bodies` has the scenario's own classes, which stand for the command's of those names."""
-        self._name, self._launcher, self._bodies = name, launcher, bodies
+    def __init__(self, name: str, files: set[str]) -> None:
+        self._name, self._files = name, files
         self._channel: socket.socket | None = None
-        self._history: list[Request] = []
-        self._stored: Stored = ({}, FIRST_BOOT)
-        self._kept: tuple[socket.socket, int] | None = None  # With how much history it has had.
+        self._history: list[Any] = []
         self._output: list[tuple[int, str]] = []
         self._has_exited = False
+
+    @abstractmethod
+    def _ask(self, request: Request) -> Reply: ...
+
+    def output(self) -> list[tuple[int, str]]:
+        return self._output
+
+    def suspend(self) -> bool:
+        self.release()
+        return True
 
     def handle(self, kernel: Kernel, given: Fields) -> None:
         clock = kernel.now + kernel.skews.get(self._name, 0)
@@ -117,7 +138,7 @@ class CommandHost(Host):
             points += 1
         self._history.append(request)
         self._output += reply.output
-        self._launcher.files.update(reply.files)
+        self._files.update(reply.files)
         if reply.problem:
             kind, *details = reply.problem
             raise {"finding": Finding, "refusal": InputError, "runaway": Runaway}[kind](*details)
@@ -129,13 +150,22 @@ class CommandHost(Host):
         else:
             getattr(kernel, action)(self._name, *arguments)
 
+
+class CommandHost(DistantHost):
+    def __init__(self, name: str, launcher: Launcher, bodies: Mapping[str, type]) -> None:
+        """`bodies` has the scenario's own classes, which stand for the command's of those names."""
+        super().__init__(name, launcher.files)
+        self._launcher, self._bodies = launcher, bodies
+        self._stored: Stored = ({}, FIRST_BOOT)
+        self._kept: tuple[socket.socket, int] | None = None  # With how much history it has had.
+
     def _ask(self, request: Request) -> Reply:
         requests = [request]
         try:
             if self._channel is None and self._kept is not None:
                 control, done = self._kept
                 requests = [*self._history[done:], request]
-                self._channel = _connect(control, b".")
+                self._channel = new_channel(control, b".")
             elif self._channel is None:
                 first, *requests = [*self._history, request]
                 self._channel = self._launcher.connect(first, self._stored)
@@ -162,17 +192,13 @@ class CommandHost(Host):
     def visible(self) -> Ended:
         return Ended(self._has_exited, None)
 
-    def output(self) -> list[tuple[int, str]]:
-        return self._output
-
     def suspend(self) -> bool:
         if self._channel is not None:
-            control = _connect(self._channel, KEEP)
+            control = new_channel(self._channel, KEEP)
             with suppress(EOFError):
                 children.receive(control)
                 self._kept = (control, len(self._history))
-        self.release()
-        return True
+        return super().suspend()
 
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
         """End its process. If it is given another input, it is brought back from its history."""

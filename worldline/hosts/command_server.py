@@ -25,15 +25,14 @@ from typing import Any
 from worldline.api.commands import Command
 from worldline.api.world import ProcessSpec
 from worldline.hosts import children, pickling
-from worldline.hosts.command import KEEP, Reply, Request
-from worldline.hosts.ports import Recorder
-from worldline.hosts.process import ProcessHost
-from worldline.kernel.host import Finding, Runaway, as_raised
+from worldline.hosts.answering import Answerer
+from worldline.hosts.command import KEEP, Request, Stored
+from worldline.kernel.host import Finding, as_raised
 from worldline.machine import access, ambient, findings, guard
 from worldline.machine.native import raw_fork
 from worldline.machine.threads import unsupported
 from worldline.machine.virtual import Machine
-from worldline.model.errors import InputError, is_finding
+from worldline.model.errors import is_finding
 from worldline.model.sources import is_user_file
 
 MAX_KEPT_STARTS = 4
@@ -41,32 +40,14 @@ _PIPE_BYTES = 16_000  # Less than any pipe holds, so that a write never blocks.
 _WRITES = os.O_WRONLY | os.O_RDWR
 
 
-class _Port(Recorder):
-    struck: tuple[int, ...] = ()
-    points: tuple[str, ...] = ()
-    offered = 0
-
-    def wants_points(self, kind: str) -> bool:
-        return kind in self.points
-
-    def point(self, kind: str, name: str) -> bool:
-        self.act("point", kind, name)
-        self.offered += 1
-        return self.offered - 1 in self.struck
-
-    def note(self, what: str) -> None:
-        self.act("note", what)
-
-
 class Program:
     """One life of the command."""
 
-    def __init__(self, name: str, command: Command, roles: list[str], stored: Any) -> None:
+    def __init__(self, name: str, command: Command, roles: list[str], stored: Stored) -> None:
         self._name, self._command = name, command
-        self._port = _Port(name)
-        self._port.stored, boot = stored
         spec = ProcessSpec(self._main, (), False, is_command=True)
-        self.host = ProcessHost(spec, self._port, roles, boot=boot)
+        self._answerer = Answerer(name, spec, roles, stored[1])
+        self._answerer.port.stored, self.host = stored[0], self._answerer.host
         self._root = ""  # The folder that holds all that it may write.
         self._opened: list[str] = []
 
@@ -127,32 +108,17 @@ class Program:
         self._opened.append(path)
 
     def answer(self, request: Request) -> bytes:
-        port, process, modules = self._port, self.host.role, len(sys.modules)
-        port.clock, port.marking, port.points = request.clock, request.marking, request.points
-        port.struck, port.offered, port.effects = request.struck, 0, []
-        problem: tuple[Any, ...] = ()
+        modules = len(sys.modules)
         signal.alarm(guard.MAX_SECONDS)
-        try:
-            self.host.handle(port, request.given)
-        except BaseException as error:
-            kind = (
-                "refusal"
-                if isinstance(error, InputError)
-                else "runaway"
-                if isinstance(error, Runaway)
-                else ""
-            )
-            problem = (kind, str(error)) if kind else ("finding", *as_raised(self._name, error))
-            process.stop()
+        reply = self._answerer.answer(request)
         signal.alarm(0)
-        output, opened, self._opened = list(process.output), self._opened, []
-        process.output.clear()
+        opened, self._opened = self._opened, []
         loaded = list(sys.modules.values())[modules:] if len(sys.modules) > modules else ()
         opened += [
             file for module in loaded if (file := getattr(module, "__dict__", {}).get("__file__"))
         ]
         files = tuple(filter(is_user_file, opened))
-        return pickling.dumps(Reply(port.effects, output, files, problem))
+        return pickling.dumps(reply._replace(files=files))
 
     def serve(self, channel: socket.socket, first: bytes | None) -> None:
         """Answer one world, until it ends or asks for this copy to be kept."""
@@ -248,9 +214,7 @@ def _start(
 
 def main() -> None:
     name, command, roles = json.loads(sys.argv[1])
-    control = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    sys.path.pop()
+    control = children.control()
     kept: dict[bytes, socket.socket] = {}
     unloaded: list[str] = []
     ambient.state.running = True

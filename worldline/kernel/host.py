@@ -54,6 +54,10 @@ class Host(ABC):
         """What `trace.state` shows."""
         return None
 
+    def as_of(self, tick: int) -> Any:
+        """What `trace.state` shows at any tick, if it can say without a replay of the world."""
+        return None
+
     def output(self) -> list[tuple[int, str]]:
         """The lines that it printed or logged, each with its tick."""
         return []

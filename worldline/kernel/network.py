@@ -25,12 +25,13 @@ from worldline.kernel.agenda import (
     Route,
     named,
 )
+from worldline.kernel.frames import Frames, frame_of
 from worldline.kernel.host import Runaway
-from worldline.kernel.state import MAX_PENDING, State, build
+from worldline.kernel.state import MAX_PENDING, build
 from worldline.model.assumptions import FEED_TIE
 from worldline.model.errors import misuse, suggest
 from worldline.model.interventions import Intervention
-from worldline.model.segments import Segment, Written
+from worldline.model.segments import Data, Segment, Withheld, Written, far_name
 from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, PointTarget, Site
 from worldline.model.values import ATOMS, check_body, field_names, is_of, subject_of
 
@@ -42,7 +43,13 @@ def target_of(message: Message) -> MessageTarget:
     return target
 
 
-class Network(State):
+def _whole_of(message: Message) -> Any:
+    """Names the message of a protocol that a write is part of."""
+    frame = frame_of(message.body)
+    return frame and (message.route.sender, message.route.to, *frame[:3])
+
+
+class Network(Frames):
     __slots__ = ()
 
     def deliver(self, message: Message) -> None:
@@ -92,7 +99,7 @@ class Network(State):
             raise Runaway(f"more than {MAX_PENDING:,} messages and timers were pending at once")
         if self.watched and sender in self.watched:
             target = OutputTarget(sender, "send", to, route.schema, subject, nth)
-            self.strike(Site(target, now, now, body))
+            self.strike(Site(self.address(target, body), now, now, body))
 
     def _new_route(self, sender: str, to: Any, body: Any) -> Route:
         check_body(body)
@@ -119,6 +126,8 @@ class Network(State):
         feed: Any = route.to
         if route.is_stream:
             feed = (route.sender, route.to, body.subject)
+            if isinstance(body, Written):
+                self.name_write(route.sender, route.to, body)
         elif self.busy.setdefault((FEED_TIE, feed), route.sender) != route.sender:
             self.note(FEED_TIE, feed)
         number = self.joined.get(feed, 0)
@@ -128,23 +137,27 @@ class Network(State):
 
     # Falling due
 
-    def site_of(self, message: Message) -> Site:
+    def site_of(self, message: Message, target: MessageTarget) -> Site:
         crowded = "wake" in self.points and self.is_crowded(message.route.to)
         ordered = message.place is not None
-        target, body = target_of(message), message.body
-        fields = (target, self.now, message.sent_at, body, ordered, crowded, (), None)
+        fields = (target, self.now, message.sent_at, message.body, ordered, crowded, (), None)
         site: Site = build(Site, fields)
         return site
 
     def fall_due(self, message: Message) -> None:
-        if message.stage == FRESH:
-            if self.chooser or (self.armed and target_of(message) in self.armed):
-                if self.strike(self.site_of(message), message):
-                    return
+        if self.withheld and _whole_of(message) in self.withheld:
+            return self.intercept(message, None)
+        target = None
+        if message.stage == FRESH and (self.chooser or self.armed):
+            target = target_of(message)
         elif message.stage == LATE and "wake" in self.points:
-            site = self.site_of(message)
-            if self.strike(site._replace(target=site.target._replace(form=LATE_FORM)), message):
-                return
+            target = target_of(message)._replace(form=LATE_FORM)
+        if target is not None:
+            target = self.address(target, message.body) if self.conversations else target
+            if (self.chooser or target in self.armed) and self.strike(
+                self.site_of(message, target), message
+            ):
+                return None
         self.travel(message)
 
     def travel(self, message: Message) -> None:
@@ -254,6 +267,24 @@ class Network(State):
     def mark(self, message: Message, kind: str, amount: Any) -> None:
         """Let it travel, and leave the fault to the recipient's host."""
         self.travel(message._replace(marking=Marking(kind, amount)))
+
+    def intercept(self, message: Message, instead: bytes | None) -> None:
+        """Keep back each write of a protocol's message, and deliver other bytes or none."""
+        self.withheld |= {_whole_of(message)}
+        name, size = message.body.subject, len(message.body.payload)
+        body = Withheld(name, size) if instead is None else Data(name, instead)
+        self.travel(message._replace(body=body))
+
+    def answer(self, message: Message, data: bytes) -> None:
+        """Write to a stream on behalf of a message's recipient."""
+        role, peer, name = message.route.to, message.route.sender, message.body.subject
+        self.cause = len(self.log) - 1
+        self._send_as_system(role, peer, Data(far_name(name) if role == peer else name, data))
+
+    def _send_as_system(self, role: str, to: str, body: Any) -> None:
+        away, watched, self.away, self.watched = self.away, self.watched, {}, frozenset()
+        self.send(role, to, body)
+        self.away, self.watched = away, watched
 
     def cut(self, cut: Cut) -> None:
         self.cuts += (cut,)

@@ -65,6 +65,7 @@ class State(Clock):
         "cause",
         "chooser",
         "constants",
+        "conversations",
         "counts",
         "cuts",
         "decided",
@@ -93,6 +94,7 @@ class State(Clock):
         "timers",
         "unvaried",
         "watched",
+        "withheld",
     )  # fmt: skip
 
     def __init__(self, plan: Plan) -> None:
@@ -120,7 +122,10 @@ class State(Clock):
         self.listening: frozenset[tuple[str, int]] = NOTHING  # Each role and port that ever has.
         self.held: tuple[Start, ...] = ()  # Waiting for one of those.
         self.exited: frozenset[str] = NOTHING
-        self.systems: dict[str, Any] = {}  # Only processes have one, and they are never copied.
+        # Only processes have these three, and their worlds are never copied.
+        self.systems: dict[str, Any] = {}
+        self.conversations: dict[Any, Any] = {}
+        self.withheld: frozenset[Any] = NOTHING  # The messages that a proxy has kept back.
 
         self.log = Log()
         self.facts: list[int] = []  # Positions in the log, as is the next.
@@ -152,7 +157,8 @@ class State(Clock):
         other.away, other.skews = self.away, self.skews
         other.cuts, other.parked = self.cuts, self.parked
         other.listening, other.held, other.exited = self.listening, self.held, self.exited
-        other.systems = self.systems
+        other.systems, other.withheld = self.systems, self.withheld
+        other.conversations = self.conversations
         other.timers, other.counts = self.timers.copy(), self.counts.copy()
         other.joined, other.passed = self.joined.copy(), self.passed.copy()
         other.early, other.busy = self.early.copy(), self.busy.copy()

@@ -6,7 +6,7 @@ The times are Linux's defaults, from tcp(7) and the kernel's ip-sysctl document.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from worldline.kernel.agenda import COPY, DELIVERIES, Message, named
 from worldline.kernel.network import Network
@@ -157,8 +157,3 @@ class Systems(Network):
         self.schedule(
             Message(rank, tick, route, body, body.subject, 0, sent, tick, None, COPY, None)
         )
-
-    def _send_as_system(self, role: str, to: str, body: Any) -> None:
-        away, watched, self.away, self.watched = self.away, self.watched, {}, frozenset()
-        self.send(role, to, body)
-        self.away, self.watched = away, watched

@@ -28,8 +28,10 @@ Address = tuple[str, int]
 Options = dict[tuple[int, int], Any]
 
 MAX_DATAGRAM_BYTES = 65_507
+RECOGNISED_BYTES = 24  # Of ciphertext: enough to tell it from any other.
 SEND_BUFFER, RECEIVE_BUFFER = (SOL_SOCKET, SO_SNDBUF), (SOL_SOCKET, SO_RCVBUF)
-_KEEP_IDLE, _KEEP_INTERVAL, _KEEP_COUNT = ((IPPROTO_TCP, number) for number in (4, 5, 6))
+KEEP_ALIVE_TIMES = [(IPPROTO_TCP, number) for number in (4, 5, 6)]
+_KEEP_IDLE, _KEEP_INTERVAL, _KEEP_COUNT = KEEP_ALIVE_TIMES
 _CORE_BUFFER = 212_992  # Of a socket that is not TCP, and the most that may be asked for.
 _LEAST = {SEND_BUFFER: 4608, RECEIVE_BUFFER: 2304}
 DEFAULTS: Options = {
@@ -112,7 +114,7 @@ class Connection(Endpoint):
         self._written = self._consumed = 0
         self._spare = self.option(SEND_BUFFER)
         self._limit = self._granted = TCP_DEFAULTS[RECEIVE_BUFFER]  # The peer's, and its own.
-        self._has_probed = self._is_probed = False
+        self._has_probed = self._is_probed = self._is_encrypted = False
         self._closed_at: int | None = None  # How much it had written when the peer closed.
 
     def on_options(self) -> None:
@@ -132,18 +134,25 @@ class Connection(Endpoint):
     def is_writable(self) -> bool:
         return not self.connecting and (self.is_dead or self.wrote_eof or self.room() > 0)
 
-    def write(self, data: Any, encrypted: bool = False, whole: bool = False) -> int:
+    def write(self, data: Any, whole: bool = False) -> int:
         """As much as fits, or else all of it if `whole`. Raises what send(2) would."""
         if self._closed_at is not None:
             self._may_hear_reset()
         if self.is_dead or self.wrote_eof:
             raise error(self.take_failure() or errno.EPIPE)
         size, ahead = len(data), self._written - self._limit
+        plaintext = b""
+        if (plaintexts := self.stack.plaintexts) and size and self.room() + whole:
+            if (known := plaintexts.pop(bytes(data[:RECOGNISED_BYTES]), None)) is not None:
+                self._is_encrypted, plaintext = True, known
         if ahead + size > self._spare and not whole:
             data = data[: (size := self.room())]
         if size:
             self._written += size
-            self.stack.send(self.peer, (Encrypted if encrypted else Data)(self.name, bytes(data)))
+            if self._is_encrypted:
+                self.stack.send(self.peer, Encrypted(self.name, bytes(data), plaintext))
+            else:
+                self.stack.send(self.peer, Data(self.name, bytes(data)))
         if 2 * (ahead + size) > self._spare:
             self._probe()
         return size
@@ -191,10 +200,13 @@ class Connection(Endpoint):
             inbox.appendleft(memoryview(data)[0 if peeks else size :])
             data = data[:size]
         if not peeks:
-            self._consumed += len(data)
-            if self._is_probed:
-                self.on_probe()
+            self.skip(len(data))
         return bytes(data)
+
+    def skip(self, size: int) -> None:
+        self._consumed += size
+        if self._is_probed:
+            self.on_probe()
 
     def on_probe(self) -> None:
         """It answers once it has more room than it last said, by half a buffer."""
@@ -267,7 +279,7 @@ class Half(Connection):
     def is_writable(self) -> bool:
         return self.other.closed or super().is_writable()
 
-    def write(self, data: Any, encrypted: bool = False, whole: bool = False) -> int:
+    def write(self, data: Any, whole: bool = False) -> int:
         if self.other.closed or self.wrote_eof:
             raise error(errno.EPIPE)
         if data := bytes(data if whole else data[: self.room()]):

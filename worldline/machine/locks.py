@@ -244,14 +244,31 @@ METHODS: dict[type, dict[str, Any]] = {
 }
 
 
+def _ident(handle: Any) -> Any:
+    is_main = state.thread is not None and handle is threading.main_thread()
+    return _FIRST_IDENT if is_main else handle._ident
+
+
+class _MainIdent:
+    """The real one is an address, which differs between runs, and libraries put it in names."""
+
+    def apply(self) -> None:
+        _active[_FIRST_IDENT] = threading.main_thread()
+
+    def undo(self) -> None:
+        _active.pop(_FIRST_IDENT, None)
+
+
 def changes() -> list[Change]:
     real_ident = original(_thread.get_ident)
     found: list[Change] = [
-        Redirect(_thread.get_ident, either(real_ident, lambda t: t.ident or real_ident())),
+        Redirect(_thread.get_ident, either(real_ident, lambda t: t.ident or _FIRST_IDENT)),
+        _MainIdent(),
         Redirect(_thread.start_new_thread, either(original(_thread.start_new_thread), _start_bare)),
         Attributes(
             threading.Thread,
             start=either(threading.Thread.start, _start),
+            ident=property(_ident),
             join=_join,
             is_alive=_is_alive,
         ),

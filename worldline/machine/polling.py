@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import selectors
+import stat
 from typing import Any
 
 from worldline.machine.ambient import state
@@ -16,6 +17,7 @@ from worldline.machine.threads import Thread, either
 READ, WRITE = select.POLLIN, select.POLLOUT
 _PEER_ENDED = 0x2000  # POLLRDHUP
 _real_poll, _real_read, _real_close = map(original, (select.poll, os.read, os.close))
+_real_fstat = original(os.fstat)
 
 
 def number_of(file: Any) -> int:
@@ -41,7 +43,7 @@ def events_of(process: Any, number: int, wanted: int) -> int:
     return int(events & (wanted | select.POLLHUP | select.POLLERR))
 
 
-def _poll(thread: Thread, wanted: dict[int, int], seconds: float | None) -> list[tuple[int, int]]:
+def poll(thread: Thread, wanted: dict[int, int], seconds: float | None) -> list[tuple[int, int]]:
     process, polls = thread.process, thread.scheduler.polls
 
     def ready() -> list[tuple[int, int]]:
@@ -77,7 +79,7 @@ def _select(thread: Thread, reads: Any, writes: Any, errors: Any, seconds: Any =
     for files, mask in groups:
         for number in map(number_of, files):
             wanted[number] = wanted.get(number, 0) | mask
-    found = dict(_poll(thread, wanted, seconds))
+    found = dict(poll(thread, wanted, seconds))
     if any(events & select.POLLNVAL for events in found.values()):
         raise OSError(9, os.strerror(9))
     ended = select.POLLHUP | select.POLLERR
@@ -103,7 +105,7 @@ class Poll:
 
     def poll(self, timeout: float | None = None) -> list[tuple[int, int]]:
         seconds = None if timeout is None or timeout < 0 else timeout / 1000
-        return _poll(state.thread, self._wanted, seconds)
+        return poll(state.thread, self._wanted, seconds)
 
 
 class Epoll(Poll):
@@ -134,7 +136,7 @@ def _read(thread: Thread, number: int, size: int) -> Any:
     if number >= FIRST_DESCRIPTOR:
         return thread.process.sockets[number].recv(size)
     if os.get_blocking(number) and not events_of(thread.process, number, READ):
-        _poll(thread, {number: READ}, None)
+        poll(thread, {number: READ}, None)
     return _real_read(number, size)
 
 
@@ -143,11 +145,18 @@ def _close(thread: Thread, number: int) -> None:
     _real_close(number) if inner is None else inner.release()
 
 
+def _fstat(thread: Thread, number: int) -> Any:
+    if number not in thread.process.sockets:
+        return _real_fstat(number)
+    return os.stat_result((stat.S_IFSOCK | 0o777, number, 0, 1, 0, 0, 0, 0, 0, 0))
+
+
 def changes() -> list[Change]:
     found: list[Change] = [
         Redirect(select.select, either(original(select.select), _select)),
         Redirect(select.poll, either(_real_poll, Poll)),
         Redirect(os.read, either(_real_read, _read)),
+        Redirect(os.fstat, either(_real_fstat, _fstat)),
         Redirect(os.close, either(_real_close, _close)),
     ]
     if hasattr(select, "epoll"):

@@ -75,6 +75,7 @@ class Process:
         self.holds: dict[int, locks.Hold] = {}
         self.getters: dict[int, list[Thread]] = {}
         self.busy_timeouts: dict[int, float] = {}
+        self.unsent_plaintexts: dict[int, bytearray] = {}  # By the id of each TLS buffer.
         self.signal_handlers: dict[int, Any] = {}
 
         self._random: Random | None = None

@@ -1,7 +1,7 @@
 """One process's network: names, ports and connections. Sockets and transports both stand on it.
 
-A host is a role. Its name resolves to an address in 198.18.0.0/15, which RFC 2544 sets aside
-for tests, and nothing here opens a real socket.
+A host is a role. Its name resolves to an address in 127.198.0.0/16. Nothing here opens a real
+socket, and if anything else did, that address could not take it off this machine.
 """
 
 from __future__ import annotations
@@ -25,7 +25,9 @@ from worldline.model.segments import (
     Segment,
     Unreachable,
     Window,
+    Withheld,
     Written,
+    far_name,
 )
 
 _LOOPBACK = (None, "", "localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
@@ -40,13 +42,14 @@ class Stack:
         self.epoch = epoch
         self._process, roles = process, process.roles
         self.addresses: dict[str, str] = {
-            role: f"198.18.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
+            role: f"127.198.{(n + 1) >> 8}.{(n + 1) & 255}" for n, role in enumerate(roles)
         }
         self._roles: dict[Any, str] = {ip: role for role, ip in self.addresses.items()}
         self._roles |= {role.lower(): role for role in roles} | {role: role for role in roles}
         self.listeners: dict[int, Listener] = {}
         self.mailboxes: dict[int, Mailbox] = {}
         self.connections: dict[tuple[str, str], Connection] = {}  # By peer, and the name it uses.
+        self.plaintexts: dict[bytes, bytes] = {}  # By the start of the ciphertext made of each.
         self._opened: dict[tuple[str, int], int] = {}
         self._port = _FIRST_EPHEMERAL_PORT
 
@@ -148,6 +151,8 @@ class Stack:
             connection.notify()
         elif isinstance(body, Eof):
             connection.on_eof(body.is_closed)
+        elif isinstance(body, Withheld):
+            connection.skip(body.size)
         elif isinstance(body, Probe):
             connection.on_probe()
         elif isinstance(body, Window):
@@ -190,6 +195,4 @@ class Stack:
 
     def _far_name(self, peer: str, name: str) -> str:
         """Both ends use one name, unless both are in one process and must be told apart."""
-        if peer != self.name:
-            return name
-        return name[:-1] if name.endswith("'") else name + "'"
+        return far_name(name) if peer == self.name else name

@@ -66,7 +66,7 @@ class Thread:
     def __init__(self, scheduler: Scheduler, work: Callable[[], Any], name: str) -> None:
         self.scheduler, self.name, self._work = scheduler, name, work
         self.process: Any = scheduler.process
-        self.ident: int | None = None  # None for a main thread, which has the real one's.
+        self.ident: int | None = None  # None for a main thread.
         self.daemon = self.done = self.is_ready = self.timed_out = self.in_sqlite = False
         self.deadline: int | None = None
         self.waits_for: Any = None  # A lock, a thread, or a word for something else.

@@ -1,4 +1,8 @@
-"""`ssl.SSLSocket` over a virtual socket. OpenSSL reads and writes buffers in memory."""
+"""TLS inside a process. OpenSSL reads and writes buffers in memory, even for an `SSLSocket`.
+
+What comes out of such a buffer is noted with its plaintext, so that a connection knows it for
+ciphertext, and a framer can read it.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,31 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from worldline.machine.ambient import state
+from worldline.machine.endpoints import RECOGNISED_BYTES
 from worldline.machine.native import Attributes, Change
 from worldline.machine.sockets import Socket, behind
+from worldline.machine.threads import Thread, either
 
 _READ_BYTES, _RECORD_BYTES = 1 << 16, 1 << 14
+
+
+_real_read = ssl.MemoryBIO.read
+
+
+def _write(native: Any, outgoing: Any, data: Any) -> Any:
+    count = native.write(data)
+    if (thread := state.thread) is not None:
+        unsent = thread.process.unsent_plaintexts.setdefault(id(outgoing), bytearray())
+        unsent += memoryview(data).cast("B")[:count]
+    return count
+
+
+def _read(thread: Thread, outgoing: Any, *size: int) -> bytes:
+    if data := _real_read(outgoing, *size):
+        plaintext = thread.process.unsent_plaintexts.pop(id(outgoing), b"")
+        thread.process.stack.plaintexts[data[:RECOGNISED_BYTES]] = bytes(plaintext)
+    return data
 
 
 class Session:
@@ -35,7 +60,7 @@ class Session:
                 pass
             finally:
                 if self._out.pending:
-                    self._inner._connection().write(self._out.read(), encrypted=True, whole=True)
+                    self._inner._connection().write(self._out.read(), whole=True)
             try:
                 data = self._inner.recv(_READ_BYTES)
             except BlockingIOError:
@@ -58,7 +83,7 @@ class Session:
                 ssl.SSL_ERROR_WANT_WRITE, "The operation did not complete (write)"
             ) from None
         fits = max(self._inner.endpoint.room(), _RECORD_BYTES)
-        return self._carry(self._native.write, memoryview(data).cast("B")[:fits])
+        return self._carry(_write, self._native, self._out, memoryview(data).cast("B")[:fits])
 
     def pending(self) -> int:
         return int(self._native.pending() or self._in.pending)
@@ -70,10 +95,23 @@ class Session:
 
 def changes() -> list[Change]:
     real: Any = ssl.SSLContext._wrap_socket  # type: ignore[attr-defined]
+    real_wrap_bio = ssl.SSLContext.wrap_bio
 
     def wrap(context: Any, sock: Any, *arguments: Any, **options: Any) -> Any:
         if (inner := behind(sock)) is None:
             return real(context, sock, *arguments, **options)
         return Session(context, inner, *arguments, **options)
 
-    return [Attributes(ssl.SSLContext, _wrap_socket=wrap)]
+    def wrap_bio(context: Any, incoming: Any, outgoing: Any, *args: Any, **options: Any) -> Any:
+        made: Any = real_wrap_bio(context, incoming, outgoing, *args, **options)
+        made._outgoing = outgoing
+        return made
+
+    def write(made: Any, data: Any) -> Any:
+        return _write(made._sslobj, getattr(made, "_outgoing", None), data)
+
+    return [
+        Attributes(ssl.SSLContext, _wrap_socket=wrap, wrap_bio=wrap_bio),
+        Attributes(ssl.SSLObject, write=write),
+        Attributes(ssl.MemoryBIO, read=either(_real_read, _read)),
+    ]

@@ -69,7 +69,7 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
         connection.options[_NO_DELAY] = 1
         self.server: Any = None
         self._protocol: Any = None
-        self._buffered = self._encrypted = self._paused = self._ends = False
+        self._buffered = self._paused = self._ends = False
         self._reads = False  # From when connection_made has run, until the end of the stream.
         self._unsent = bytearray()
 
@@ -87,7 +87,6 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
     def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
         self._protocol = protocol
         self._buffered = isinstance(protocol, asyncio.BufferedProtocol)
-        self._encrypted = type(protocol).__name__ == "SSLProtocol"
 
     def get_protocol(self) -> Any:
         return self._protocol
@@ -130,7 +129,7 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
         sent = 0
         if not self._unsent:
             try:
-                sent = self.endpoint.write(data, self._encrypted)
+                sent = self.endpoint.write(data)
             except OSError as error:
                 return self._fail(error)
         if sent < len(data):
@@ -139,7 +138,7 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
 
     def _flush(self) -> None:
         try:
-            del self._unsent[: self.endpoint.write(self._unsent, self._encrypted)]
+            del self._unsent[: self.endpoint.write(self._unsent)]
         except OSError as error:
             return self._fail(error)
         self._maybe_resume_protocol()

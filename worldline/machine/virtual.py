@@ -19,7 +19,17 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from worldline.machine import ambient, locks, output, polling, sockets, sqlite, tls, tracking
+from worldline.machine import (
+    ambient,
+    c_sockets,
+    locks,
+    output,
+    polling,
+    sockets,
+    sqlite,
+    tls,
+    tracking,
+)
 from worldline.machine.loop import GeneratorHooks
 from worldline.machine.native import Attributes, Constructor, Redirect, original
 from worldline.machine.network import NetworkLoop
@@ -152,7 +162,7 @@ _PATCH = ambient.Patch(
         *(Redirect(real, either(original(real), virtual)) for real, virtual in _BUILTINS),
         *(
             change
-            for part in (locks, sockets, polling, tls, sqlite, tracking, output)
+            for part in (locks, sockets, c_sockets, polling, tls, sqlite, tracking, output)
             for change in part.changes()
         ),
         _ordering,

@@ -11,6 +11,7 @@ DRAW = "draw"
 GLOBAL_DRAW = "global draw"
 SHARED = "shared"
 SWITCH = "switch"
+WRITES = "writes"
 POWER_CUT = "power cut"
 UNSEEN_WRITE = "unseen write"
 
@@ -29,6 +30,7 @@ _SENTENCES = {
         "A switch between threads: those of {} changed over only where one blocked, ended or was"
         " preempted."
     ),
+    WRITES: 'A message that {} sent in several writes was struck as one, except under on=["Data"].',
     POWER_CUT: (
         "A power cut: {} had many unsynced changes, and only some of their combinations were tried."
     ),

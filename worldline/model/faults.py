@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from worldline.model.entries import Entry
 from worldline.model.errors import caller, misuse, whole_number
 from worldline.model.targets import Site, Target, TickTarget
-from worldline.model.values import is_of, schema_name, show
+from worldline.model.values import is_of, schema_name, schemas_of, show
 
 Link = tuple[str, str]
 
@@ -93,6 +93,9 @@ class Fault:
     needs_a_crowd: ClassVar[bool] = False  # Whether it strikes only where a site is `crowded`.
     detail_key: ClassVar[str | None] = None  # With this key, an entry also holds a free fault.
 
+    spares_servers: ClassVar[bool] = False  # Whether it strikes one only if `roles=` names it.
+    spared = frozenset[str]()
+
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             KINDS[cls.kind] = cls
@@ -138,6 +141,10 @@ class Fault:
         """The roles after whose outputs it can strike."""
         return ()
 
+    def is_tried_at(self, site: Site) -> bool:
+        """Whether a search tries it there. It may cover more, as in a schedule that is replayed."""
+        return self.covers(site)
+
     def could_strike(self, site: Site) -> bool:
         """As `covers`, but also for the start of a tick, where its `who` is a role."""
         target = site.target
@@ -160,7 +167,7 @@ class Fault:
         return self.on is None or type(body).__name__ in self.on or is_of(body, self.on)
 
     def takes_role(self, role: str) -> bool:
-        return self.roles is None or role in self.roles
+        return role not in self.spared if self.roles is None else role in self.roles
 
     def amounts(self, body: Any = None) -> Sequence[Any]:
         """Every amount that it may take, mildest first."""
@@ -189,7 +196,7 @@ class Fault:
         """The names that a site answers to."""
         target: Any = site.target
         if site.body is not None:
-            yield from (base.__name__ for base in type(site.body).__mro__)
+            yield from schemas_of(site.body)
         if target.form == "message":
             yield link_name(target.link)
         if role := self.struck_role(target):

@@ -3,7 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import MISSING, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+FIRST, SAME_TICK, LATER = range(3)  # Which write of its message this is.
+
+
+class Frame(NamedTuple):
+    """The message of a protocol that a write is part of, and the tables or keys that it touches."""
+
+    schema: str
+    subject: str
+    nth: int
+    part: int
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
 
 
 def _unrecorded(default: Any = MISSING) -> Any:
@@ -16,6 +29,11 @@ class Segment:
     """Part of a stream. Segments of one connection arrive in order, exactly once."""
 
     subject: str  # The connection: its opener, the port, and a count.
+
+
+def far_name(name: str) -> str:
+    """What the other end calls a connection whose two ends are in one process."""
+    return name[:-1] if name.endswith("'") else name + "'"
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,7 @@ class Accept(Segment):
 @dataclass(frozen=True)
 class Data(Segment):
     payload: bytes
+    frame: Frame | None = _unrecorded(None)  # The kernel sets it.
 
 
 @dataclass(frozen=True)
@@ -39,9 +58,18 @@ class Encrypted(Segment):
     """OpenSSL draws its own randomness, so ciphertext stays out of digests."""
 
     payload: bytes = _unrecorded()
+    plaintext: bytes = _unrecorded(b"")  # What the application wrote, if that is in it.
+    frame: Frame | None = _unrecorded(None)
 
 
 Written = Data | Encrypted
+
+
+@dataclass(frozen=True)
+class Withheld(Segment):
+    """In place of a write that a proxy kept back."""
+
+    size: int
 
 
 @dataclass(frozen=True)

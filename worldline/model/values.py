@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 from worldline.model.errors import misuse
+from worldline.model.segments import Written
 
 ATOMS = frozenset({int, str, bytes, bool, float, type(None)})
 MAX_DEPTH = 64
@@ -97,6 +98,8 @@ def brief(value: Any, width: int = 60) -> str:
         text = str(value.name).lower()
     elif isinstance(value, str):
         text = value if value.isprintable() and value else repr(value)
+    elif isinstance(value, Written) and value.frame:
+        text = "the rest of " * bool(value.frame.part) + "{}({})".format(*value.frame)
     elif is_body(value):
         inner = ", ".join(brief(part, width) for part in parts(value))
         text = f"{type(value).__name__}({inner})" if inner else type(value).__name__
@@ -130,8 +133,13 @@ def schema_name(schema: type | str) -> str:
 
 
 def is_of(body: Any, schemas: Collection[str]) -> bool:
-    """Whether the body's class, or a base of it, has one of these names."""
-    return any(base.__name__ in schemas for base in type(body).__mro__)
+    return any(name in schemas for name in schemas_of(body))
+
+
+def schemas_of(body: Any) -> list[str]:
+    """The names of its class and its bases; and for a write to a stream, of its message."""
+    names = [base.__name__ for base in type(body).__mro__]
+    return [*names, body.frame.schema] if isinstance(body, Written) and body.frame else names
 
 
 def printable(text: str) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from worldline.hosts import children
+from worldline.hosts.isolation import Checkpoint, in_child
 from worldline.machine import guard
 from worldline.model.interventions import Schedule
 from worldline.run.collectors import Collectors
-from worldline.run.isolation import Checkpoint, in_child
 from worldline.run.template import Template
 
 MAX_CHECKPOINTS = 16
@@ -32,10 +32,7 @@ class Apart:
         """Until tick `since`, the world is its baseline. If that is after 0, `work` must pickle."""
         template: Template = runner.template(schedule)
         shared, collectors = [runner, template.plan], Collectors(runner.globals.collectors.values())
-        if self._unloaded:
-            with runner.inside(template):
-                children.load_ahead(self._unloaded)
-            self._unloaded = []
+        self.load_ahead(runner, template)
         kinds = {fault.kind for fault in template.plan.faults}
         checkpoint = None
         if template.plan.has_processes and since > 0 and runner.scenario.before_world is None:
@@ -60,6 +57,13 @@ class Apart:
         if collects:
             collectors.add(additions)
         return result
+
+    def load_ahead(self, runner: Any, template: Template) -> None:
+        """Import the libraries that earlier worlds had to."""
+        if self._unloaded:
+            with runner.inside(template):
+                children.load_ahead(self._unloaded)
+            self._unloaded = []
 
     def _checkpoint(
         self, runner: Any, template: Template, picks: Schedule, since: int, collectors: Collectors

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from worldline.api.scenario import Scenario
 from worldline.memory.aliases import Globals
 from worldline.memory.watch import Contents, contents, put_back, redo
+from worldline.model.sources import is_engine_file, is_user_file
 
 MAX_KEPT = 10_000
 
@@ -40,3 +44,19 @@ def clean_globals(scenario: Scenario) -> Globals:
                 put_back(value, before)
         found = Globals(scenario)
     return found
+
+
+@contextmanager
+def keeping_counters() -> Iterator[None]:
+    """Put back the whole numbers that libraries keep in their modules, such as a last id."""
+    modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    files = ((names, names.get("__file__")) for names in modules)
+    libraries = [
+        n for n, file in files if file and not (is_user_file(file) or is_engine_file(file))
+    ]
+    saved = [(names, {k: v for k, v in names.items() if type(v) is int}) for names in libraries]
+    try:
+        yield
+    finally:
+        for names, numbers in saved:
+            names.update(numbers)

@@ -47,6 +47,8 @@ class Past:
                     *map(canonical, expected[done : self._compared])
                 ]:
                     raise RuntimeError("the past cannot be replayed, as state is kept elsewhere")
+            if (known := kernel.hosts[role].as_of(tick)) is not None:
+                return known
             state = kernel.hosts[role].visible()
             changed = set(map(id, self._globals.watch.changed()))
             try:

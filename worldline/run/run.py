@@ -50,7 +50,9 @@ class Run:
         self._down = [role for role in kernel.away if kernel.is_down(role)]
         pending = kernel.pending() if kernel.armed else ()
         self._on_their_way = [
-            target_of(m) for m in pending if type(m) is Message and m.stage == FRESH
+            kernel.address(target_of(m), m.body)
+            for m in pending
+            if type(m) is Message and m.stage == FRESH
         ]
 
     @property
@@ -104,10 +106,14 @@ class Run:
         return role not in self._down
 
     def state(self, role: str, at: int | None) -> Any:
-        if self.hosts and (at is None or at >= self.last_tick):
+        if at is None:
+            at = self.plan.stop if self.plan.stop is not None and not self.ended else self.last_tick
+        if self.hosts and (known := self.hosts[role].as_of(at)) is not None:
+            return known
+        if self.hosts and at >= self.last_tick:
             return self.hosts[role].visible()
         # Keeping every past state would tax every world, so it is replayed instead.
-        return self.runner.state_at(self, role, self.last_tick if at is None else at)
+        return self.runner.state_at(self, role, at)
 
     def conclude(self, kernel: Kernel) -> None:
         self._judge(kernel)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
+from worldline.api.servers import Server
 from worldline.api.world import Plan, is_process
 from worldline.kernel.host import Lost
 from worldline.kernel.kernel import Kernel
@@ -103,20 +104,28 @@ class Runner:
             before.watch.restore()
         if template.aliases is not None and not self._templates:
             before.adopt(template.aliases)
-        self._commands(
-            template, plan
-        )  # Their interpreters start here, so that children share them.
+        self._distant(template, plan)  # Their processes start here, so that children share them.
         return template
 
-    def _commands(self, template: Template, plan: Plan) -> dict[str, Any]:
-        hosts = {}
+    def _distant(self, template: Template, plan: Plan) -> dict[str, Any]:
+        """A host for each command and each server."""
+        hosts: dict[str, Any] = {}
+        launchers, roles = self._launchers, tuple(plan.roles)
         for name, role in plan.roles.items():
             if isinstance(role, Command):
                 from worldline.hosts.command import CommandHost, Launcher
 
-                if (key := (name, role, tuple(plan.roles))) not in self._launchers:
-                    self._launchers[key] = Launcher(*key)
-                hosts[name] = CommandHost(name, self._launchers[key], template.bodies)
+                if (key := (name, role, roles)) not in launchers:
+                    launchers[key] = Launcher(*key)
+                hosts[name] = CommandHost(name, launchers[key], template.bodies)
+            elif isinstance(role, Server):
+                from worldline.services.host import ServerHost, ServerLauncher
+
+                # A function may be made anew in each declaration, from the choices.
+                setup = repr(plan.chosen) if callable(role.setup) else role.setup
+                if (same := (name, role.kind, setup, roles)) not in launchers:
+                    launchers[same] = ServerLauncher(name, role, roles, plan.lines[name])
+                hosts[name] = ServerHost(name, launchers[same])
         return hosts
 
     def forks(self, schedule: Schedule) -> bool:
@@ -146,9 +155,11 @@ class Runner:
         if template.is_isolated and template.plan.has_processes:
             # Only a child can be kept off the real network, so one goes first.
             self._apart.run(self, schedule, partial(Runner.run, schedule=schedule), -1, False)
+            self._apart.load_ahead(self, template)
         self._in_place = True
         try:
-            return self.replay(schedule)
+            with leftovers.keeping_counters() if template.is_isolated else nullcontext():
+                return self.replay(schedule)
         finally:
             self._in_place = False
             leftovers.leave(self.globals)
@@ -339,7 +350,7 @@ class Runner:
         on_crash = None
         if may_crash and plan.has_processes and template.aliases is not None:
             on_crash = undoing_globals(template.aliases)
-        kernel = declared.start(plan, rebirth, stand_ins | self._commands(template, plan), on_crash)
+        kernel = declared.start(plan, rebirth, stand_ins | self._distant(template, plan), on_crash)
         kernel.arm(schedule)
         return kernel, analyse
 

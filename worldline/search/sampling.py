@@ -102,7 +102,7 @@ class Sample:
                 kind = site.target.kind  # type: ignore[union-attr]
                 return Intervention(kind, site.target, site.variants[position - 1])
             for index, fault in faults:
-                if fault.covers(site):
+                if fault.is_tried_at(site):
                     due = left[index]
                     if hit is None and due and due[-1][0] <= self.counts[index]:
                         draw = due.pop()[1]

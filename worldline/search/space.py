@@ -57,7 +57,7 @@ class Space:
         return self._cached[function, id(fault)]  # type: ignore[no-any-return]
 
     def covering(self, site: Site) -> list[int]:
-        return [index for index, fault in enumerate(self.faults) if fault.covers(site)]
+        return [index for index, fault in enumerate(self.faults) if fault.is_tried_at(site)]
 
     def admitting(self, kind: str, site: Site) -> list[Fault]:
         """The faults of one kind whose filters let them strike at `site`."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from worldline.api.servers import Server
 from worldline.api.trace import EVERYTHING
 from worldline.kernel.context import CLOCK, RECEIPTS
+from worldline.kernel.frames import frame_of
 from worldline.memory.fingerprint import WHOLE
 from worldline.model import events
 from worldline.model.targets import OutputTarget, Target, target_from
@@ -103,6 +105,8 @@ def _focus(run: Run, space: Space) -> tuple[tuple[str, ...], tuple[tuple[str, st
 
 def _topic(body: Any) -> Any:
     """A body with no subject most often starts with what it is about."""
+    if (frame := frame_of(body)) is not None:
+        return frame.subject
     subject = subject_of(body)
     if subject is None and not hasattr(body, "subject"):
         for name in field_names(type(body))[:1]:
@@ -115,7 +119,8 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     log = run.log
     kind, tick, role, peer, body, cause, detail = log[step.first]
     received = kind == "receive"
-    schema = type(body).__name__ if received else None
+    frame = frame_of(body)
+    schema = (frame.schema if frame else type(body).__name__) if received else None
     subject = _topic(body) if received else None
     content = stable_hash(observer.text(body) if received else detail)
     outputs, kinds = [], {(kind, schema or "")}
@@ -136,7 +141,11 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     path = path_of(frozenset(step.lines), frozenset(kinds))
     paths[path.name] = path
     changed, keyed, forgot = tuple(sorted(step.changed)), [], []
-    if WHOLE in changed:  # Its lines still hint at what it changed.
+    recalls = (ANY_RECEIPT,) if step.reads & RECEIPTS else step.recalls
+    if isinstance(run.plan.roles[role], Server):  # Its state is its tables or its keys.
+        changed, recalls = (frame.writes, frame.reads + frame.writes) if frame else ((), ())
+        subject, content = None, stable_hash(f"{peer} {subject_of(body)}")
+    elif WHOLE in changed:  # Its lines still hint at what it changed.
         changed = (WHOLE, *sorted({*path.stores, *path.loads}))
     elif step.before is not None and step.after is not None:
         for name in changed:
@@ -150,8 +159,7 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     return Act(
         step.first, parent, role, tick, kind, peer, schema, subject, content, path.name,
         bool(step.reads & CLOCK) or WHOLE in changed,
-        (ANY_RECEIPT,) if step.reads & RECEIPTS else step.recalls,
-        changed, tuple(keyed), tuple(forgot), tuple(outputs),
+        recalls, changed, tuple(keyed), tuple(forgot), tuple(outputs),
     )  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from worldline.kernel import keys
 from worldline.kernel.agenda import named
 from worldline.kernel.context import LATEST, RECEIPTS
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.network import target_of
 from worldline.kernel.state import NOTHING
 from worldline.model.events import WORLD, Receipt, Record
 from worldline.model.faults import KINDS
@@ -143,7 +144,8 @@ class Model(Kernel):
             return True
         if type(first := self.due[0]) is not tuple:  # Only a message that no fault has touched is.
             return False
-        site, faults = self.site_of(named(first)), self.rules.space.faults
+        message = named(first)
+        site, faults = self.site_of(message, target_of(message)), self.rules.space.faults
         for index in self.room:  # noqa: SIM110  A generator would double the cost.
             if faults[index].covers(site):
                 return True

@@ -1,0 +1,275 @@
+"""The world's sockets, for a library in C that dials for itself and waits with poll(2), on Linux.
+
+Its calls to the C library are pointed here. One that starts threads or an event queue of its own
+is left alone, and `guard.py` refuses it.
+"""
+
+from __future__ import annotations
+
+import _ctypes
+import _imp
+import _ssl
+import ctypes
+import errno
+import fcntl
+import os
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from ctypes import c_int, c_long, c_size_t, c_ssize_t, c_uint, c_void_p, memmove, string_at
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
+
+from worldline.machine import elf, polling
+from worldline.machine.ambient import state
+from worldline.machine.endpoints import error
+from worldline.machine.native import Change, Redirect, keep, original
+from worldline.machine.sockets import FIRST_DESCRIPTOR, Socket
+from worldline.machine.threads import Thread
+from worldline.model.sources import is_engine_file
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_RUNS_BY_ITSELF = ("pthread_create", "epoll_create", "epoll_create1")
+_POLLED = struct.Struct("ihh")
+_REAL: Any = object()  # A replacement's way to have the real function called.
+_replacements: dict[str, int] = {}  # The address of each.
+
+
+def _replaces(names: str, result: Any, *arguments: Any) -> Callable[[Any], None]:
+    def register(virtual: Callable[..., Any]) -> None:
+        for name in names.split():
+            if hasattr(_libc, name):
+                signature = ctypes.CFUNCTYPE(result, *arguments, use_errno=True)
+                keep(callback := signature(_guarded(signature((name, _libc)), virtual)))
+                _replacements[name] = ctypes.cast(callback, c_void_p).value or 0
+
+    return register
+
+
+def _guarded(real: Any, virtual: Callable[..., Any]) -> Callable[..., Any]:
+    """No exception can pass through C, so each becomes an errno."""
+
+    def call(*args: Any) -> Any:
+        thread = state.thread
+        try:
+            result = _REAL if thread is None else virtual(thread, *args)
+            return real(*args) if result is _REAL else result or 0
+        except OSError as failure:
+            ctypes.set_errno(failure.errno or errno.EAGAIN)
+        except BaseException as failure:
+            if not thread.scheduler.unwinding:
+                thread.scheduler.errors.append(failure)
+            ctypes.set_errno(errno.EIO)
+        return -1
+
+    return call
+
+
+def _on_socket(names: str, result: Any, *arguments: Any) -> Callable[[Any], None]:
+    def register(virtual: Callable[..., Any]) -> None:
+        @_replaces(names, result, c_int, *arguments)
+        def call(thread: Thread, number: int, *args: Any) -> Any:
+            if number < FIRST_DESCRIPTOR:
+                return _REAL
+            if number not in thread.process.sockets:
+                raise error(errno.EBADF)
+            return virtual(thread.process.sockets[number], *args)
+
+    return register
+
+
+def _give(data: bytes, out: int, size: int) -> None:
+    room = c_uint.from_address(size)
+    memmove(out, data, min(len(data), room.value))
+    room.value = len(data)
+
+
+def _packed(address: Any) -> bytes:
+    port, host = address[1].to_bytes(2), socket.inet_aton(address[0])
+    return struct.pack("H2s4s8x", socket.AF_INET, port, host)
+
+
+@_replaces("getaddrinfo", c_int, ctypes.c_char_p, c_void_p, c_void_p, c_void_p)
+def _getaddrinfo(thread: Thread, host: bytes | None, *rest: int) -> int:
+    """The real one is given only a number, so it asks nobody."""
+    try:
+        address = thread.process.stack.address(host, 0)[0]
+    except socket.gaierror:
+        return socket.EAI_NONAME
+    return int(_libc.getaddrinfo(address.encode(), *map(c_void_p, rest)))
+
+
+@_replaces("socket", c_int, c_int, c_int, c_int)
+def _socket(thread: Thread, family: int, kind: int, proto: int) -> Any:
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return _REAL
+    made = Socket(thread.process, family, kind & 0xF, proto)
+    made.timeout = 0.0 if kind & os.O_NONBLOCK else None
+    return made.number
+
+
+@_on_socket("connect", c_int, c_void_p, c_uint)
+def _connect(sock: Socket, address: int, size: int) -> None:
+    raw = string_at(address, size)
+    host = raw[4:8] if sock.family == socket.AF_INET else raw[8:24]
+    try:
+        sock.connect((socket.inet_ntop(sock.family, host), int.from_bytes(raw[2:4])))
+    except socket.gaierror:
+        raise error(errno.ENETUNREACH) from None
+
+
+@_on_socket("send", c_ssize_t, c_void_p, c_size_t, c_int)
+def _send(sock: Socket, data: int, size: int, flags: int) -> int:
+    return sock.send(string_at(data, size), flags)
+
+
+@_on_socket("recv", c_ssize_t, c_void_p, c_size_t, c_int)
+def _recv(sock: Socket, out: int, size: int, flags: int) -> int:
+    memmove(out, data := sock.recv(size, flags), len(data))
+    return len(data)
+
+
+@_on_socket("write", c_ssize_t, c_void_p, c_size_t)
+def _write(sock: Socket, data: int, size: int) -> int:
+    return sock.send(string_at(data, size))
+
+
+@_on_socket("read", c_ssize_t, c_void_p, c_size_t)
+def _read(sock: Socket, out: int, size: int) -> int:
+    memmove(out, data := sock.recv(size), len(data))
+    return len(data)
+
+
+@_on_socket("setsockopt", c_int, c_int, c_int, c_void_p, c_uint)
+def _setsockopt(sock: Socket, level: int, option: int, value: int, size: int) -> None:
+    sock.setsockopt(level, option, string_at(value, size))
+
+
+@_on_socket("getsockopt", c_int, c_int, c_int, c_void_p, c_void_p)
+def _getsockopt(sock: Socket, level: int, option: int, out: int, size: int) -> None:
+    _give(sock.getsockopt(level, option, c_uint.from_address(size).value), out, size)
+
+
+@_on_socket("getsockname", c_int, c_void_p, c_void_p)
+def _getsockname(sock: Socket, out: int, size: int) -> None:
+    _give(_packed(sock.getsockname()), out, size)
+
+
+@_on_socket("getpeername", c_int, c_void_p, c_void_p)
+def _getpeername(sock: Socket, out: int, size: int) -> None:
+    _give(_packed(sock.getpeername()), out, size)
+
+
+@_on_socket("fcntl fcntl64", c_int, c_int, c_long)
+def _fcntl(sock: Socket, command: int, value: int) -> int:
+    if command == fcntl.F_SETFL:
+        sock.setblocking(not value & os.O_NONBLOCK)
+    return os.O_NONBLOCK * (command == fcntl.F_GETFL and not sock.getblocking())
+
+
+_on_socket("shutdown", c_int, c_int)(Socket.shutdown)
+_on_socket("close", c_int)(Socket.release)
+
+
+@_replaces("poll", c_int, c_void_p, c_size_t, c_int)
+def _poll(thread: Thread, array: int, count: int, milliseconds: int) -> int:
+    asked = list(_POLLED.iter_unpack(string_at(array, count * _POLLED.size))) if count else []
+    wanted = {number: events for number, events, _ in asked if number >= 0}
+    found = dict(polling.poll(thread, wanted, None if milliseconds < 0 else milliseconds / 1000))
+    answer = b"".join(
+        _POLLED.pack(number, events, found.get(number, 0)) for number, events, _ in asked
+    )
+    memmove(array, answer, len(answer))
+    return len(found)
+
+
+@_replaces("clock_gettime", c_int, c_int, c_void_p)
+def _clock_gettime(thread: Thread, clock: int, out: int) -> None:
+    now = thread.process.nanoseconds("monotonic" if clock else "time")
+    memmove(out, struct.pack("qq", *divmod(now, 10**9)), 16)
+
+
+@_replaces("gettimeofday", c_int, c_void_p, c_void_p)
+def _gettimeofday(thread: Thread, out: int, zone: int) -> None:
+    memmove(out, struct.pack("qq", *divmod(thread.process.nanoseconds("time") // 1000, 10**6)), 16)
+
+
+@_replaces("time", c_long, c_void_p)
+def _time(thread: Thread, out: int | None) -> int:
+    now = int(thread.process.nanoseconds("time") // 10**9)
+    if out:
+        c_long.from_address(out).value = now
+    return now
+
+
+@_replaces("getpid", c_int)
+def _getpid(thread: Thread) -> int:
+    """A driver that finds itself in a fork leaves its connections alone."""
+    return int(thread.process.pid)
+
+
+def _addresses_in_python_itself() -> list[int]:
+    """One in each library that Python's own modules stand on. Those reach the world from above."""
+    tls = ctypes.CDLL(getattr(_ssl, "__file__", None))
+    homes = (
+        (_libc, "poll"),
+        (ctypes.pythonapi, "Py_Initialize"),
+        (tls, "SSL_new"),
+        (tls, "BIO_new"),
+    )
+    found = (getattr(home, name) for home, name in homes if hasattr(home, name))
+    return [ctypes.cast(function, c_void_p).value or 0 for function in found]
+
+
+class _Slots:
+    def __init__(self) -> None:
+        self._loads, self._seen = 0, set[Any]()
+        self._slots: list[tuple[Any, int, int]] = []  # Each with its real value and ours.
+        self._spared = _addresses_in_python_itself()
+
+    def apply(self) -> None:
+        if self._loads != (loads := elf.loads()):
+            self._loads = loads
+            for library in elf.libraries():
+                if library not in self._seen:
+                    self._seen.add(library)
+                    self._add(library)
+        for slot, _, ours in self._slots:
+            slot.value = ours
+
+    def _add(self, library: elf.Library) -> None:
+        if is_engine_file(library.path) or any(map(library.holds, self._spared)):
+            return
+        found = library.slots((b"poll", b"getpid"), {*_replacements, *_RUNS_BY_ITSELF})
+        if not found.keys().isdisjoint(_RUNS_BY_ITSELF):
+            return
+        if "poll" not in found:
+            is_extension = library.path.endswith(tuple(EXTENSION_SUFFIXES[:-1]))
+            found = {"getpid": found.get("getpid", []) if is_extension else []}
+        for name, addresses in found.items():
+            for address in addresses:
+                elf.make_writable(address)
+                slot = c_size_t.from_address(address)
+                self._slots.append((slot, slot.value, _replacements[name]))
+
+    def undo(self) -> None:
+        for slot, real, _ in self._slots:
+            slot.value = real
+
+
+def changes() -> list[Change]:
+    if sys.platform != "linux" or ctypes.sizeof(c_void_p) != 8:
+        return []
+    slots = _Slots()
+
+    def loading(real: Any) -> Callable[..., Any]:
+        def load(*args: Any) -> Any:
+            loaded = real(*args)
+            slots.apply()
+            return loaded
+
+        return load
+
+    loaders = (_imp.create_dynamic, _ctypes.dlopen)
+    return [slots, *(Redirect(loader, loading(original(loader))) for loader in loaders)]

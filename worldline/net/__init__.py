@@ -1,0 +1,1 @@
+"""Framers: each reads the bytes of a stream as the messages of one protocol."""

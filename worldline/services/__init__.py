@@ -1,0 +1,1 @@
+"""Real servers, in step with a world."""
