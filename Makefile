@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 # The releases that the examples are run against.
 RELEASES := redis==4.5.1 redis==4.5.5 redis httpcore==1.0.2 httpcore==1.0.3
+export PATH := $(PATH):$(abspath $(VENV))/servers/bin
 
 .PHONY: demo test
 
@@ -10,6 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/worldline demo
 
 test: $(VENV)/installed-dev
+	tools/find-servers $(abspath $(VENV))/servers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,7 +1,7 @@
 """Popular libraries, unchanged: each is explored twice, with faults, and must give one digest.
 
 It needs: aiohttp aiosqlite django fastapi flask httpx mcp openai redis requests sqlalchemy[asyncio]
-tenacity uvicorn uvloop websockets.
+tenacity uvicorn uvloop waitress websockets.
 """
 
 import json
@@ -18,7 +18,7 @@ BRANCHES = 12
 NAMES = """
 fastapi_httpx fastapi_uvloop starlette_requests flask_urllib3 django_requests aiohttp_both
 websockets_both redis_blocking redis_asyncio sqlalchemy_sqlite3 sqlalchemy_aiosqlite tenacity_reset
-openai_sdk mcp_sdk lost_update
+openai_sdk mcp_sdk waitress_requests lost_update
 """
 
 

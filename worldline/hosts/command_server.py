@@ -163,7 +163,7 @@ class Program:
 def _run(command: Command, arguments: list[str]) -> None:
     """As Python starts a program: https://docs.python.org/3/using/cmdline.html#interface-options"""
     form, program = command.form, command.program
-    sys.argv = ["-c" if form == "code" else program, *arguments]
+    sys.argv[:] = ["-c" if form == "code" else program, *arguments]
     if form == "file":
         sys.path.insert(0, os.path.dirname(os.path.realpath(program)))
         runpy.run_path(os.path.abspath(program), run_name="__main__")

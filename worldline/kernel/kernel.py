@@ -174,6 +174,8 @@ class Kernel(Systems):
                 role = self.held[0].role
                 host, port = self.plan.starts[role].after or ("", 0)
                 advice = "Check after=, and that the world lasts long enough."
+                if said := self.hosts[host].output()[-3:]:
+                    advice += f" {host} last said: {' '.join(line for _, line in said)}"
                 raise misuse(
                     f"{role} never started: {host}:{port} never listened. {advice}",
                     self.plan.lines[role],

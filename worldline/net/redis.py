@@ -14,6 +14,7 @@ from worldline.net.framer import CONTINUES, Framer, Named, Reading, Unframed, fi
 
 COMMAND, REPLY = "Command", "Reply"
 MAX_DEPTH = 64
+_NUMBER = re.compile(rb"-?\d{1,19}")
 _KEYLESS = frozenset(
     """
     ACL AUTH BGREWRITEAOF BGSAVE CLIENT CLUSTER COMMAND CONFIG DBSIZE DEBUG DISCARD ECHO EXEC
@@ -49,9 +50,9 @@ def _value(buffer: bytearray, start: int, depth: int = 0) -> tuple[Any, int]:
     kind, line, after = buffer[start : start + 1], bytes(buffer[start + 1 : end]), end + 2
     if kind in b"+,(#_-":
         return Error(text(line)) if kind == b"-" else line, after
-    if kind not in b":$!=*~>%|" or not line.lstrip(b"-").isdigit() or depth > MAX_DEPTH:
+    if kind not in b":$!=*~>%|" or not _NUMBER.fullmatch(line) or depth > MAX_DEPTH:
         raise Unframed
-    if (size := int(line[:20])) < 0 or kind == b":":
+    if (size := int(line)) < 0 or kind == b":":
         return size if kind == b":" else None, after
     if kind in b"$!=":
         if len(buffer) < after + size + 2:
@@ -117,7 +118,7 @@ class Redis(Framer):
         self._answered += data
         for value in take_values(self._answered):
             is_news = isinstance(value, list) and value[:1] in ([b"message"], [b"pmessage"])
-            confirms = type(value) is Push and bytes(value[0]).endswith(b"subscribe")
+            confirms = type(value) is Push and repr(value[:1]).endswith("subscribe']")
             if self.unanswered and not is_news and (confirms or type(value) is not Push):
                 self.unanswered.popleft()
         self._is_answering = bool(self._answered and reading)

@@ -22,6 +22,7 @@ from worldline.run.runner import Runner
 from worldline.search import portable
 
 BENT_MACHINES = 12
+EXCERPT = 40  # Characters on each side of a difference that a phrase does not show.
 # A set of two strings has the same order under another hash seed half of the time.
 # A process's libraries may use sets too, but each fresh process must import them all.
 HASH_SEEDS, HASH_SEEDS_WITH_PROCESSES, HASH_SEEDS_WITH_SETS = 2, 3, 8
@@ -68,7 +69,12 @@ def account(run: Run) -> Account:
 def _difference(one: Account, other: Account) -> dict[str, Any] | None:
     for index, (a, b) in enumerate(zip(one.lines, other.lines, strict=False)):
         if a != b:
-            return {"index": index, "one": one.phrases[index], "other": other.phrases[index]}
+            phrases = one.phrases[index], other.phrases[index]
+            if phrases[0] == phrases[1]:
+                start = max(0, len(os.path.commonprefix([a, b])) - EXCERPT)
+                excerpts = (line[start : start + 2 * EXCERPT] for line in (a, b))
+                phrases = tuple(f"{phrases[0]}, with …{text}…" for text in excerpts)  # type: ignore[assignment]
+            return {"index": index, "one": phrases[0], "other": phrases[1]}
     return None
 
 

@@ -31,7 +31,7 @@ DEFAULT_BRANCHES = 100_000
 MAX_WORKERS = 256
 MAX_AUDITED_EVENTS = 300_000
 # Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
-ENGINE = 3
+ENGINE = 4
 
 # Gives schedules to try before searching, each with where it came from. It may run worlds itself.
 Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]

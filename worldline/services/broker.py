@@ -93,8 +93,8 @@ def _folder(cleanup: ExitStack, within: str | None) -> Path:
     return folder
 
 
-def _ask_for_setup(control: socket.socket, url: str) -> None:
-    children.send(control, pickle.dumps(url))
+def _ask_for_setup(control: socket.socket, shim: Path, url: str) -> None:
+    children.send(control, pickle.dumps((url, shim)))
     children.receive(control)
 
 
@@ -110,7 +110,7 @@ def _run(control: socket.socket, cleanup: ExitStack) -> None:
     first, second = (kind_of(kind)(_folder(cleanup, SCRATCH), shim) for _ in range(2))
     cleanup.callback(first.stop)
     cleanup.callback(second.stop)
-    first.prepare(partial(_ask_for_setup, control) if setup is True else setup)
+    first.prepare(partial(_ask_for_setup, control, shim) if setup is True else setup)
     second.prepare_like(first)
     broker = Broker([first, second], name, roles)
     cleanup.callback(broker.helper.shutdown, cancel_futures=True)

@@ -17,12 +17,12 @@ from typing import Any
 from worldline.api.servers import Server
 from worldline.hosts import children, pickling
 from worldline.hosts.command import DistantHost, Reply, Request, new_channel, start_python
-from worldline.hosts.isolation import in_child
 from worldline.kernel.host import Host, Lost
 from worldline.kernel.kernel import Kernel
-from worldline.model.errors import InputError, misuse, origin, summary
+from worldline.model.errors import InputError, misuse
 from worldline.services import programs
 from worldline.services.instance import Instance
+from worldline.services.setup import run_setup
 
 CRASH = "crash"
 
@@ -56,29 +56,13 @@ class ServerLauncher:
                 if isinstance(said, InputError):
                     raise said
                 assert callable(server.setup)
-                _run_apart(server.setup, said)
+                run_setup(server.setup, *said)
                 children.send(self.control, b".")
         except BaseException as error:
             self.close()
             if isinstance(error, EOFError | ConnectionError):
                 raise InputError("the process that starts its server has gone.") from None
             raise
-
-
-def _run_apart(setup: Callable[[str], Any], url: str) -> None:
-    """In a child, so that what it imports and configures is in no world. Its output is dropped."""
-
-    def work() -> str | None:
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        try:
-            setup(url)
-        except (Exception, SystemExit) as error:
-            return f"its setup raised {summary(error)} at {origin(error)}"
-        return None
-
-    if problem := in_child(work, ()):
-        raise InputError(problem)
 
 
 def _stop(process: subprocess.Popen[bytes], control: socket.socket, owner: int) -> None:

@@ -20,6 +20,7 @@ from worldline.model.errors import InputError
 from worldline.services import programs
 
 _REPORT = struct.Struct("qq")
+SETUP_TICK = -1
 _NEVER = (1 << 63) - 1
 
 
@@ -52,6 +53,12 @@ class Gate:
 
 def _microseconds(tick: int) -> int:
     return EPOCH_SECONDS * 10**6 + tick * 1000
+
+
+def preloading(shim: Path, tick: int) -> dict[str, str]:
+    """The environment for a program that starts at a tick. No two ticks share a seed."""
+    clock = {"WORLDLINE_NOW": str(_microseconds(tick)), "WORLDLINE_SEED": str((tick + 3) << 20)}
+    return {"LD_PRELOAD": os.fspath(shim), **clock}
 
 
 class Session:
@@ -158,9 +165,7 @@ class Instance(ABC):
         return self._process is not None
 
     def launch(self, words: Sequence[Any], tick: int, takes_turns: bool = True) -> None:
-        """Each life has a seed of its own, so that none repeats a UUID."""
-        env = {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC", "LD_PRELOAD": os.fspath(self._shim)}
-        env |= {"WORLDLINE_NOW": str(_microseconds(tick)), "WORLDLINE_SEED": str((tick + 2) << 20)}
+        env = {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC", **preloading(self._shim, tick)}
         env |= {"WORLDLINE_FORKS": "1"} if self.forks_sessions else {}
         env |= {"WORLDLINE_TURNS": self._turns.getsockname()} if takes_turns else {}
         self._log.truncate(0)

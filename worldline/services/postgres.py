@@ -18,7 +18,7 @@ from typing import Any
 
 from worldline.model.errors import InputError
 from worldline.services import programs
-from worldline.services.instance import Instance, Session
+from worldline.services.instance import SETUP_TICK, Instance, Session
 
 # Nothing may run in the background and change what a session sees. A crash of the machine under
 # the server is never real, so what it has written is durable without fsync.
@@ -102,7 +102,7 @@ class Postgres(Instance):
         """Only now does it listen on loopback, behind a password. It runs a tick before time 0."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        self._boot(-1, False, "-p", str(port), "-h", "127.0.0.1")
+        self._boot(SETUP_TICK, False, "-p", str(port), "-h", "127.0.0.1")
         url = f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
         psql = [self._program.with_name("psql"), "-XqvON_ERROR_STOP=1", "-f-", "-Upostgres"]
         psql += [f"-h{self.folder}", f"-p{port}"]

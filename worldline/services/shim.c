@@ -3,6 +3,8 @@
  * It gives the server the world's clock, and seeded randomness and process ids. A process that
  * serves clients runs only when it is given a turn, which lasts until it would wait in epoll_wait.
  * `instance.py` is the other side.
+ *
+ * A program that a setup function starts gets only the date and the randomness.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -31,7 +33,7 @@
 static int64_t now, alarm_at = NEVER; /* In microseconds. */
 static uint64_t seed, entropy;
 static struct sockaddr_un turns = {.sun_family = AF_UNIX};
-static int gate = -1, has_run, has_accepted, sessions, forks_sessions;
+static int gate = -1, has_run, has_accepted, sessions, forks_sessions, is_setup;
 static pid_t own_pid, *real_pids; /* The table is shared by all of the server's processes. */
 
 static void await_turn(void) {
@@ -47,10 +49,16 @@ static void join_turns(void) {
   await_turn();
 }
 
-__attribute__((constructor)) static void begin(void) {
+__attribute__((constructor)) static void begin(int count, char **words) {
   const char *path = getenv("WORLDLINE_TURNS");
   now = atoll(getenv("WORLDLINE_NOW"));
   entropy = seed = atoll(getenv("WORLDLINE_SEED"));
+  if ((is_setup = getenv("WORLDLINE_SETUP") != NULL)) {
+    for (char **word = words; *word; word++) /* Two programs must not draw the same UUIDs. */
+      for (char *letter = word == words ? "" : *word; *letter; letter++)
+        entropy = entropy * 31 + *letter;
+    return;
+  }
   forks_sessions = getenv("WORLDLINE_FORKS") != NULL;
   real_pids = mmap(NULL, SESSIONS * sizeof(pid_t), PROT_READ | PROT_WRITE,
                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -93,6 +101,8 @@ int setitimer(__itimer_which_t which, const struct itimerval *timer, struct itim
 /* Clocks */
 
 int clock_gettime(clockid_t clock, struct timespec *out) {
+  if (is_setup && clock != CLOCK_REALTIME && clock != CLOCK_REALTIME_COARSE)
+    return syscall(SYS_clock_gettime, clock, out);
   *out = (struct timespec){now / MILLION, now % MILLION * 1000};
   return 0;
 }
@@ -122,7 +132,9 @@ int RAND_bytes(unsigned char *out, int size) { return getrandom(out, size, 0), 1
 int RAND_status(void) { return 1; }
 int RAND_poll(void) { return 1; }
 
+/* A server that learns of the processor's own clock would read that, past this library. */
 static const char *steady(const char *path) {
+  if (path && !strcmp(path, "/proc/cpuinfo")) return "/dev/null";
   return path && !strcmp(path, "/dev/urandom") ? "/dev/zero" : path;
 }
 
@@ -152,7 +164,7 @@ pid_t fork(void) {
 pid_t getpid(void) { return own_pid ? own_pid : syscall(SYS_getpid); }
 
 int kill(pid_t pid, int number) {
-  if (abs(pid) >= FIRST_PID) {
+  if (real_pids && abs(pid) >= FIRST_PID) {
     pid_t real = abs(pid) < FIRST_PID + SESSIONS ? real_pids[abs(pid) - FIRST_PID] : 0;
     if (!real) return errno = ESRCH, -1;
     pid = pid < 0 ? -real : real;

@@ -1,0 +1,1 @@
+"""The same shop, with each bug fixed."""

@@ -1,0 +1,1 @@
+"""A shop with three bugs. It knows nothing of Worldline."""
