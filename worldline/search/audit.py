@@ -69,12 +69,12 @@ def account(run: Run) -> Account:
 def _difference(one: Account, other: Account) -> dict[str, Any] | None:
     for index, (a, b) in enumerate(zip(one.lines, other.lines, strict=False)):
         if a != b:
-            phrases = one.phrases[index], other.phrases[index]
-            if phrases[0] == phrases[1]:
-                start = max(0, len(os.path.commonprefix([a, b])) - EXCERPT)
-                excerpts = (line[start : start + 2 * EXCERPT] for line in (a, b))
-                phrases = tuple(f"{phrases[0]}, with …{text}…" for text in excerpts)  # type: ignore[assignment]
-            return {"index": index, "one": phrases[0], "other": phrases[1]}
+            told = [one.phrases[index], other.phrases[index]]
+            if told[0] == told[1]:
+                at = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), 0)
+                start = max(0, at - EXCERPT)
+                told = [f"{told[0]}, with …{line[start : at + EXCERPT]}…" for line in (a, b)]
+            return {"index": index, "one": told[0], "other": told[1]}
     return None
 
 
