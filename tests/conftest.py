@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from worldline.model.errors import InputError
+from worldline.services import programs
+from worldline.services.host import kind_of
+
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -49,3 +53,12 @@ def write(tmp_path):
         return str(tmp_path / name)
 
     return write
+
+
+def need_servers():
+    """Skip the test where a server is missing, except in CI."""
+    try:
+        for find in (kind_of("postgres").program, kind_of("redis").program, programs.compiler):
+            find()
+    except InputError as missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))

@@ -9,7 +9,7 @@ import sys
 import zipfile
 
 import pytest
-from conftest import GIT_IDENTITY, ROOT, run_cli
+from conftest import GIT_IDENTITY, ROOT, need_servers, run_cli
 
 from worldline.attest.policy import read_policy
 from worldline.cli.main import cli
@@ -62,6 +62,8 @@ def test_the_demo_leaves_evidence_that_the_evidence_page_can_use(tmp_path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p != EVIDENCE], ids=lambda page: page.name)
 def test_a_page(page, tmp_path):
+    if page.name == "servers.md":
+        need_servers()
     (tmp_path / "work").mkdir()
     follow(page, tmp_path / "work")
 
@@ -84,7 +86,7 @@ def test_the_wheel_carries_all_that_it_needs(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site-packages")
-        assert "worldline/py.typed" in wheel.namelist()
+        assert {"worldline/py.typed", "worldline/services/shim.c"} <= set(wheel.namelist())
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")}
     for words in (
         "explore port_alert --expect fail",

@@ -14,15 +14,13 @@ from pathlib import Path
 import psycopg
 import pytest
 import redis
-from conftest import ROOT
+from conftest import ROOT, need_servers
 from helpers import search
 
 import worldline as wl
 from experiments import hermitage
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
-from worldline.services import programs
-from worldline.services.host import kind_of
 
 URL = "postgresql://postgres:anything@db/postgres"
 TABLE = "create table t (id serial, x int); insert into t (x) values (0), (0)"
@@ -30,11 +28,7 @@ TABLE = "create table t (id serial, x int); insert into t (x) values (0), (0)"
 
 @pytest.fixture(autouse=True)
 def installed():
-    try:
-        for find in (kind_of("postgres").program, kind_of("redis").program, programs.compiler):
-            find()
-    except wl.InputError as missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))
+    need_servers()
 
 
 def with_servers(*kinds, setup=TABLE, faults=(), **mains):
