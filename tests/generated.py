@@ -33,6 +33,7 @@ READS = {
     "random": lambda role, ctx: ctx.random.randrange(2),
     "disk": lambda role, ctx: ctx.disk.get("state"),
 }
+CHOOSING = {"choice": lambda role, ctx: role.state == 1 and ctx.choose("way", [0, True, 1])}
 
 
 @dataclass
@@ -58,7 +59,9 @@ class Automaton:
         if (body.subject, body.hops) in self.seen:
             return
         self.seen.add((body.subject, body.hops))
-        roll = draw(self.seed, ctx.name, self.state, body, READS[self.reads](self, ctx))
+        roll = draw(
+            self.seed, ctx.name, self.state, body, (READS | CHOOSING)[self.reads](self, ctx)
+        )
         self.state = roll % 3
         if roll // 3 % 2:
             ctx.decide(Token(body.subject, self.state))
@@ -124,6 +127,104 @@ def generate(seed, check=None, kinds=2, budget=2):
         world.allow(*(fault() for fault in faults), budget=budget)
         world.check(wl.invariant("view")(lambda trace: (check or bool)(repr(view(trace)))))
         world.stop(at=STOP)
+
+    return scenario
+
+
+def generate_wider(seed, check):
+    """The same automata, with races, choices, seeds, healing and an `always`."""
+    random = Random(seed)
+    faults = random.sample([*FAULTS, lambda: wl.Reseed(up_to=1), lambda: wl.Delay(up_to=4)], 2)
+    reads = random.choice([*READS, "none", "random", "choice", "choice"])
+    view = VIEWS[random.choice([*VIEWS, "bodies", "bodies", "times"])]
+    race = random.choice([{}, {}, {}, {"roles": ["b"]}, {"until": 3}, None])
+    latency, ordered = random.choice([0, 1, 1, 2, 2]), random.random() < 0.1
+    heals, watches = random.random() < 0.2, random.random() < 0.15
+
+    @wl.scenario
+    def scenario(world):
+        for name in NAMES:
+            world.role(name, Automaton(seed, reads))
+        world.link("a", "c", latency=latency)
+        world.link("c", "b", ordered=ordered)
+        world.observe("b", Token("r", 1), at=1)
+        world.observe("c", Token("r", 1), at=1)
+        world.allow(*(fault() for fault in faults), budget=1 + (seed % 4 == 0))
+        if race is not None:
+            world.allow(wl.Race(**race))
+        if heals:
+            world.heal(at=3)
+        if watches:
+            world.check(wl.always("live")(lambda roles: len(roles) > 1))
+        world.check(wl.invariant("view")(lambda trace: check(repr(view(trace)))))
+        world.stop(at=5)
+
+    return scenario
+
+
+REPLICAS = ("x", "y", "z")
+
+
+@dataclass
+class Replica:
+    seed: int
+    favourite: str | None  # The one that behaves differently, once it has been asked twice.
+    state: int = 0
+
+    def on_message(self, ctx, body):
+        odd = bool(self.state) and ctx.name == self.favourite
+        self.state = 1 + draw(self.seed, self.state, body, ctx.disk.get("n"), odd) % 3
+        ctx.disk["n"] = self.state
+        ctx.send(ctx.sender, Token(body.subject, self.state))
+
+
+@dataclass
+class Asker:
+    favourite: str | None
+    replies: dict = field(default_factory=dict)
+
+    def on_start(self, ctx):
+        for name in REPLICAS:
+            ctx.send(name, Token(ctx.name, 0))
+
+    def on_message(self, ctx, body):
+        self.replies[ctx.sender] = body.hops
+        if len(self.replies) == 2:
+            shown = sum(self.replies.values()) + 10 * (self.favourite in self.replies)
+            ctx.decide(Token(ctx.name, shown))
+
+
+def generate_replicas(seed, check):
+    """Roles that are declared alike. In some of these, something can still tell them apart."""
+    random = Random(seed)
+    odd = random.choice([None, None, None, "replica", "asker", "link"])
+    fault = random.choice(
+        [
+            wl.Drop(),
+            wl.Drop(links=[("p", "z")]),
+            wl.Delay(up_to=2),
+            wl.Duplicate(up_to=1, links=[("p", name) for name in REPLICAS]),
+            wl.Crash(restart_after=1, roles=REPLICAS),
+            wl.Crash(roles=["p"]),
+            wl.Pause(up_to=1, roles=["x", "y"]),
+            wl.Partition(up_to=1, roles=REPLICAS),
+        ]
+    )
+
+    @wl.scenario
+    def scenario(world):
+        for name in REPLICAS:
+            world.role(name, Replica(seed, "z" if odd == "replica" else None))
+        world.role("p", Asker("z" if odd == "asker" else None))
+        world.role("q", Asker(None))
+        for name in REPLICAS:
+            world.link("q", name, latency=1 + seed % 2)
+            world.link(
+                name, "q", latency=9 if seed % 2 == 0 else 1 + (odd == "link" and name == "y")
+            )
+        world.allow(wl.Race(), fault)
+        world.check(wl.invariant("view")(lambda trace: check(repr(VIEWS["bodies"](trace)))))
+        world.stop(at=4)
 
     return scenario
 

@@ -229,14 +229,14 @@ def test_an_endless_world_is_unknown(action, limit):
 
 
 NOT_IN_A_KEY = {
-    "the same in every state": "constants plan routes",
-    "the model checker adds it": "hosts",
+    "the same in every state": "constants guards plan raced routes",
+    "the model checker adds it": "hosts seeds",
     "only the log shows it": "applied cause counts decided facts log order",
     "the model checker bounds it": "step_limit steps",
-    "such a state has no future": "ended",
+    "such a state has no future": "ended undecided",
     "only for listing assumptions": "busy unvaried",
     "unset between steps": "after_fault after_step armed caller chooser errors marking points "
-    "watched",
+    "has_varied watched",
     "only processes have them, and those are never merged": "exited held listening systems "
     "conversations withheld",
     "made again from the agenda": "_environment",

@@ -134,6 +134,27 @@ def test_a_step_limit_that_only_known_steps_would_meet_is_reported():
     assert search(feed(Echo, silent, wl.Duplicate(), max_steps=99)).verdict == "PASS"
 
 
+def test_a_path_does_not_merge_with_itself_across_a_cancelled_timer():
+    class Late:
+        def on_start(self, ctx):
+            ctx.set_timer("cancelled", after=2)
+            ctx.cancel_timer("cancelled")
+            ctx.set_timer("live", after=2)
+
+        def on_timer(self, ctx, name):
+            ctx.decide(Note("begun"))
+            ctx.decide(Note("done"))
+
+    @wl.scenario
+    def scenario(world):
+        world.role("a", Late())
+        world.allow(wl.Crash(on=[Note]))
+        world.check(wl.invariant("whole")(lambda trace: len(trace.decisions()) != 1))
+        world.stop(at=5)
+
+    assert search(scenario).verdict == "FAIL"
+
+
 def test_each_choice_has_transitions_of_its_own():
     @wl.scenario
     def scenario(world):

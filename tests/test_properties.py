@@ -4,7 +4,7 @@ import os
 from random import Random
 
 import pytest
-from generated import NAMES, STOP, brute_force, draw, generate
+from generated import NAMES, STOP, brute_force, draw, generate, generate_replicas, generate_wider
 from helpers import search
 
 from worldline.run.runner import Runner
@@ -12,6 +12,7 @@ from worldline.search import engine
 from worldline.search.enumeration import Enumeration
 from worldline.search.modelcheck.model import Model
 from worldline.search.modelcheck.rules import Rules
+from worldline.search.modelcheck.symmetry import Symmetry
 
 SEEDS = range(20)
 MORE_SEEDS = range(int(os.environ.get("WORLDLINE_TEST_SEEDS", "50")))
@@ -41,6 +42,47 @@ def test_reductions_hide_nothing_that_an_invariant_could_see(seed):
     seen, result = views(seed, "guided")
     assert seen == views(seed, "exhaustive")[0]
     assert "did not" not in result.cases[0].get("unmerged", "")
+
+
+def agree(generator, seed):
+    """Whether guided search judged each view that plain replay shows, if it claims a proof.
+
+    It may judge more, since tied decisions are also judged in orders that no world has.
+    """
+    seen, plain = set(), set()
+    result = search(generator(seed, lambda view: seen.add(view) is None), branches=1_500)
+    assert "did not" not in result.cases[0].get("unmerged", "")
+    scenario = generator(seed, lambda view: plain.add(view) is None)
+    others = [search(scenario, strategy=name, branches=150) for name in ("exhaustive", "random")]
+    if result.evidence != "PROVED_WITHIN_MODEL":
+        return True
+    return seen >= plain and not any(other.failures for other in others)
+
+
+@pytest.mark.parametrize("seed", MORE_SEEDS[: len(MORE_SEEDS) // 4])
+def test_races_choices_seeds_and_healing_are_covered(seed):
+    assert agree(generate_wider, seed)
+
+
+@pytest.mark.parametrize("seed", MORE_SEEDS[: len(MORE_SEEDS) // 2])
+def test_identical_roles_are_merged_only_if_nothing_tells_them_apart(seed):
+    assert agree(generate_replicas, seed)
+
+
+@pytest.mark.parametrize(
+    ("generator", "owner", "name", "planted"),
+    [
+        (generate_wider, Model, "views", lambda self: [(self.view(), ())]),
+        (generate_wider, Model, "_loosen", lambda self, rank: None),
+        (generate_replicas, Symmetry, "_effects", lambda self, *_: None),
+    ],
+)
+def test_an_unsound_use_of_races_intervals_or_symmetry_is_caught(
+    generator, owner, name, planted, monkeypatch
+):
+    monkeypatch.setattr(owner, name, planted)
+    monkeypatch.setattr("worldline.search.guided.strategy.Guided._guided", lambda *_: None)
+    assert not all(agree(generator, seed) for seed in range(60))
 
 
 def states(model):

@@ -6,7 +6,7 @@ The names here are the public API. Everything in a submodule may change.
 # Names load on first use, so that `worldline --help` and the pytest plugin cost almost nothing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from worldline.api.invariants import eventually, invariant, sometimes
+    from worldline.api.invariants import always, eventually, invariant, sometimes
     from worldline.api.scenario import scenario
     from worldline.api.trace import Event, Trace
     from worldline.api.world import World
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from worldline.faults.partition import Partition
     from worldline.faults.pause import Pause
     from worldline.faults.preempt import Preempt
+    from worldline.faults.race import Race
     from worldline.faults.reorder import Reorder
+    from worldline.faults.reseed import Reseed
     from worldline.faults.reset import Reset
     from worldline.faults.revoke import Revoke
     from worldline.faults.skew import Skew
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "api.invariants": "eventually invariant sometimes",
+    "api.invariants": "always eventually invariant sometimes",
     "api.scenario": "scenario",
     "api.trace": "Event Trace",
     "api.world": "World",
@@ -51,10 +53,10 @@ _HOMES = {
 
 __all__ = [
     "Call", "Cancel", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate", "Event", "Fail",
-    "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt", "Reorder", "Reset",
-    "Return", "Revoke", "Skew", "Split", "Trace", "Unknown", "Wake", "World", "context",
-    "eventually", "explore", "folder", "invariant", "linearizable", "receive", "replay", "scenario",
-    "sometimes",
+    "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt", "Race", "Reorder",
+    "Reseed", "Reset", "Return", "Revoke", "Skew", "Split", "Trace", "Unknown", "Wake", "World",
+    "always", "context", "eventually", "explore", "folder", "invariant", "linearizable", "receive",
+    "replay", "scenario", "sometimes",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

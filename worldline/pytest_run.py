@@ -16,6 +16,7 @@ from typing import Any
 import pytest
 
 from worldline import workflow
+from worldline.api.invariants import STEP
 from worldline.api.scenario import DEFAULT_CASE, Scenario
 from worldline.api.world import World
 from worldline.faults.wake import Wake
@@ -28,7 +29,7 @@ from worldline.run.schedules import read_schedule
 from worldline.search.explore import Options
 from worldline.search.results import Failure
 
-_OPTIONS = ("strategy", "seed", "branches", "budget", "workers", "all", "fresh_process")
+_OPTIONS = ("strategy", "seed", "branches", "time", "budget", "workers", "all", "fresh_process")
 _TEST_BRANCHES = 5_000
 
 Problem = str | BaseException | None  # What to fail the test with.
@@ -146,7 +147,8 @@ def _shown(item: pytest.Function, failures: Sequence[Failure], text: str) -> Pro
         return text
     for invariant in runner.plan(run.applied).invariants if not runner.errors else ():
         try:
-            invariant.check(trace)
+            if invariant.mode != STEP:
+                invariant.check(trace)
         except AssertionError as error:
             runner.errors.append(error)
     for raised in runner.errors:

@@ -44,6 +44,7 @@ def explore(
     strategy: str = "guided",
     seed: int = 0,
     branches: int = DEFAULT_BRANCHES,
+    time: float | None = None,
     budget: int | None = None,
     workers: int = 1,
     cluster: str | None = None,
@@ -56,6 +57,7 @@ def explore(
 ) -> Exploration:
     """Search for a failure. Files are read and written only if `out` names a folder."""
     options = Options(strategy, seed, branches, budget, workers, cluster, all, case, resume=resume)
+    options.time = time
     return explore_with(scenario, options, out, fresh=fresh, genomes=genomes)[0]
 
 

@@ -2,27 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from worldline.api.trace import Trace
-from worldline.model.errors import misuse
+from worldline.model.errors import is_finding, misuse, origin, summary, user_traceback
+from worldline.model.verdicts import Fail, Pass, Unknown, Verdict
 
 Check = Callable[[Trace], Any]
+STEP = "step"  # The mode of one that reads the live roles after every step.
+_PASS = Pass()
 
 
 @dataclass(frozen=True)
 class Invariant:
     name: str
-    mode: str  # "always", "eventually" or "sometimes"
-    check: Check
+    mode: str  # "always" (of a whole trace), "eventually", "sometimes" or STEP
+    check: Callable[[Any], Any]
 
     def __call__(self, trace: Trace) -> Any:
         return self.check(trace)
 
+    def verdict(self, subject: Any) -> Verdict:
+        """Call it, and turn whatever it returns or raises into a verdict."""
+        try:
+            result = self.check(subject)
+        except AssertionError as error:
+            lines = user_traceback(error)
+            return Fail(summary(error).partition(": ")[2] or (lines[-1] if lines else ""))
+        except BaseException as error:
+            if not is_finding(error):
+                raise
+            if not isinstance(error, Exception) and "fail" in type(error).__name__.lower():
+                return Fail(str(error))  # A test framework's way to fail, such as `pytest.fail`.
+            return Unknown(f"the invariant raised {summary(error)} at {origin(error)}")
+        if result is True:
+            return _PASS
+        if result is False:
+            return Fail()
+        if isinstance(result, Verdict):
+            return result
+        if result is None:  # It used assert, and every assertion held.
+            return _PASS
+        if isinstance(result, type) or hasattr(result, "__next__") or hasattr(result, "__await__"):
+            return Unknown(f"the invariant returned a {type(result).__name__}. Return a bool.")
+        return _PASS if result else Fail()
 
-def _decorator(mode: str, word: str, name: str) -> Callable[[Check], Invariant]:
+
+def _decorator(mode: str, word: str, name: str) -> Callable[[Callable[[Any], Any]], Invariant]:
     if not isinstance(name, str) or not name:
         raise misuse(f'give it a name: @wl.{word}("charge.once").')
     return lambda check: Invariant(name, mode, check)
@@ -33,6 +62,11 @@ def invariant(name: str) -> Callable[[Check], Invariant]:
     return _decorator("always", "invariant", name)
 
 
+def always(name: str) -> Callable[[Callable[[Mapping[str, Any]], Any]], Invariant]:
+    """Must hold of the live plain roles' objects, by name, after every step."""
+    return _decorator(STEP, "always", name)
+
+
 def eventually(name: str) -> Callable[[Check], Invariant]:
     """Must hold by the stop. If it does not while a fault is still in effect, that is UNKNOWN."""
     return _decorator("eventually", "eventually", name)
@@ -41,3 +75,9 @@ def eventually(name: str) -> Callable[[Check], Invariant]:
 def sometimes(name: str) -> Callable[[Check], Invariant]:
     """Must hold in at least one world of the search."""
     return _decorator("sometimes", "sometimes", name)
+
+
+def failing(guards: Iterable[Invariant], roles: dict[str, Any]) -> list[tuple[str, Verdict]]:
+    """The name and verdict of each `always` that does not pass."""
+    view = MappingProxyType(roles)
+    return [(guard.name, verdict) for guard in guards if not (verdict := guard.verdict(view))]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,11 +13,10 @@ from worldline.api.invariants import Invariant
 from worldline.api.servers import Server, read_setup
 from worldline.model.errors import caller, misuse, suggest, whole_number
 from worldline.model.faults import Fault, Link
-from worldline.model.values import Token, check_body, check_value, token
+from worldline.model.values import Token, check_body, check_value, options_of, token
 
 T = TypeVar("T")
 
-MAX_CHOICES = 100_000
 MAX_STEPS = 3_000_000
 MAX_STEPS_WITHOUT_STOP = 300_000
 HANDLERS = ("on_start", "on_message", "on_timer", "on_restart")
@@ -62,6 +60,7 @@ class Plan:
     chosen: dict[str, Token] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
     stop: int | None = None
+    heal: int | None = None
     max_steps: int = MAX_STEPS_WITHOUT_STOP
     has_processes: bool = False
     starts: dict[str, Start] = field(default_factory=dict)  # Of those that do not start at once.
@@ -195,22 +194,20 @@ class World:
         """Leave an input to the search. The baseline takes the first; shrinking prefers earlier."""
         if not isinstance(name, str) or name in self._plan.choices:
             raise misuse(f"each choice needs a name of its own, and {name!r} is not one.")
-        if isinstance(values, set | frozenset | str):
-            raise misuse(f"choice {name!r} needs its values in order. Pass a list.")
-        options = tuple(itertools.islice(values, MAX_CHOICES + 1))
-        if not 0 < len(options) <= MAX_CHOICES:
-            raise misuse(f"choice {name!r} needs from 1 to {MAX_CHOICES:,} values.")
-        check_value(options, f"choice {name!r}")
-        named = {repr(token(option)): option for option in options}
+        named = options_of(name, values)
         self._plan.choices[name] = tuple(map(token, named.values()))
         if name in self._picks and repr(self._picks[name]) in named:
             self._plan.chosen[name] = self._picks[name]
-            return named[repr(self._picks[name])]
-        return options[0]
+            return named[repr(self._picks[name])]  # type: ignore[no-any-return]
+        return next(iter(named.values()))  # type: ignore[no-any-return]
 
     def assume(self, statement: str) -> None:
         """Record something that the evidence rests on, or does not show."""
         self._plan.assumptions.append(str(statement))
+
+    def heal(self, at: int) -> None:
+        """No fault starts after tick `at`, and each one that is in effect ends by it."""
+        self._plan.heal = whole_number(at, "heal(at=)")
 
     def stop(self, at: int, *, max_steps: int = MAX_STEPS) -> None:
         """End the world after tick `at`. Without this, it runs until nothing is left to do."""
@@ -235,7 +232,10 @@ class World:
             if servers and fault.spares_servers:
                 fault = plan.faults[position] = copy.copy(fault)
                 fault.spared = servers
-            bounded = plan.stop is not None or fault.until is not None or fault.between
+            if plan.heal is not None:  # One that lasts needs a tick in which to.
+                fault = plan.faults[position] = copy.copy(fault)
+                fault.last_start = plan.heal - fault.lasting
+            bounded = (plan.stop, plan.heal, fault.until, fault.between) != (None,) * 4
             if not bounded and fault.spots(list(plan.roles)):
                 raise misuse(
                     f"{type(fault).__name__} may strike at any tick, and this world has no last "
@@ -243,5 +243,7 @@ class World:
                     fault.where,
                 )
         if plan.budget is _UNSET:
-            plan.budget = None if all(f.at_most is not None for f in plan.faults) else 1
+            plan.budget = (
+                None if all(f.at_most is not None or f.is_free for f in plan.faults) else 1
+            )
         return plan

@@ -31,7 +31,7 @@ from worldline.model.assumptions import DRAW, GLOBAL_DRAW, SWITCH, UNSEEN_WRITE
 from worldline.model.errors import Abandon, InputError
 from worldline.model.events import Fields, Grounds, Record
 from worldline.model.interventions import Schedule
-from worldline.model.values import check_body, check_value
+from worldline.model.values import check_body, check_value, options_of, token
 from worldline.run.runner import Runner
 
 MAX_WORKERS = 64
@@ -120,11 +120,11 @@ class RemoteHost(Host):
 
     def handle(self, kernel: Kernel, fields: Fields) -> None:
         given = Record(*fields)
-        clock = kernel.now + kernel.skews.get(self.name, 0)
+        clock = kernel.clock_of(self.name, kernel.now)
         body = self.crew.codec.encode(given.body)
         request = [given.kind, clock, given.peer, body, given.detail, kernel.marking]
         with self._distrust():
-            self._ask(kernel, [*request, sorted(kernel.points)])
+            self._ask(kernel, [*request, sorted(kernel.points), kernel.seeds.get(self.name, 0)])
 
     def crashed(self, kernel: Kernel, role: str) -> Host:
         self._is_born = False
@@ -175,6 +175,10 @@ class RemoteHost(Host):
                 raise Finding(
                     str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]]
                 )
+            if status == "choose":
+                options = options_of(rest[0], rest[1]).values()
+                message = kernel.choose(self.name, rest[0], tuple(map(token, options)))
+                continue
             if status != "point" or rest[0] not in kernel.points:
                 raise WorkerFailed(f"the worker for {self.name} stopped: {rest[0]!s:.300}")
             message = kernel.point(self.name, rest[0], str(rest[1]))

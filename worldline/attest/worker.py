@@ -10,6 +10,7 @@ import resource
 import socket
 import sys
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from worldline.kernel.systems import Boot
 from worldline.machine import ambient
 from worldline.model.errors import InputError, is_finding, origin, summary
 from worldline.model.events import WORLD, Receipt, Record
+from worldline.model.values import Token
 from worldline.run.declared import host_for
 from worldline.run.loader import load, open_folder, package_of
 
@@ -55,6 +57,10 @@ class Mirror(Recorder):
     def point(self, kind: str, name: str) -> bool:
         wire.send(self.worker.channel, ["point", self.take_effects(), kind, name])
         return bool(wire.receive(self.worker.channel))
+
+    def choose(self, name: str, tokens: Sequence[Token]) -> int:
+        wire.send(self.worker.channel, ["choose", self.take_effects(), name, tokens])
+        return int(wire.receive(self.worker.channel))
 
     def close(self) -> None:
         if self.host is not None:
@@ -121,7 +127,8 @@ class Worker:
     def answer(self, mirror: Mirror, host: Host, kind: str, *request: Any) -> list[Any]:
         if kind == "state":
             return ["done", [], self.codec.encode(host.visible(), True)]
-        mirror.clock, sender, encoded, detail, mirror.marking, mirror.points = request
+        mirror.clock, sender, encoded, detail, mirror.marking, mirror.points, seed = request
+        mirror.reseeded = seed
         body = self.codec.decode(encoded)
         if kind == "receive":
             mirror.received.append(Receipt(body, sender or WORLD, detail, mirror.clock))

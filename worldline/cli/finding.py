@@ -48,6 +48,7 @@ def list_scenarios() -> Answer:
     show_default=True,
     help="The most worlds to run.",
 )
+@click.option("--time", type=float, metavar="SECONDS", help="Stop searching after this long.")
 @click.option(
     "--budget",
     type=click.IntRange(0),

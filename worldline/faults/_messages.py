@@ -31,6 +31,7 @@ class MessageFault(Fault):
             type(target) is MessageTarget
             and (target.form != LATE_FORM or self.strikes_late)
             and self.in_time(site.sent_at)
+            and site.tick <= self.last_start
             and (self.links is None or target.link in self.links)
             and self.takes(site.body)
             and self.suits(site)
@@ -85,7 +86,7 @@ class TimedMessageFault(SizedMessageFault):
     """Its amount is from 1 to `up_to` ticks."""
 
     up_to: int
-    lasting = True
+    lasting = puts_off = True
 
     def amounts(self, body: Any = None) -> Sequence[Any]:
         return range(1, self.up_to + 1)

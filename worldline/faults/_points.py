@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from worldline.model.entries import Entry
 from worldline.model.faults import Fault
@@ -18,7 +18,7 @@ def write_point(target: PointTarget) -> dict[str, Any]:
 
 
 class PointFault(Fault):
-    unused = ("on", "links")
+    unused: ClassVar[tuple[str, ...]] = ("on", "links")
 
     def covers(self, site: Site) -> bool:
         target = site.target

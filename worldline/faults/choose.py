@@ -1,27 +1,38 @@
-"""An input that the scenario leaves to the search."""
+"""An input that the scenario leaves to the search, or a choice that a role does."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from worldline.faults._points import read_point, write_point
 from worldline.model.entries import Entry
 from worldline.model.faults import Fault
 from worldline.model.interventions import CHOOSE
-from worldline.model.targets import ChoiceTarget, Target
+from worldline.model.targets import ChoiceTarget, Site, Target
 
 
 class Choose(Fault):
-    """It is never allowed by name: `world.choose` declares it, and reads it from the schedule."""
+    """It is never allowed by name: `world.choose` or `ctx.choose` declares it."""
 
     kind = CHOOSE
+    is_free = True
+
+    @classmethod
+    def applies(cls, site: Site, amount: Any) -> bool:
+        return type(site.target) is ChoiceTarget or cls.is_offered(site, amount)
+
+    @classmethod
+    def is_offered(cls, site: Site, amount: Any) -> bool:
+        """`repr` tells 1 from True."""
+        return repr(amount) in map(repr, (site.usual, *site.variants))
 
     @classmethod
     def read_target(cls, entry: Entry) -> Target:
-        return ChoiceTarget(entry.text("name"))
+        return read_point(entry, CHOOSE) if "role" in entry else ChoiceTarget(entry.text("name"))
 
     @classmethod
-    def write_target(cls, target: ChoiceTarget) -> dict[str, Any]:
-        return {"name": target.name}
+    def write_target(cls, target: Any) -> dict[str, Any]:
+        return {"name": target.name} if type(target) is ChoiceTarget else write_point(target)
 
     @classmethod
     def read_amount(cls, entry: Entry, target: Any) -> Any:
@@ -32,5 +43,8 @@ class Choose(Fault):
         return {"value": amount}
 
     @classmethod
-    def words(cls, target: ChoiceTarget, amount: Any, unit: str) -> str:
-        return f"choose {target.name} = {amount!r}"
+    def words(cls, target: Any, amount: Any, unit: str) -> str:
+        if type(target) is ChoiceTarget:
+            return f"choose {target.name} = {amount!r}"
+        again = f" (time {target.nth})" * (target.nth > 1)
+        return f"let {target.role} choose {target.name} = {amount!r}{again}"

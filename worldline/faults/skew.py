@@ -22,7 +22,8 @@ class Skew(Fault):
     unused = ("on", "links", "until", "between")
 
     def covers(self, site: Site) -> bool:
-        return type(site.target) is ClockTarget and self.takes_role(site.target.role)
+        target: Any = site.target
+        return target.form == "clock" and self.takes_role(target.role)
 
     def amounts(self, body: Any = None) -> Sequence[Any]:
         return tuple(sign * size for size in range(1, self.up_to + 1) for sign in (1, -1))

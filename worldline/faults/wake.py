@@ -12,7 +12,7 @@ from worldline.kernel.agenda import Message
 from worldline.kernel.kernel import Kernel
 from worldline.model.entries import Entry
 from worldline.model.faults import Effect
-from worldline.model.targets import LATE_FORM, ClockTarget, PointTarget, Site, Target
+from worldline.model.targets import LATE_FORM, SEED_FORM, ClockTarget, PointTarget, Site, Target
 
 _MOMENTS = {
     "timer": "wake {}'s timer {} after the others of its tick",
@@ -39,7 +39,7 @@ class Wake(SizedMessageFault):
 
     def matches(self, site: Site, spots: Sequence[Any]) -> bool:
         """Where a process never has two wake-ups on one tick, there was no other order to try."""
-        if type(site.target) is ClockTarget:
+        if type(site.target) is ClockTarget and site.target.form != SEED_FORM:
             unfiltered = self.on is None and self.links is None
             return site.crowded and unfiltered and self.takes_role(site.target.role)
         return self.covers(site)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from worldline.genome.format import MAX_SELECTORS, VERSION, Genome, reading
+from worldline.genome.format import MAX_SELECTORS, PLACES, VERSION, Genome, reading
 from worldline.genome.moments import Moment, Survey
 from worldline.model.faults import Effect
 from worldline.model.interventions import Intervention
@@ -38,7 +38,7 @@ def extract(failure: Failure) -> Genome:
     preconditions: list[str] = []
     baseline = None
     for position, (hit, site) in enumerate(run.struck):
-        if hit.is_free or len(selectors) == MAX_SELECTORS:
+        if hit.is_free or hit.target.form not in PLACES or len(selectors) == MAX_SELECTORS:
             continue
         survey = Survey(run.runner, schedule[:position])
         moment = survey.at(hit.target) if len(survey.log) <= MAX_EVENTS else None
@@ -57,6 +57,7 @@ def extract(failure: Failure) -> Genome:
             "failure": (
                 {
                     "always": "safety",
+                    "step": "safety",
                     "eventually": "liveness",
                     "sometimes": "reachability",
                 }.get(mode or "", "built_in")

@@ -41,7 +41,7 @@ MEANING = {
     "after_effect": "follows an effect",
     "just_after": "has just ended",
 }
-_PLACES = {
+PLACES = {
     "message": "a message",
     "output": "a role just after an output",
     "tick": "a role at a step",
@@ -65,7 +65,7 @@ _SYMPTOMS = {
 
 def read_selector(selector: dict[str, Any]) -> str:
     meanings = " and that ".join(MEANING[relation] for relation in selector["requires"])
-    place = _PLACES[selector["at"]] + (f" that {meanings}" if meanings else "")
+    place = PLACES[selector["at"]] + (f" that {meanings}" if meanings else "")
     return f"{selector['fault']} {place}{_AMOUNTS.get(selector['amount'], '')}"
 
 

@@ -81,7 +81,8 @@ class Survey:
             )
             yield from self._ticks(kind, list(dict.fromkeys(spots)))
         elif form == "clock":
-            yield from (Moment(site, 0, frozenset()) for site in self.space.clocks)
+            clocks = (site for site in self.space.clocks if site.target.form == form)
+            yield from (Moment(site, 0, frozenset()) for site in clocks)
         else:
             yield from (self._moment(*pair) for pair in self._sites if pair[0].target.form == form)
 

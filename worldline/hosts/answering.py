@@ -14,20 +14,14 @@ from worldline.model.errors import InputError
 
 
 class _Port(Recorder):
-    struck: tuple[int, ...] = ()
     points: tuple[str, ...] = ()
-    offered = 0
 
     def wants_points(self, kind: str) -> bool:
         return kind in self.points
 
     def point(self, kind: str, name: str) -> bool:
         self.act("point", kind, name)
-        self.offered += 1
-        return self.offered - 1 in self.struck
-
-    def note(self, what: str) -> None:
-        self.act("note", what)
+        return bool(self.picks and self.picks.pop(0))
 
 
 class Answerer:
@@ -42,7 +36,7 @@ class Answerer:
     def answer(self, request: Request) -> Reply:
         port, process = self.port, self.host.role
         port.clock, port.marking, port.points = request.clock, request.marking, request.points
-        port.struck, port.offered, port.effects = request.struck, 0, []
+        port.picks, port.reseeded, port.effects = [*request.struck], request.seed, []
         problem: tuple[Any, ...] = ()
         try:
             self.host.handle(port, request.given)

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
+from worldline.api.invariants import Invariant, failing
 from worldline.hosts.handlers import Handlers
 from worldline.hosts.names import Names, Uncached
 from worldline.hosts.ports import Recorder
-from worldline.kernel.context import CLOCK, LATEST, RANDOM, RECEIPTS, Stream
+from worldline.kernel.context import CHOICES, CLOCK, LATEST, RANDOM, RECEIPTS, Stream
 from worldline.kernel.host import Finding, Host, as_raised
 from worldline.kernel.kernel import Kernel
 from worldline.kernel.keys import disk_key
@@ -26,6 +27,7 @@ from worldline.memory.layouts import Uncaptured, is_constant
 from worldline.model.errors import Abandon, InputError, is_finding, place
 from worldline.model.events import Fields, Raised, Receipt, Record
 from worldline.model.sources import is_user_file
+from worldline.model.verdicts import FAIL
 
 CITATIONS = 16  # Beside the flags of `kernel/context.py`: a decision cited what had arrived.
 MAX_REFERENCES = 8_000_000  # About 64 MB.
@@ -72,12 +74,14 @@ class Call(NamedTuple):
     receipts: Sequence[Receipt]
     stored: dict[Any, bytes]
     stream: Any
+    picks: tuple[int, ...]
 
 
 class Memory(NamedTuple):
     """One state of a role's object."""
 
     number: int
+    text: str
     specimen: Any  # It is never run itself.
     has_ordered_sets: bool
     before: Memory | None  # With `call`, how to reach it where the specimen cannot be copied.
@@ -86,8 +90,9 @@ class Memory(NamedTuple):
 
 class Transition(NamedTuple):
     after: CachedHost
-    effects: tuple[tuple[Callable[..., None], tuple[Any, ...]], ...]
+    effects: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...]
     raised: Raised | None
+    chooses: bool
 
 
 class CachedHost(Host):
@@ -107,21 +112,40 @@ class CachedHost(Host):
         kind, _, role, peer, body, _, detail = given
         # Most bodies are canonical, and no other object can have the id of one that is.
         stimulus = (peer, id(body)) if kind == "receive" else (kind, detail)
-        found = self.transitions.get(stimulus) or self._look_up(kernel, Record(*given), stimulus)
+        found = self.transitions.get(stimulus) or self.transition(kernel, Record(*given))
         kernel.hosts[role] = found.after
-        for effect, arguments in found.effects:
-            effect(kernel, *arguments)
+        if found.chooses:
+            found = self._choosing(kernel, Record(*given), found)
+        else:
+            for effect, arguments in found.effects:
+                effect(kernel, *arguments)
         if found.raised is not None:
             raise Finding(*found.raised)
 
-    def _look_up(self, kernel: Any, given: Record, stimulus: Any) -> Transition:
+    def _choosing(self, kernel: Any, given: Record, found: Transition) -> Transition:
+        """Up to a choice, the transitions for all of its values have the same effects."""
+        picks: tuple[int, ...] = ()
+        done = 0
+        while done < len(found.effects):
+            effect, arguments = found.effects[done]
+            answer, done = effect(kernel, *arguments), done + 1
+            if effect is Kernel.choose:
+                picks += (answer,)
+                if answer:
+                    found = self.transition(kernel, given, picks)
+                    kernel.hosts[given.role] = found.after
+        return found
+
+    def transition(self, kernel: Any, given: Record, picks: tuple[int, ...] = ()) -> Transition:
         kernel.catch_up()
         role = given.role
+        stimulus: Any = (given.kind, given.detail)
         if given.kind == "receive":
             stimulus = (given.peer, id(self.cache.names.canonical(given.body)))
-            if stimulus in self.transitions:
-                return self.transitions[stimulus]
-        clock = kernel.now + kernel.skews.get(role, 0)
+        stimulus = (stimulus, picks) if picks else stimulus
+        if stimulus in self.transitions:
+            return self.transitions[stimulus]
+        clock = kernel.clock_of(role, kernel.now)
 
         def key(reads: int) -> Any:
             return stimulus, reads, reads & CLOCK and clock, kernel.recalled(role, reads)
@@ -131,11 +155,13 @@ class CachedHost(Host):
                 return found
         if not kernel.may_run:
             raise Missed
-        call = Call(given, clock, kernel.receipts(role), self.stored, self.stream)
+        call = Call(given, clock, kernel.receipts(role), self.stored, self.stream, picks)
         found, reads = self.cache.run(self.memory, call, kernel)
         if reads and reads not in self.readers.setdefault(stimulus, []):
             self.readers[stimulus].append(reads)
         self.transitions[key(reads) if reads else stimulus] = found
+        if self.cache.unchecked is not None:
+            self.cache.unchecked.append((self, call, found))
         return found
 
     def crashed(self, kernel: Any, role: str) -> Host:
@@ -147,11 +173,15 @@ class CachedHost(Host):
 class Cache:
     """The states and transitions of all the roles of one plan."""
 
+    PAST = LATEST | RECEIPTS | CITATIONS
+
     def __init__(self, aliases: Aliases, room: Room) -> None:
         self.aliases, self._room = aliases, room
         self.names = Names(aliases)
         self.hosts: dict[Any, CachedHost] = {}
+        self.unchecked: list[tuple[CachedHost, Call, Transition]] | None = None  # For `symmetry`.
         self._fingerprint = Fingerprint(aliases.fixed, aliases.compared)
+        self._verdicts: dict[tuple[int, ...], list[Any]] = {}
         self._memories: dict[tuple[str, str], Memory] = {}
         try:
             roles = aliases.plan.roles.items()
@@ -171,7 +201,7 @@ class Cache:
         key = (name, self._fingerprint.of(role))
         if key not in self._memories:
             ordered = self._fingerprint.has_ordered_sets
-            self._memories[key] = Memory(len(self._memories), role, ordered, before, call)
+            self._memories[key] = Memory(len(self._memories), key[1], role, ordered, before, call)
             self._room.take(60 + len(key[1]) // 2 + (len(call.receipts) if call else 0))
         return self._memories[key]
 
@@ -215,7 +245,29 @@ class Cache:
             outside.restore()
             raise
         self._room.take(60 + 40 * len(effects))
-        return Transition(host, effects, raised), port.reads & (CLOCK | LATEST | RECEIPTS)
+        chooses = bool(port.reads & CHOICES)
+        return Transition(host, effects, raised, chooses), port.reads & (CLOCK | LATEST | RECEIPTS)
+
+    def verdicts(self, guards: Sequence[Invariant], live: dict[str, Memory]) -> list[Any]:
+        """Of each `always` that does not pass. They are shown copies."""
+        key = tuple([memory.number for memory in live.values()])
+        if key not in self._verdicts:
+            was, ambient.state.running, ambient.state.touched = ambient.state.running, True, None
+            try:
+                roles = {name: self._copy(memory) for name, memory in live.items()}
+                found = failing(guards, roles)
+                after = [self._memory(name, role, None, None) for name, role in roles.items()]
+            except Uncaptured as reason:
+                raise Uncached(f"an `always` leaves a role with {reason}") from None
+            finally:
+                ambient.state.running, changed = was, self.aliases.outside.restore()
+            if changed or ambient.state.touched or key != tuple([m.number for m in after]):
+                raise Uncached("an `always` changes something, or reads the machine")
+            if any(verdict.name != FAIL for _, verdict in found):
+                raise Uncached("an `always` is UNKNOWN")
+            self._room.take(20 + len(key))
+            self._verdicts[key] = found
+        return self._verdicts[key]
 
     def _effect(self, role: str, action: str, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
         if action == "note":
@@ -266,6 +318,7 @@ class Cache:
 def _call(role: Any, call: Call) -> tuple[Recorder, Raised | None]:
     port = Recorder(call.given.role)
     port.clock, port.received, port.stored = call.clock, call.receipts, dict(call.stored)
+    port.picks = [*call.picks]
     if call.stream is not None:
         port.stream = Stream.at(call.stream)
     was, ambient.state.running = ambient.state.running, True

@@ -35,7 +35,8 @@ class Request(NamedTuple):
     clock: int
     marking: Any
     points: tuple[str, ...]  # The kinds of fault that it offers points to.
-    struck: tuple[int, ...] = ()  # Which of the points in this reply are struck, counting from 0.
+    seed: int = 0
+    struck: tuple[int, ...] = ()  # The kernel's answers to the reply's first points and choices.
 
 
 class Reply(NamedTuple):
@@ -121,21 +122,22 @@ class DistantHost(Host):
         return True
 
     def handle(self, kernel: Kernel, given: Fields) -> None:
-        clock = kernel.now + kernel.skews.get(self._name, 0)
-        request = Request(given, clock, kernel.marking, tuple(sorted(kernel.points)))
-        reply, done, points = self._ask(request), 0, 0
+        clock = kernel.clock_of(self._name, kernel.now)
+        points, seed = tuple(sorted(kernel.points)), kernel.seeds.get(self._name, 0)
+        request = Request(given, clock, kernel.marking, points, seed)
+        reply, done, answers = self._ask(request), 0, []
         while done < len(reply.effects):
             action, arguments = reply.effects[done]
             done += 1
-            if action != "point":
+            if action not in ("point", "choose"):
                 self._carry_out(kernel, action, arguments)
                 continue
-            if kernel.point(self._name, *arguments):
+            answers.append(int(getattr(kernel, action)(self._name, *arguments)))
+            if answers[-1]:
                 # It ran on as if nothing struck there, so it runs again from its start.
-                request = request._replace(struck=(*request.struck, points))
+                request = request._replace(struck=tuple(answers))
                 self.release()
                 reply = self._ask(request)
-            points += 1
         self._history.append(request)
         self._output += reply.output
         self._files.update(reply.files)

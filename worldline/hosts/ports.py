@@ -10,7 +10,7 @@ from worldline.kernel.context import Port, Stream
 from worldline.kernel.host import Runaway
 from worldline.kernel.kernel import MAX_EVENTS_IN_STEP, Kernel
 from worldline.model.events import WORLD, Receipt
-from worldline.model.values import check_body
+from worldline.model.values import Token, check_body
 
 
 class PortState(NamedTuple):
@@ -42,18 +42,21 @@ class KernelPort(Port):
         self._receipts = []
 
     def now(self) -> int:
-        kernel = self.kernel
-        return kernel.now + kernel.skews.get(self.name, 0)
+        return self.kernel.clock_of(self.name, self.kernel.now)
+
+    def seed(self) -> int:
+        return self.kernel.seeds.get(self.name, 0)
+
+    def choose(self, name: str, tokens: Sequence[Token]) -> int:
+        return self.kernel.choose(self.name, name, tokens)
 
     def receipts(self) -> Sequence[Receipt]:
         """Most roles never ask, so they are read from the log only now."""
-        log, skew = self.kernel.log, self.kernel.skews.get(self.name, 0)
+        log = self.kernel.log
         for record in log[self._scanned :]:
             if record.kind == "receive" and record.role == self.name:
-                source = record.peer or WORLD
-                self._receipts.append(
-                    Receipt(record.body, source, record.detail, record.tick + skew)
-                )
+                source, clock = record.peer or WORLD, self.kernel.clock_of(self.name, record.tick)
+                self._receipts.append(Receipt(record.body, source, record.detail, clock))
         self._scanned = len(log)
         return self._receipts
 
@@ -75,7 +78,11 @@ class Recorder(Port):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.clock = 0
+        self.clock = self.reseeded = 0
+        self.picks: list[
+            int
+        ] = []  # The answers to its next choices. Any more take the first value.
+        self._noted: set[str] = set()
         self.received: Sequence[Receipt] = ()
         self.effects: list[tuple[str, tuple[Any, ...]]] = []
         self.send = self._send
@@ -87,6 +94,13 @@ class Recorder(Port):
     def now(self) -> int:
         return self.clock
 
+    def seed(self) -> int:
+        return self.reseeded
+
+    def choose(self, name: str, tokens: Sequence[Token]) -> int:
+        self.act("choose", name, tokens)
+        return self.picks.pop(0) if self.picks else 0
+
     def receipts(self) -> Sequence[Receipt]:
         return self.received
 
@@ -96,5 +110,6 @@ class Recorder(Port):
             raise Runaway(f"one handler made more than {MAX_EVENTS_IN_STEP:,} events")
 
     def note(self, what: str) -> None:
-        if ("note", (what,)) not in self.effects[:4]:
-            self.effects.insert(0, ("note", (what,)))
+        if what not in self._noted:
+            self._noted.add(what)
+            self.act("note", what)

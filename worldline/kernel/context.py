@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from worldline.api.trace import ANY, matches
 from worldline.kernel.agenda import Marking
@@ -15,7 +15,9 @@ from worldline.model.assumptions import DRAW
 from worldline.model.errors import caller, misuse, place, whole_number
 from worldline.model.events import Grounds, Receipt
 from worldline.model.sources import is_engine_file
-from worldline.model.values import check_body, check_value, schema_name
+from worldline.model.values import Token, check_body, check_value, options_of, schema_name, token
+
+T = TypeVar("T")
 
 
 class Stream(Random):
@@ -28,8 +30,13 @@ class Stream(Random):
         return stream
 
 
+def seeded(name: str, seed: int) -> str:
+    """What a generator is seeded with."""
+    return f"{name}\0{seed}" if seed else name
+
+
 # What a handler may read besides its role and its input.
-CLOCK, LATEST, RECEIPTS, RANDOM = 1, 2, 4, 8
+CLOCK, LATEST, RECEIPTS, RANDOM, CHOICES = 1, 2, 4, 8, 32
 
 
 class Port(ABC):
@@ -55,6 +62,13 @@ class Port(ABC):
     @abstractmethod
     def act(self, action: str, *arguments: Any) -> None:
         """Ask for an effect other than a send, by the name of the kernel's method."""
+
+    @abstractmethod
+    def choose(self, name: str, tokens: Sequence[Token]) -> int: ...
+
+    @abstractmethod
+    def seed(self) -> int:
+        """0, unless the role was reseeded."""
 
     def forget(self) -> None:  # noqa: B027
         """Lose what a crash loses."""
@@ -153,12 +167,18 @@ class Context:
         port.reads |= RANDOM
         port.note(DRAW)
         if port.stream is None:
-            port.stream = Stream(port.name)
+            port.stream = Stream(seeded(port.name, port.seed()))
         return port.stream
 
     @property
     def disk(self) -> Disk:
         return Disk(self._port.stored, self._port.act)
+
+    def choose(self, name: str, values: Iterable[T]) -> T:
+        """One of `values`, which the search varies at no cost. The baseline takes the first."""
+        options: list[T] = list(options_of(name, values).values())
+        self._port.reads |= CHOICES
+        return options[self._port.choose(name, tuple(map(token, options)))]
 
     def latest(self, schema: type | str, subject: Any = ANY) -> Any:
         """The body of this schema and subject that arrived last, or None."""

@@ -6,10 +6,11 @@ in the hosts behind the roles, and in who picks the interventions: `arm` or `wat
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
+from worldline.api.invariants import failing
 from worldline.api.world import Plan
 from worldline.kernel.agenda import (
     DELIVERIES,
@@ -35,14 +36,15 @@ from worldline.kernel.agenda import (
     named,
 )
 from worldline.kernel.host import FINISH, Finding, Runaway, as_raised
+from worldline.kernel.races import Races
 from worldline.kernel.state import Chooser, build
-from worldline.kernel.systems import Systems
 from worldline.model.assumptions import DECISION_TIE, TIE
 from worldline.model.errors import is_finding, misuse
-from worldline.model.events import Alarm, Fields, Grounds, Record
-from worldline.model.interventions import Intervention
+from worldline.model.events import Alarm, Fields, Grounds, Raised, Record
+from worldline.model.interventions import CHOOSE, Intervention
 from worldline.model.targets import (
     FOREVER,
+    RACE,
     ChoiceTarget,
     ClockTarget,
     OutputTarget,
@@ -50,16 +52,18 @@ from worldline.model.targets import (
     Site,
     Target,
     TickTarget,
+    settings_of,
     site_at,
 )
-from worldline.model.values import subject_of, token
+from worldline.model.values import Token, stable_text, subject_of, token
+from worldline.model.verdicts import FAIL, Verdict
 
 MAX_STEPS_IN_TICK = 300_000
 MAX_EVENTS_IN_STEP = 1_000_000
 RAISED = "raised"
 
 
-class Kernel(Systems):
+class Kernel(Races):
     __slots__ = ()
 
     def __init__(self, plan: Plan) -> None:
@@ -72,7 +76,7 @@ class Kernel(Systems):
             self.away = dict.fromkeys(plan.starts, UNBORN)
             self.points = frozenset([fault.kind for fault in plan.faults])
         self.order += 2 * len(plan.facts)
-        self._schedule_fact(0)
+        self._schedule_facts(0)
 
     # Picking interventions
 
@@ -88,11 +92,13 @@ class Kernel(Systems):
                 self.watched |= {target.role}
             elif type(target) is ChoiceTarget or type(target) is ClockTarget:
                 early = True
+            elif hit.kind == RACE:
+                self.raced |= {hit.role or ""}
             if self.plan.has_processes:
                 self.points |= {hit.kind}
-        if early:  # Choices apply first and then skews, each as declared.
+        if early:  # Choices apply first, then skews and seeds, each as declared.
             first: list[Target] = [*map(ChoiceTarget, self.plan.chosen)]
-            first += map(ClockTarget, self.hosts)
+            first += settings_of(self.hosts)
             for target in first:
                 if target in self.armed:
                     self.strike(site_at(target))
@@ -139,7 +145,7 @@ class Kernel(Systems):
                 limit = f"{self.steps:,} steps" if whole else f"{MAX_STEPS_IN_TICK:,} in one tick"
                 raise Runaway(f"it met the step limit of {limit}")
             self.steps += 1
-            entry = heappop(due)
+            entry = self.race(heappop(due)) if self.raced else heappop(due)
             if type(entry) is not tuple:
                 self._take(entry)
             elif self.armed or self.chooser or self.cuts or self.parked or self.joined:
@@ -198,7 +204,7 @@ class Kernel(Systems):
     # Inputs
 
     def deliver(self, message: Message) -> None:
-        _, _, route, body, _, _, cause, sent_at, place, _, self.marking = message
+        rank, _, route, body, _, _, cause, sent_at, place, _, self.marking = message
         to, busy, log = route.to, self.busy, self.log
         if self.away or self.ended:
             if self.is_down(to):
@@ -210,7 +216,7 @@ class Kernel(Systems):
             if self.ended:
                 return None
         if to in busy and (place is None or place.feed != busy[to]):
-            self.note(TIE, to)
+            self.note_tie(to, rank)
         busy[to] = place and place.feed
         self.cause = len(log)
         receipt = ("receive", self.now, to, route.sender, body, cause, sent_at)
@@ -224,6 +230,8 @@ class Kernel(Systems):
             self._raised(to, error)
         if self.away and self.is_down(to):
             self._wipe(to)
+        if self.guards:
+            self._guard(to)
 
     def _call(self, role: str, given: Fields) -> None:
         try:
@@ -235,6 +243,28 @@ class Kernel(Systems):
             self._raised(role, error)
         if self.away and self.is_down(role):
             self._wipe(role)
+        if self.guards:
+            self._guard(role)
+
+    def _guard(self, role: str | None) -> None:
+        """Check each `always`, once all of the plain roles have had their start."""
+        if self.ended is None and (self.now or not any(map(self._starts_plain_role, self.due))):
+            live = (name for name, host in self.hosts.items() if not host.is_process)
+            for name, verdict in self.verdicts([name for name in live if not self.is_down(name)]):
+                if verdict.name != FAIL:
+                    self.undecided = {name: verdict} | self.undecided
+                elif self.ended is None:
+                    reason = verdict.reason or f"{name} stopped holding at tick {self.now}"
+                    lines = tuple(map(stable_text, verdict.witness))
+                    self.record("raise", role, detail=Raised(name, reason, lines))
+                    self.ended = RAISED
+
+    def _starts_plain_role(self, entry: Any) -> bool:
+        return type(entry) is Start and not self.hosts[entry.role].is_process
+
+    def verdicts(self, live: list[str]) -> list[tuple[str, Verdict]]:
+        """Of each `always` that does not pass."""
+        return failing(self.guards, {name: self.hosts[name].visible() for name in live})
 
     def _raised(self, role: str, error: BaseException) -> None:
         if not is_finding(error):
@@ -265,7 +295,7 @@ class Kernel(Systems):
             return self.defer(role, timer)
         del self.timers[role, name]
         if role in self.busy and self.busy.get((TIE, role)) != rank:
-            self.note(TIE, role)
+            self.note_tie(role, rank)
         self.busy[role] = None
         self.cause = len(self.log)
         fired = ("timer", self.now, role, None, None, cause, name)
@@ -273,21 +303,24 @@ class Kernel(Systems):
         self._call(role, fired)
 
     def _fact(self, fact: Fact) -> None:
-        if fact.number >= 0:
-            self._schedule_fact(fact.number + 1)
+        after = self.constants.facts[fact.number + 1 : fact.number + 2] if fact.number >= 0 else ()
+        if after and after[0][0] > self.now:
+            self._schedule_facts(fact.number + 1)
         position = self.record("truth", fact.role, None, fact.body)
         self.facts.append(position)
         if fact.role is not None:
             route = Route(-1, None, fact.role, "", (), 0, False, False)  # type: ignore[arg-type]
             now = self.now
             self.deliver(
-                Message(0, now, route, fact.body, None, 0, position, now, None, FRESH, None)
+                Message(fact.rank, now, route, fact.body, None, 0, position, now, None, FRESH, None)
             )
 
-    def _schedule_fact(self, number: int) -> None:
-        """One declared fact is on the agenda at a time, which keeps copies small."""
-        for tick, role, body in self.constants.facts[number : number + 1]:
-            self.schedule(Fact(DELIVERIES + number, tick, role, body, number))
+    def _schedule_facts(self, first: int) -> None:
+        """The declared facts of one tick are on the agenda at a time, which keeps copies small."""
+        facts, number = self.constants.facts, first
+        while number < len(facts) and facts[number][0] == facts[first][0]:
+            self.schedule(Fact(DELIVERIES + number, *facts[number], number))
+            number += 1
 
     # Effects, which hosts ask for. `send` is the network's.
 
@@ -359,6 +392,13 @@ class Kernel(Systems):
         target = PointTarget(role, kind, name, self.count((role, kind, name)))
         return self.strike(site_at(target, self.now))
 
+    def choose(self, role: str, name: str, tokens: Sequence[Token]) -> int:
+        """The position of the value that `ctx.choose` gives."""
+        if len(tokens) == 1 or self.is_down(role):
+            return 0
+        target = PointTarget(role, CHOOSE, name, self.count((role, CHOOSE, name)))
+        return [*map(repr, tokens)].index(repr(self.vary(target, *tokens)))
+
     def _must_wait(self, role: str) -> bool:
         if len(self.log) - self.cause > MAX_EVENTS_IN_STEP and self.cause >= 0:
             raise Runaway(f"one handler made more than {MAX_EVENTS_IN_STEP:,} events")
@@ -383,10 +423,13 @@ class Kernel(Systems):
         for role in self.away:
             if self.is_down(role) and role not in were_down:
                 self._wipe(role)
+                if self.guards:
+                    self._guard(role)
 
     def halt(self, role: str, status: str, ticks: int | None) -> None:
         """Pause a role, or take it down. One that goes down loses its memory as the step ends."""
-        until = None if ticks is None else self.now + ticks
+        end = self.ending(FOREVER if ticks is None else self.now + ticks)
+        until = None if end == FOREVER else end
         self.away = self.away | {role: Absence(status, until)}
         if until is not None:
             fault = len(self.log) - 1
@@ -394,6 +437,9 @@ class Kernel(Systems):
 
     def skew(self, role: str, ticks: int) -> None:
         self.skews = self.skews | {role: ticks}
+
+    def reseed(self, role: str, seed: int) -> None:
+        self.seeds = self.seeds | {role: seed}
 
     def inject(self, role: str | None, body: Any) -> None:
         """Make a fact true, and hand it to `role` ahead of this tick's other deliveries."""
@@ -437,6 +483,8 @@ class Kernel(Systems):
             getattr(self, waiting.action)(role, *waiting.arguments)
             if self.is_down(role):
                 self._wipe(role)
+                if self.guards:
+                    self._guard(role)
 
     # Questions about the state
 

@@ -32,7 +32,7 @@ from worldline.model.assumptions import FEED_TIE
 from worldline.model.errors import misuse, suggest
 from worldline.model.interventions import Intervention
 from worldline.model.segments import Data, Segment, Withheld, Written, far_name
-from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, PointTarget, Site
+from worldline.model.targets import LATE_FORM, RACE, MessageTarget, OutputTarget, PointTarget, Site
 from worldline.model.values import ATOMS, check_body, field_names, is_of, subject_of
 
 
@@ -198,6 +198,8 @@ class Network(Frames):
             self.passed[feed] = number + 1
             return self._arrive(message)
         self.early[place] = message
+        if self.raced and message is not None:  # Those that a fault held up do not race.
+            self.busy.pop((RACE, message.route.to), None)
         while (head := (feed, self.passed.get(feed, 0))) in self.early:
             self.passed[feed] = head[1] + 1
             if (arriving := self.early.pop(head)) is not None:
@@ -238,6 +240,7 @@ class Network(Frames):
                 for other in self.parked
                 if (other.route.sender, other.route.to) == (route.sender, route.to)
                 and other.rank < rank
+                and not other.due <= self.constants.heal < self.now
             ]
             ranks = {other.rank for other in overtaken}
             self.parked = tuple([other for other in self.parked if other.rank not in ranks])
@@ -253,12 +256,13 @@ class Network(Frames):
 
     def postpone(self, message: Message, tick: int) -> None:
         self.next_order()
-        self.schedule(message._replace(due=tick, stage=message.stage or LATE))
+        self.schedule(message._replace(due=self.ending(tick), stage=message.stage or LATE))
 
     def repeat(self, message: Message, tick: int) -> None:
         """Deliver a copy at `tick`, next after the original in the order of sending."""
         self.next_order()
-        self.schedule(message._replace(rank=message.rank + 1, due=tick, place=None, stage=COPY))
+        due = self.ending(tick)
+        self.schedule(message._replace(rank=message.rank + 1, due=due, place=None, stage=COPY))
 
     def park(self, message: Message) -> None:
         """Hold it back until a later message on its link has arrived."""
@@ -287,7 +291,7 @@ class Network(Frames):
         self.away, self.watched = away, watched
 
     def cut(self, cut: Cut) -> None:
-        self.cuts += (cut,)
+        self.cuts += (cut._replace(until=self.ending(cut.until)),)
 
     def stranded(self) -> list[Intervention]:
         """What parked the messages that nothing overtook, or was about to when the world ended."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, Self
 
+from worldline.api.invariants import STEP
 from worldline.api.world import Plan
 from worldline.kernel.agenda import (
     DOWN,
@@ -26,6 +27,7 @@ from worldline.kernel.host import Host, Runaway
 from worldline.model.events import Fields, Log
 from worldline.model.interventions import Applied, Intervention
 from worldline.model.targets import FOREVER, Site, Target
+from worldline.model.verdicts import Verdict
 
 MAX_PENDING = 250_000
 
@@ -44,7 +46,11 @@ class Constants:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.last = FOREVER if plan.stop is None else plan.stop
+        self.heal = FOREVER if plan.heal is None else plan.heal
         self.facts = sorted(plan.facts, key=itemgetter(0))
+        self.guards = tuple([check for check in plan.invariants if check.mode == STEP])
+        free = [fault for fault in plan.faults if fault.is_free]
+        self.raced = frozenset([role for fault in free for role in plan.roles if fault.races(role)])
         self.routes: dict[tuple[str, str, type], Route] = {}
         self.samples: list[Any] = []  # The first body that took each route.
         self.addresses: dict[tuple[str, str, str], int] = {}
@@ -75,6 +81,8 @@ class State(Clock):
         "errors",
         "exited",
         "facts",
+        "guards",
+        "has_varied",
         "held",
         "hosts",
         "joined",
@@ -86,12 +94,15 @@ class State(Clock):
         "passed",
         "plan",
         "points",
+        "raced",
         "routes",
+        "seeds",
         "skews",
         "step_limit",
         "steps",
         "systems",
         "timers",
+        "undecided",
         "unvaried",
         "watched",
         "withheld",
@@ -117,6 +128,8 @@ class State(Clock):
         # These are replaced and never changed in place, so copies share them.
         self.away: dict[str, Absence] = {}
         self.skews: dict[str, int] = {}
+        self.seeds: dict[str, int] = {}
+        self.undecided: dict[str, Verdict] = {}  # The first UNKNOWN of each `always`.
         self.cuts: tuple[Cut, ...] = ()
         self.parked: tuple[Message, ...] = ()  # Waiting to be overtaken.
         self.listening: frozenset[tuple[str, int]] = NOTHING  # Each role and port that ever has.
@@ -140,6 +153,8 @@ class State(Clock):
         self.marking: Marking | None = None  # Of the message that a host is handling.
         self.armed: dict[Target, Intervention] = {}
         self.chooser: Chooser | None = None
+        self.guards, self.raced = self.constants.guards, self.constants.raced
+        self.has_varied = False  # Whether it has met a choice that costs no budget.
         self.watched: frozenset[str] = NOTHING  # The roles whose outputs are sites.
         self.points: frozenset[str] = NOTHING  # The kinds of fault that hosts offer points to.
         self.caller: Callable[[Host, Fields], None] | None = None  # Calls hosts in its place.
@@ -154,7 +169,8 @@ class State(Clock):
         other.plan, other.constants, other.routes = self.plan, self.constants, self.routes
         other.hosts, other.order, other.ended = hosts, self.order, self.ended
         other.steps, other.step_limit, other.unvaried = self.steps, self.step_limit, self.unvaried
-        other.away, other.skews = self.away, self.skews
+        other.away, other.skews, other.seeds = self.away, self.skews, self.seeds
+        other.undecided = self.undecided
         other.cuts, other.parked = self.cuts, self.parked
         other.listening, other.held, other.exited = self.listening, self.held, self.exited
         other.systems, other.withheld = self.systems, self.withheld
@@ -197,6 +213,18 @@ class State(Clock):
         if (what, role) not in self.unvaried:
             self.unvaried |= {(what, role)}
 
+    def clock_of(self, role: str, tick: int) -> int:
+        """What a role's clock reads at a tick. A process's never goes back, so it is not healed."""
+        if role not in self.skews or (
+            tick >= self.constants.heal and not self.hosts[role].is_process
+        ):
+            return tick
+        return tick + self.skews[role]
+
+    def ending(self, tick: int) -> int:
+        """When an effect that starts now, and would last until `tick`, ends."""
+        return min(tick, self.constants.heal) if self.now < self.constants.heal else tick
+
     def is_down(self, role: str) -> bool:
         return role in self.away and self.away[role].status == DOWN
 
@@ -214,6 +242,7 @@ class State(Clock):
     def vary(self, target: Target, usual: Any, *variants: Any) -> Any:
         """Offer the search a choice that costs no budget, and give what it chose."""
         site = Site(target, self.now, self.now, variants=variants, usual=usual)
+        self.has_varied = True
         return self.applied[-1].hit.amount if self.strike(site) else usual
 
     def strike(self, site: Site, message: Message | None = None) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 from worldline.api.world import ProcessSpec
 from worldline.kernel.agenda import Marking
-from worldline.kernel.context import Context
+from worldline.kernel.context import Context, seeded
 from worldline.kernel.host import Finding, Runaway
 from worldline.kernel.systems import Boot
 from worldline.machine import ambient, findings, locks
@@ -102,7 +102,7 @@ class Process:
         if ambient.is_importing():
             return Random(ambient.IMPORT_SEED)
         if self._random is None:  # Seeded anew at each start, or a restart would repeat its UUIDs.
-            self._random = Random(f"{self.name} {self.stack.epoch}")
+            self._random = Random(seeded(f"{self.name} {self.stack.epoch}", self.ctx._port.seed()))
             self.ctx._port.note(GLOBAL_DRAW)
         return self._random
 

@@ -9,6 +9,7 @@ FEED_TIE = "feed tie"
 DECISION_TIE = "decision tie"
 DRAW = "draw"
 GLOBAL_DRAW = "global draw"
+DRAWS = (DRAW, GLOBAL_DRAW)
 SHARED = "shared"
 SWITCH = "switch"
 WRITES = "writes"

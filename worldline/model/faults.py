@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from worldline.model.entries import Entry
 from worldline.model.errors import caller, misuse, whole_number
-from worldline.model.targets import Site, Target, TickTarget
+from worldline.model.targets import FOREVER, Site, Target, TickTarget
 from worldline.model.values import is_of, schema_name, schemas_of, show
 
 Link = tuple[str, str]
@@ -87,14 +87,16 @@ class Fault:
     kind: ClassVar[str]
     effect: ClassVar[Effect] = Effect.OTHER
     lasting: ClassVar[bool] = False  # Whether its amount is the number of ticks that it lasts.
+    puts_off: ClassVar[bool] = False  # Whether it only sets when one message falls due, by that.
     unused: ClassVar[tuple[str, ...]] = ("roles",)
-    # A free kind is never declared and costs no budget. It varies how another fault turns out.
+    # A free kind costs no budget. The kernel offers it as the `variants` of a site.
     is_free: ClassVar[bool] = False
     needs_a_crowd: ClassVar[bool] = False  # Whether it strikes only where a site is `crowded`.
     detail_key: ClassVar[str | None] = None  # With this key, an entry also holds a free fault.
 
     spares_servers: ClassVar[bool] = False  # Whether it strikes one only if `roles=` names it.
     spared = frozenset[str]()
+    last_start = FOREVER  # The world's `heal` lowers it.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -141,6 +143,10 @@ class Fault:
         """The roles after whose outputs it can strike."""
         return ()
 
+    def races(self, role: str, tick: int | None = None) -> bool:
+        """Whether it lets a role take its inputs in any order, on this tick or on any."""
+        return False
+
     def is_tried_at(self, site: Site) -> bool:
         """Whether a search tries it there. It may cover more, as in a schedule that is replayed."""
         return self.covers(site)
@@ -155,10 +161,11 @@ class Fault:
     def window(self, last: int) -> range:
         """The ticks, up to `last`, that the time filters let through."""
         first, end = self.between or (0, last)
+        last = min(last, self.last_start)
         return range(first, min(end, last, last if self.until is None else self.until - 1) + 1)
 
     def in_time(self, tick: int) -> bool:
-        if self.until is not None and tick >= self.until:
+        if tick > self.last_start or (self.until is not None and tick >= self.until):
             return False
         return self.between is None or self.between[0] <= tick <= self.between[1]
 

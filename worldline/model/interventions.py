@@ -36,7 +36,7 @@ class Intervention(NamedTuple):
 
     @property
     def is_free(self) -> bool:
-        return type(self.target) is ChoiceTarget or self.fault.is_free
+        return self.fault.is_free
 
     def to_json(self) -> dict[str, Any]:
         target, amount = self.fault.write_target(self.target), self.fault.write_amount(self.amount)

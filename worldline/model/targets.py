@@ -6,7 +6,7 @@ lets one be rebuilt after it has travelled as a plain tuple.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from worldline.model.values import Token
@@ -14,6 +14,8 @@ from worldline.model.values import Token
 BEFORE_START = -1  # The tick at which choices and skews apply.
 FOREVER = 1 << 62
 LATE_FORM = "late"  # Of a message that a fault put off, when it falls due at last.
+SEED_FORM = "seed"  # Of a role's random seed, which is set before the start as its clock is.
+RACE = "race"
 
 
 class MessageTarget(NamedTuple):
@@ -75,7 +77,7 @@ class ChoiceTarget(NamedTuple):
 Target = MessageTarget | OutputTarget | PointTarget | TickTarget | ClockTarget | ChoiceTarget
 
 _FORMS: dict[str, Any] = {cls._field_defaults["form"]: cls for cls in Target.__args__}
-_FORMS[LATE_FORM] = MessageTarget
+_FORMS |= {LATE_FORM: MessageTarget, SEED_FORM: ClockTarget}
 
 
 def target_from(fields: Sequence[Any]) -> Target:
@@ -94,6 +96,11 @@ class Site(NamedTuple):
     crowded: bool = False  # The recipient is a process with another wake-up on this tick.
     variants: tuple[Any, ...] = ()  # The amounts of a free fault, which is the target's kind,
     usual: Any = None  # and what happens without it.
+
+
+def settings_of(roles: Collection[str]) -> list[ClockTarget]:
+    """What a fault can set before the start, in the order in which it does."""
+    return [ClockTarget(role, form) for form in ("clock", SEED_FORM) for role in roles]
 
 
 def site_at(target: Target, tick: int = BEFORE_START) -> Site:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -13,6 +14,7 @@ from worldline.model.segments import Written
 
 ATOMS = frozenset({int, str, bytes, bool, float, type(None)})
 MAX_DEPTH = 64
+MAX_CHOICES = 100_000
 
 Token = str | int | float | bool | None
 
@@ -118,6 +120,26 @@ def token(value: Any) -> Token:
     if cls is float and math.isfinite(value):
         return value  # type: ignore[no-any-return]
     return show(value)
+
+
+def options_of(name: Any, values: Iterable[Any]) -> dict[str, Any]:
+    """The distinct values of a choice, each under the `repr` of its token."""
+    if not isinstance(name, str):
+        raise misuse(f"a choice's name is a string, not {name!r}.")
+    if isinstance(values, set | frozenset | str) or not isinstance(values, Iterable):
+        raise misuse(f"choice {name!r} needs its values in order. Pass a list.")
+    options = tuple(itertools.islice(values, MAX_CHOICES + 1))
+    if not 0 < len(options) <= MAX_CHOICES:
+        raise misuse(f"choice {name!r} needs from 1 to {MAX_CHOICES:,} values.")
+    check_value(options, f"choice {name!r}")
+    return {repr(token(option)): option for option in options}
+
+
+def stable_text(item: Any) -> str:
+    """Any value as part of a witness, whatever the hash seed."""
+    if isinstance(item, set | frozenset):
+        return "{" + ", ".join(sorted(map(stable_text, item))) + "}"
+    return brief(item, 200) if is_body(item) else str(item)
 
 
 def subject_of(body: Any) -> Token:

@@ -7,6 +7,7 @@ from worldline.search.results import Exploration, Failure, Json
 
 _STOPPED = {
     "branch_cap": "it reached the cap on branches",
+    "time_cap": "its time was up",
     "interrupted": "it was interrupted",
     "step_limit": "worlds met the step limit",
     "workers_died": "the processes that ran its worlds kept dying",
@@ -43,6 +44,7 @@ def bounds(case: Json) -> str:
             "no overall budget" if limits["budget"] is None else f"budget {limits['budget']}"
         )
     parts += [f"{count} values of {name}" for name, count in limits["choices"].items()]
+    parts += [f"healed at tick {limits['heal']}"] if "heal" in limits else []
     parts.append("until quiet" if limits["stop"] is None else f"until tick {limits['stop']}")
     return "; ".join(parts)
 

@@ -79,7 +79,8 @@ def shrinking(failure: Failure) -> str:
     if not failure.one_minimal:
         return "Not shrunk."
     checked = f", re-checked in {failure.recheck['where']}" if failure.recheck else ""
-    return f"Minimal{checked}."
+    fewest = ", and no fewer faults fail" * (failure.fewest and len(failure.schedule) > 1)
+    return f"Minimal{fewest}{checked}."
 
 
 def _unknown(entries: Sequence[Json]) -> Iterator[Line]:
@@ -127,7 +128,7 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
     yield from ((text, "yellow") for text, _ in _labelled("Idle", summary.idle(result), 8))
     yield from _labelled("Assumes", result.assumptions, 8)
     if result.run_dir is not None:
-        if result.stop_reason in ("interrupted", "branch_cap"):
+        if result.stop_reason in ("interrupted", "branch_cap", "time_cap"):
             more = " and more --branches" if result.stop_reason == "branch_cap" else ""
             yield from _labelled("Go on", [f"run it again with --resume{more}"], 8)
         yield from _labelled("Report", [f"{result.run_dir}/report.html"], 8)

@@ -55,5 +55,6 @@ def _rerun(restart: Restart, stubs: dict[str, Any]) -> tuple[Kernel, dict[str, l
                 states[name].append(None)
 
     kernel.after_step += (note,)
+    kernel.guards = ()  # They would be shown the stubs.
     kernel.run()
     return kernel, states

@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+from worldline.api.invariants import STEP
 from worldline.api.trace import Event, Trace
 from worldline.api.world import Plan
 from worldline.check import knowledge
@@ -36,7 +37,7 @@ class Run:
         self.struck = kernel.applied  # Each intervention with its site, in the order applied.
         self.ended, self.last_tick = kernel.ended, kernel.now
         self.steps, self.scheduled = kernel.steps, kernel.order
-        self.unvaried = kernel.unvaried
+        self.unvaried, self.has_varied = kernel.unvaried, kernel.has_varied
         self.stranded = kernel.stranded()
         self.hosts: dict[str, Host] = kernel.hosts  # Empty if it ran in another process.
         self.reads: set[str] = set()
@@ -136,7 +137,8 @@ class Run:
             return
         self.conclusions += knowledge.check_citations(self)
         self.conclusions += knowledge.check_secrets(self, self.plan.secrets)
-        for invariant in self.plan.invariants:
+        self.conclusions += [Conclusion(*pair) for pair in kernel.undecided.items()]
+        for invariant in (each for each in self.plan.invariants if each.mode != STEP):
             verdict = judge(
                 invariant, self.trace, invariant.mode == "eventually" and kernel.unsettled()
             )

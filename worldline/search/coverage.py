@@ -62,6 +62,9 @@ class Coverage:
         with self._trying():
             if self.checker is not None and self.enumeration.seen:
                 if need := self.checker.need():
+                    if need.order:
+                        self._in_flight.append((need, True))
+                        return Task(need.schedule, need.ticks, order=need.order)
                     rerun = not self.enumeration.claim(need.schedule)
                     self._in_flight.append((need, rerun))
                     task = Task(need.schedule, need.ticks, OPENINGS)
@@ -74,7 +77,14 @@ class Coverage:
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         need, rerun = self._in_flight.popleft()
-        if outcome.failed:  # No proof is left, and worlds that look alike may differ in cause.
+        if need is not None and need.order:
+            with self._trying():
+                if self.checker is not None:
+                    self.checker.answer_for_order(need, outcome)
+            return False
+        if (
+            outcome.failed and outcome.admitted
+        ):  # No proof is left, and worlds that look alike may differ in cause.
             self.checker, self._checked = None, {}
         with self._trying():
             if self.checker is not None:

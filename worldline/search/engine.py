@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 from worldline.model.errors import InputError, suggest
@@ -79,6 +80,7 @@ class Search:
         self.audited: list[Schedule] = []  # A sample of worlds for the determinism check.
         self.digest = hashlib.sha256()
         self.stop_reason: str | None = None
+        self.timed_out = False
         self.settled = False  # Whether the strategy was left whole, and can say what it covered.
         # What it had covered a moment ago. An interrupt can leave the strategy in any state.
         self.standing: dict[str, Any] = {"complete": False, "frontier": 1, "faults_covered": -1}
@@ -96,7 +98,10 @@ class Search:
         self._count(task, Outcome(tuple(run.names(FAIL))), fresh=False)
         return "still fails" if run.names(FAIL) else "no longer fails"
 
-    def run(self, pool: Pool, cap: int, journal: Journal | None, tick: Callable[[], None]) -> None:
+    def run(
+        self, pool: Pool, cap: int, until: float, journal: Journal | None, tick: Callable[[], None]
+    ) -> None:
+        """`until` is a reading of `time.monotonic`."""
         with _collecting_seldom():
             for task, outcome in self._outcomes(pool, cap - self.branches, journal):
                 self._count(task, outcome, self.strategy.absorb(task, outcome))
@@ -106,7 +111,8 @@ class Search:
                 ):
                     self.standing = self.strategy.progress(final=False) | {"complete": False}
                 tick()
-                if self.stop_reason is not None:
+                self.timed_out = monotonic() > until
+                if self.stop_reason is not None or self.timed_out:
                     break
         self.settled = self.worlds > 0
 

@@ -76,7 +76,7 @@ class Executor:
     ) -> Outcome:
         space, detail = self.space(schedule), task.detail
         budget, since = space.plan.budget, ticks[-1] if ticks else BEFORE_START
-        if detail == OPENINGS and budget and since >= 0 and not space.plan.has_processes:
+        if detail == OPENINGS and budget and since >= 0 and not space.may_vary:
             detail = VERDICT if len(schedule) - len(space.plan.chosen) >= budget else detail
         matcher = None if task.matched is None else Matcher(space, set(task.matched))
         observers: list[Observer] = []
@@ -91,17 +91,24 @@ class Executor:
                     kernel.watch(matcher.visit)
                 for watcher in (*([sample] if sample else ()), *observers):
                     watcher.drive(kernel)
+                if task.order:
+                    _reorder_decisions(kernel, task.order)
 
             return drive
 
         with inputs.recording() as opened:
             run = self.runner.run(schedule, ticks, driver)
+        if run.has_varied and detail != task.detail:
+            space.may_vary = True
+            return self._execute(task, schedule, ticks, sample)
+        if matcher is not None:
+            matcher.note_draws(run.unvaried)
         outcome = _verdict(run, task, space)
         if opened or run.plan.has_processes:
             files = inputs.digests(opened, self.runner.command_files())
             outcome = outcome._replace(files=files)
-        if not outcome.admitted:
-            return outcome
+        if task.order or not outcome.admitted:
+            return outcome._replace(admitted=False)
         outcome = outcome._replace(matched=tuple(matcher.found) if matcher else ())
         last = run.struck[-1].site.tick if run.struck else BEFORE_START
         if task.detail and len(run.struck) < len(schedule) and (not detail or last < since):
@@ -120,6 +127,12 @@ class Executor:
         if detail == PROFILE:
             outcome = outcome._replace(profile=read_profile(run, observer, since))
         return outcome
+
+
+def _reorder_decisions(kernel: Kernel, roles: Sequence[str]) -> None:
+    kernel.run()
+    own = {role: iter([n for n in kernel.decided if kernel.log[n].role == role]) for role in roles}
+    kernel.decided[:] = [next(own[role]) for role in roles]
 
 
 def _execute_in_child(task: Task, runner: Runner) -> Outcome:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 
 from worldline.api.scenario import Scenario
 from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError, whole_number
-from worldline.model.interventions import Schedule, to_json
+from worldline.model.interventions import Schedule, count_faults, to_json
 from worldline.model.verdicts import FAIL, FAILED, PASS, PROVED, UNKNOWN, VALIDATED
 from worldline.run import inputs
 from worldline.run.loader import source_digest
@@ -24,14 +26,14 @@ from worldline.search.engine import Search
 from worldline.search.executor import Executor
 from worldline.search.journal import Journal, lock
 from worldline.search.met import idle_faults
-from worldline.search.results import Exploration, Failure, assumed, shrunk_failure
+from worldline.search.results import RESUMABLE, Exploration, Failure, assumed, shrunk_failure
 from worldline.search.workers import Cluster, Here, Pool, Processes
 
 DEFAULT_BRANCHES = 100_000
 MAX_WORKERS = 256
 MAX_AUDITED_EVENTS = 300_000
 # Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
-ENGINE = 4
+ENGINE = 5
 
 # Gives schedules to try before searching, each with where it came from. It may run worlds itself.
 Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]
@@ -49,6 +51,7 @@ class Options:
     case: str | None = None
     journals: Path | None = None  # The folder for them; None keeps none.
     resume: bool = False
+    time: float | None = None  # Seconds of searching.
     audit: bool = True
     fresh_process: bool = True  # Whether the audit may replay in other processes.
     opener: Opener | None = None
@@ -59,10 +62,20 @@ class Options:
         whole_number(self.branches, "branches", 1)
         if type(self.seed) is not int or abs(self.seed) >= 1 << 63:
             raise InputError(f"the seed must be a whole number below 2^63, not {self.seed!r}.")
+        if self.time is not None and not (isinstance(self.time, int | float) and self.time > 0):
+            raise InputError(f"time must be a number of seconds above 0, not {self.time!r}.")
         if self.budget is not None:
             whole_number(self.budget, "the budget")
         if whole_number(self.workers, "workers", 1) > MAX_WORKERS:
             raise InputError(f"at most {MAX_WORKERS} local workers. For more, use a cluster.")
+
+
+def _mark_fewest(failures: list[Failure], covered: float) -> None:
+    """Every world with up to `covered` faults has been judged."""
+    sizes = [(failure.invariant, count_faults(failure._run.applied)) for failure in failures]
+    for failure, (invariant, size) in zip(failures, sizes, strict=True):
+        least = min(other for name, other in sizes if name == invariant)
+        failure.fewest = size == least and size - 1 <= covered
 
 
 class Explorer:
@@ -98,7 +111,7 @@ class Explorer:
                 result.failures, result.cases, result.branches_to_first_failure = [], [], None
                 result.unknown = [{"invariant": "determinism", "reason": str(error)}]
             self._conclude()
-            if result.stop_reason not in ("interrupted", "branch_cap", "workers_died"):
+            if result.stop_reason not in RESUMABLE:
                 for journal in self._journals:
                     journal.path.unlink(missing_ok=True)
         return result
@@ -128,6 +141,7 @@ class Explorer:
 
     def _search_all(self) -> None:
         options = self.options
+        deadline = monotonic() + (options.time or math.inf)
         with inputs.recording() as opened:
             for case in self.cases:
                 executor = Executor(self.runner(case))
@@ -152,12 +166,14 @@ class Explorer:
                 # Each case gets an even share of what is left, so that none goes unexplored.
                 left = options.branches - self.spent()
                 share = -(-left // (len(self.searches) - position))
+                now = monotonic()
+                until = now + (deadline - now) / (len(self.searches) - position)
                 with ExitStack() as cleanup:
                     cleanup.callback(self._note_first_failure, search)
                     journal = self._journal(position, search, code)
                     if journal is not None:
                         cleanup.callback(journal.close)
-                    search.run(pool, search.branches + share, journal, self._tick)
+                    search.run(pool, search.branches + share, until, journal, self._tick)
                 if search.stop_reason == "first_failure":
                     return
 
@@ -214,6 +230,9 @@ class Explorer:
                 coverage["unmerged"] = template.why_replayed
             if search.undecided:
                 coverage.pop("faults_covered", None)
+            covered = math.inf if coverage["complete"] else coverage.get("faults_covered", -1)
+            own = [failure for failure in result.failures if failure.case == case]
+            _mark_fewest(own, -1 if search.undecided else covered)
             result.cases.append(
                 {
                     "case": case,
@@ -230,7 +249,12 @@ class Explorer:
             result.assumptions += [
                 t for t in template.plan.assumptions if t not in result.assumptions
             ]
-        unvaried = set().union(*(search.met.unvaried for search in self.searches))
+        unvaried = {
+            pair
+            for s in self.searches
+            for pair in s.met.unvaried
+            if s.executor.space().leaves_out(*pair)
+        }
         result.assumptions += assumed(unvaried, set().union(*(s.reads for s in self.searches)))
 
     def _audit(self) -> None:
@@ -272,9 +296,8 @@ class Explorer:
         result.oracle_calls = sum(search.causes.oracle_calls for search in searches)
         complete = not self._stopped and all(case["complete"] for case in result.cases)
         reasons = [search.stop_reason for search in searches if search.stop_reason]
-        result.stop_reason = self._stopped or min(
-            reasons, default="covered" if complete else "branch_cap"
-        )
+        cap = "time_cap" if any(search.timed_out for search in searches) else "branch_cap"
+        result.stop_reason = self._stopped or min(reasons, default="covered" if complete else cap)
         if not result.failures and result.nondeterminism is None:
             self._check_for_idle_faults()
             self._reachability(complete and not result.unknown)
@@ -333,6 +356,7 @@ class Explorer:
                                 witness,
                                 run.digest,
                                 one_minimal=True,
+                                fewest=True,
                                 _run=run,
                             )
                         )

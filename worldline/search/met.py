@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from worldline.api.world import Plan
+from worldline.model.assumptions import DRAWS
 from worldline.model.faults import Fault
 from worldline.model.interventions import Intervention
-from worldline.model.targets import Site, TickTarget, site_at
+from worldline.model.targets import SEED_FORM, ClockTarget, Site, TickTarget, site_at
 from worldline.search.space import Space
 
 Match = tuple[str, str]  # A fault's description, and a name in its filters, or "" for the fault.
@@ -66,8 +67,13 @@ class Matcher:
             window, kind = space.windows[index], space.faults[index].kind
             for who in space.spots[index] if window else ():
                 self._offer(index, site_at(TickTarget(window.start, kind, who), window.start))
-            for role, site in zip(space.plan.roles, space.clocks, strict=True):
+            for role in space.plan.roles:
+                site = site_at(ClockTarget(role))
                 self._offer(index, site._replace(crowded=role in space.processes))
+
+    def note_draws(self, unvaried: Iterable[tuple[str, str]]) -> None:
+        for role in sorted(role for what, role in unvaried if what in DRAWS) if self.wanted else ():
+            self.visit(site_at(ClockTarget(role, SEED_FORM))._replace(crowded=True), None)
 
     def visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
         if self.wanted and type(site.target) is not TickTarget:

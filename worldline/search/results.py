@@ -16,6 +16,7 @@ from worldline.search.shrink import Shrunk
 from worldline.search.space import Space
 
 Json = dict[str, Any]
+RESUMABLE = ("interrupted", "branch_cap", "time_cap", "workers_died")  # Reasons for a stop.
 MAX_WITNESS_ITEMS = 200
 MAX_OUTPUT_LINES = 500
 
@@ -49,6 +50,7 @@ class Failure(Result):
     calls_to_one_minimal: int = 0
     one_minimal: bool = False
     smallest_amounts: bool = False
+    fewest: bool = False
     recheck: Json | None = None
     failing_worlds: int = 1
     output: list[Json] = field(default_factory=list)

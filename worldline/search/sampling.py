@@ -15,7 +15,7 @@ from worldline.kernel.kernel import Kernel
 from worldline.model.interventions import Intervention, Schedule, choice
 from worldline.model.targets import Site, Target, TickTarget
 from worldline.search.space import Space
-from worldline.search.tasks import OPENINGS, VERDICT, Outcome, Task, key_of
+from worldline.search.tasks import OPENINGS, VERDICT, Opening, Outcome, Task, key_of, unpack
 
 # The whole budget each time; a random number of faults; a random subset of the kinds.
 STYLES = ("whole", "count", "swarm")
@@ -74,7 +74,7 @@ class Sample:
             f.at_most if f.at_most is not None else size if plan.budget is None else plan.budget
             for f, size in zip(plan.faults, places, strict=True)
         ]
-        usable = [index for index, left in enumerate(room) if left]
+        usable = [n for n, left in enumerate(room) if left and not plan.faults[n].is_free]
         if style == "swarm" and usable:
             usable = [index for index in usable if random.random() < 0.5] or [random.choice(usable)]
         if plan.budget is None and style == "whole":  # With no limit: a coin for each site.
@@ -126,6 +126,7 @@ class RandomSearch:
         self._seen: set[int] = set()
         self._issued = 0
         self._nothing_to_vary = False
+        self._covered = -1  # 0 if the baseline is the only world with no fault.
 
     def sample(self) -> tuple[str, int, tuple[int, ...]]:
         """Where faults go is drawn from how many sites an earlier world had."""
@@ -149,10 +150,13 @@ class RandomSearch:
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         self.note(outcome.site_counts)
-        self._nothing_to_vary |= task.sample is None and outcome.successors is None
+        if task.sample is None:
+            self._nothing_to_vary = outcome.successors is None
+            openings = unpack(outcome.successors[0]) if outcome.successors else ()
+            self._covered = -any(Opening(*opening).is_free for opening in openings)
         size = len(self._seen)
         self._seen.add(key_of(*outcome.world(task)[0]))
         return len(self._seen) > size
 
     def progress(self, final: bool = True) -> dict[str, Any]:
-        return {"complete": self._nothing_to_vary}
+        return {"complete": self._nothing_to_vary, "faults_covered": self._covered}

@@ -8,9 +8,18 @@ from typing import Any, TypeVar
 
 from worldline.api.world import Plan, is_process
 from worldline.kernel.host import Host
+from worldline.model.assumptions import DRAWS
 from worldline.model.faults import Fault
 from worldline.model.interventions import Applied, Intervention, Schedule
-from worldline.model.targets import ChoiceTarget, ClockTarget, Site, TickTarget, site_at
+from worldline.model.targets import (
+    SEED_FORM,
+    ChoiceTarget,
+    ClockTarget,
+    Site,
+    TickTarget,
+    settings_of,
+    site_at,
+)
 from worldline.run.template import Template
 
 T = TypeVar("T")
@@ -27,20 +36,17 @@ class Space:
         self.spots = [fault.spots(roles) for fault in plan.faults]
         last = _NO_LAST_TICK if plan.stop is None else plan.stop
         self.windows = [fault.window(last) for fault in plan.faults]
-        self.clocks = [site_at(ClockTarget(role)) for role in roles]
+        self.clocks = [*map(site_at, settings_of(roles))]
         self.processes = {
             name
             for name, role in plan.roles.items()
             if is_process(role) or (isinstance(role, Host) and role.is_process)
         }
-        self._free = mask_of(
-            index
-            for index, fault in enumerate(plan.faults)
-            if plan.budget is None and fault.at_most is None
-        )
+        self._uncapped = mask_of(n for n, fault in enumerate(plan.faults) if fault.at_most is None)
         timed = (w.start for w, whom in zip(self.windows, self.spots, strict=True) if whom)
         self.first_timed_tick = min(timed, default=_NO_LAST_TICK)
         self.first_site: int | None = None  # The tick of the baseline's, once it is known.
+        self.may_vary = plan.has_processes  # Whether a world may have children that cost nothing.
         self._cached: dict[Any, Any] = {}
         self._open: dict[Usage, tuple[int, ...]] = {}
         self._room: dict[Usage, tuple[int, ...]] = {}
@@ -55,6 +61,10 @@ class Space:
         if (function, id(fault)) not in self._cached:
             self._cached[function, id(fault)] = function(fault)
         return self._cached[function, id(fault)]  # type: ignore[no-any-return]
+
+    def leaves_out(self, what: str, role: str) -> bool:
+        """Whether no fault varies something that a world met."""
+        return what not in DRAWS or not self.covering(site_at(ClockTarget(role, SEED_FORM)))
 
     def covering(self, site: Site) -> list[int]:
         return [index for index, fault in enumerate(self.faults) if fault.is_tried_at(site)]
@@ -92,7 +102,11 @@ class Space:
         for index, fault in enumerate(self.faults):
             if fault.kind == hit.kind and self._covers(index, site):
                 mask |= (hit.amount in fault.amounts(site.body)) << index
-        return usage if mask & self._free else tuple(sorted((*usage, mask)))
+        if mask & self._uncapped:  # Then only the budget counts it, whichever fault it is.
+            if self.plan.budget is None:
+                return usage
+            mask = self._uncapped
+        return tuple(sorted((*usage, mask)))
 
     def usage(self, applied: Iterable[Applied]) -> Usage:
         usage: Usage = ()
@@ -123,7 +137,9 @@ class Space:
         found = self._open.get(usage)
         if found is None:
             found = self._open[usage] = tuple(
-                index for index in range(len(self.faults)) if self._fits((*usage, 1 << index))
+                index
+                for index, fault in enumerate(self.faults)
+                if not fault.is_free and self._fits((*usage, 1 << index))
             )
         return found
 
@@ -133,7 +149,8 @@ class Space:
         if found is None:
             each = [
                 next(n for n in range(most, -1, -1) if self._fits(usage + (1 << index,) * n))
-                for index in range(len(self.faults))
+                * (not fault.is_free)
+                for index, fault in enumerate(self.faults)
             ]
             total = most if self.plan.budget is None else self.plan.budget - len(usage)
             found = self._room[usage] = (*each, min(total, sum(each), most))
@@ -165,6 +182,7 @@ class Space:
         return {
             "budget": plan.budget,
             "stop": plan.stop,
+            **({} if plan.heal is None else {"heal": plan.heal}),
             "faults": [fault.describe() for fault in plan.faults],
             "choices": {name: len(values) for name, values in plan.choices.items()},
             "invariants": [invariant.name for invariant in plan.invariants],

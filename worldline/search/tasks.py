@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import msgpack
 
 from worldline.model.faults import KINDS
-from worldline.model.interventions import CHOOSE, Intervention, Schedule, schedule_from
+from worldline.model.interventions import Intervention, Schedule, schedule_from
 from worldline.model.targets import TickTarget, target_from
 
 # How much a worker reports. Each level includes those before it.
@@ -24,6 +24,7 @@ class Task(NamedTuple):
     reducing: bool = False  # Leave out children that reach past the stop as another does.
     guess: bool = False  # Leave out any of its interventions that the fault space does not admit.
     matched: tuple[tuple[str, str], ...] | None = None  # As `Met.known` gives it.
+    order: tuple[str, ...] = ()  # Judge it as if its decisions came from these roles in turn.
 
 
 class Outcome(NamedTuple):
@@ -61,7 +62,7 @@ class Opening(NamedTuple):
 
     @property
     def is_free(self) -> bool:
-        return self.kind == CHOOSE or KINDS[self.kind].is_free
+        return KINDS[self.kind].is_free
 
     def count(self) -> int:  # type: ignore[override]
         return (self.last - self.first + 1) * len(unpack_amounts(self.amounts))

@@ -217,7 +217,7 @@ class Candidates:
 
     def _before_start(self) -> Iterator[Candidate]:
         space = self.space
-        for role, site in zip(space.plan.roles, space.clocks, strict=True):
+        for role, site in zip([*space.plan.roles] * 2, space.clocks, strict=True):
             for index in space.covering(site):
                 if index in self._faults and site.target not in self._struck:
                     clocked = [

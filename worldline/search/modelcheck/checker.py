@@ -7,18 +7,20 @@ real world is ever judged, so a view that no world has shown is asked for.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from worldline.api.trace import EVERYTHING
 from worldline.hosts.cached import Missed, Room, TooLarge
 from worldline.hosts.names import Uncached
-from worldline.model.interventions import Intervention, Schedule, choice
+from worldline.model.interventions import Intervention, Schedule, choice, count_faults
 from worldline.model.targets import BEFORE_START, Site
 from worldline.search.met import Met
 from worldline.search.modelcheck.frontier import Frontier
 from worldline.search.modelcheck.model import Model
-from worldline.search.modelcheck.rules import Rules, Untracked
+from worldline.search.modelcheck.rules import NAMES, ORDER, Rules, Untracked
+from worldline.search.modelcheck.symmetry import Asymmetric
 from worldline.search.space import SpaceFor, Usage, spends_no_more
 from worldline.search.tasks import Outcome
 
@@ -35,7 +37,7 @@ STEPS_IN_TURN = 20_000  # So that a cap on branches bounds the time too.
 
 
 class Path(NamedTuple):
-    """From `start`, with `hits` in its first step, and no fault after."""
+    """From `start`, with any `hits` in its first step, and no intervention after."""
 
     start: Model
     hits: Schedule = ()
@@ -46,6 +48,9 @@ class Need(NamedTuple):
 
     schedule: Schedule
     ticks: tuple[int, ...]
+    view: Hashable
+    start: int  # How many times the checker had started when it asked.
+    order: tuple[str, ...]  # If it is given, the world is judged as if its roles decided in it.
 
 
 class Checker:
@@ -56,15 +61,20 @@ class Checker:
         self._room = Room()
         self._rules: dict[str, Rules] = {}
         self._footprint: set[str] = set()  # The parts of the past that anything has read.
+        self._held: set[str] = set()
         self._worlds: list[Schedule] = []
-        self._asked = 0
+        self._asked = self._starts = 0
         self._begin()
 
     def _begin(self) -> None:
         self.merged = self.predicted = self._saved = self._steps = 0
+        self._starts += 1
+        self._needs: deque[Need] = deque()
         self._views: set[Any] = set()
         self._origins: dict[int, Model] = {}
-        self._states: dict[bytes, Usage] = {}
+        self._states: dict[bytes, tuple[Usage, ...]] = {}  # With what each path to it had spent.
+        self._owners: dict[tuple[Usage, ...], tuple[Usage, ...]] = {}  # States share these.
+        self._last_key = b""
         self._frontier: Frontier[Path] = Frontier()
         self._frontier.push(0, self._plans(()), 1, 0)
         self._waiting: dict[Hashable, int] = {}  # For each view asked for, its fewest faults.
@@ -88,6 +98,8 @@ class Checker:
                 return work()
             except Untracked as untracked:
                 self._widen(set(untracked.args))
+            except Asymmetric:
+                self._widen({NAMES})
 
     def _widen(self, reads: set[str]) -> None:
         """States that were equal may now differ. Transitions still hold, so they are kept."""
@@ -95,7 +107,9 @@ class Checker:
         for rules in self._rules.values():
             rules.track(self._footprint)
         self._begin()
-        self._views.update([self._finished(schedule).view() for schedule in self._worlds])
+        self._tracking(
+            lambda: self._views.update([self._finished(world).view() for world in self._worlds])
+        )
 
     # Worlds that have run
 
@@ -108,6 +122,7 @@ class Checker:
             raise Uncached(f"a world takes more than {MAX_STEPS_IN_WORLD:,} steps")
         if not self._footprint.issuperset(outcome.reads):
             self._widen(set(outcome.reads))
+        self._held.update(outcome.held)
         model = self._tracking(lambda: self._finished(schedule))
         signature = (model.steps, model.order, model.ended is None)
         if signature != outcome.signature or model.schedule_so_far != schedule:
@@ -121,6 +136,18 @@ class Checker:
             raise Uncached("a world did not run as it was asked to")
         for view in [view for view in self._waiting if view in self._views]:
             del self._waiting[view]
+
+    def answer_for_order(self, need: Need, outcome: Outcome) -> None:
+        """The same, for an order of decisions that may be no world's, and so cannot fail."""
+        is_new = not (
+            self._footprint.issuperset(outcome.reads) and self._held.issuperset(outcome.held)
+        )
+        if need.start != self._starts:
+            return
+        if outcome.failed or outcome.unknown or is_new:
+            return self._widen({ORDER})
+        self._views.add(need.view)
+        self._waiting.pop(need.view, None)
 
     def foresees(self, schedule: Schedule) -> bool:
         """Whether running this world would show nothing new. It runs none of the user's code."""
@@ -149,7 +176,7 @@ class Checker:
     @property
     def is_idle(self) -> bool:
         """Whether all that is left, if anything, is to hear of worlds that it has asked for."""
-        return not self._frontier.levels
+        return not (self._frontier.levels or self._needs)
 
     @property
     def complete(self) -> bool:
@@ -169,16 +196,18 @@ class Checker:
 
     def _take_turn(self) -> Need | None:
         end = self._steps + STEPS_IN_TURN
-        while self._steps < end and (path := self._frontier.pop()) is not None:
+        while not self._needs and self._steps < end and (path := self._frontier.pop()) is not None:
             model = path.start.fork()
             try:
-                need = self._follow(model, path)
+                self._follow(model, path)
+                if model.rules.symmetry is not None:
+                    model.rules.symmetry.check()
             finally:
-                self._met.unvaried |= model.unvaried
-            if need is not None:
-                self._asked += 1
-                return need
-        return None
+                if not model.unvaried <= self._met.unvaried:
+                    self._met.unvaried |= model.unvaried
+                model.rules.matcher.note_draws(model.unvaried)
+        self._asked += bool(self._needs)
+        return self._needs.popleft() if self._needs else None
 
     def _plans(self, picks: Schedule) -> Iterator[Path]:
         """One path for each combination of choices."""
@@ -189,62 +218,88 @@ class Checker:
             for value in rules.plan.choices[name][1:]:
                 yield from self._plans((*picks, choice(name, value)))
 
-    def _follow(self, model: Model, path: Path) -> Need | None:
-        model.take_step(path.hits)
-        if model.sites:
-            self._branch(path.start, path.hits, model)
+    def _follow(self, model: Model, path: Path) -> None:
+        self._last_key = b""
+        if path.hits:
+            model.take_step(path.hits)
+            if model.sites:
+                self._branch(path.start, path.hits, model)
         self._steps += 1
         tick = None
         while model.is_ready():
             if model.now != tick and model.is_quiet():
                 if self._is_merged(model):
-                    return None
+                    return
                 self._steps += model.finish_tick()
                 continue
             forks = model.may_branch()
             if forks or model.now != tick:
-                tick = model.now
+                is_new, tick = model.now != tick, model.now
                 if self._is_merged(model):
-                    return None
+                    return
+                if is_new and model.loose and (later := model.settle()) is not None:
+                    self._push(
+                        count_faults(a.hit for a in model.applied), iter([Path(later)]), 1, later
+                    )
+                    tick = None
+                    continue
             before = model.fork() if forks else path.start
             model.take_step((), forks)
             if model.sites:
                 self._branch(before, (), model)
             self._steps += 1
-        return self._ask_for(model)
+        self._ask_for(model)
 
     def _is_merged(self, model: Model) -> bool:
         """Whether another path has been here with no less budget."""
-        key = model.key()
-        owner = self._states.get(key)
-        if owner is not None and spends_no_more(owner, model.usage):
-            self.merged += 1
-            self._saved += 10 if model.room else 1
-            return True
-        if owner is None or len(model.usage) < len(owner):
-            self._states[key] = model.usage
+        key, usage = model.key(), model.usage
+        if key == self._last_key:  # Its last step changed nothing, as that of a dead timer does.
+            return False
+        self._last_key = key
+        owners = self._states.get(key, ())
+        for owner in owners:
+            if owner == usage or spends_no_more(owner, usage):
+                self.merged += 1
+                self._saved += 10 if model.room else 1
+                return True
+        self._states[key] = self._owners.setdefault((*owners, usage), (*owners, usage))
         return False
 
-    def _ask_for(self, model: Model) -> Need | None:
-        view, faults = model.view(), len(model.applied)
-        if view is None or view in self._views or view in self._waiting:
-            self.predicted += 1
-            self._saved += 1
-            if view in self._waiting:
-                self._waiting[view] = min(self._waiting[view], faults)
-            return None
-        self._waiting[view] = faults
-        ticks = [BEFORE_START] * len(model.rules.picks) + [site.tick for _, site in model.applied]
-        return Need(model.schedule_so_far, tuple(ticks))
+    def _ask_for(self, model: Model) -> None:
+        faults = count_faults(hit for hit, _ in model.applied)
+        for view, order in model.views():
+            if view is None or view in self._views or view in self._waiting:
+                self.predicted += not order
+                self._saved += 1
+                if view in self._waiting:
+                    self._waiting[view] = min(self._waiting[view], faults)
+                continue
+            self._waiting[view] = faults
+            ticks = (
+                *[BEFORE_START] * len(model.rules.picks),
+                *[a.site.tick for a in model.applied],
+            )
+            self._needs.append(Need(model.schedule_so_far, ticks, view, self._starts, order))
 
     def _branch(self, before: Model, hits: Schedule, after: Model) -> None:
         sites, after.sites = after.sites, []
+        rules, level = after.rules, count_faults(hit for hit, _ in after.applied)
         # Unlimited faults are not counted, so the state that stands in may have more of them.
-        self._in_levels &= len(after.usage) == len(after.applied)
-        faults = after.rules.space.faults
-        count = sum(len(faults[i].amounts(site.body)) for site, indexes in sites for i in indexes)
-        children = _children(before, hits, sites)
-        if not self._frontier.push(len(after.applied) + 1, children, count, before.size()):
+        self._in_levels &= len(after.usage) == level
+        free = [(site.target.kind, site, site.variants) for site, _ in sites if site.variants]  # type: ignore[union-attr]
+        costly = [
+            (fault.kind, site, (1,) if rules.reach(site, fault.kind) else fault.amounts(site.body))
+            for site, indexes in sites
+            for fault in map(rules.space.faults.__getitem__, indexes)
+        ]
+        options: Any
+        for cost, options in enumerate((free, costly)):
+            if options:
+                count = sum(len(amounts) for _, _, amounts in options)
+                self._push(level + cost, _children(before, hits, options), count, before)
+
+    def _push(self, level: int, paths: Iterator[Path], count: int, start: Model) -> None:
+        if not self._frontier.push(level, paths, count, start.size()):
             raise TooLarge("the states that wait their turn take too much memory")
 
     def progress(self) -> dict[str, Any]:
@@ -259,11 +314,12 @@ class Checker:
         return report
 
 
-def _children(before: Model, hits: Schedule, sites: list[tuple[Site, list[int]]]) -> Iterator[Path]:
-    for site, indexes in sites:
-        for fault in map(before.rules.space.faults.__getitem__, indexes):
-            for amount in fault.amounts(site.body):
-                yield Path(before, (*hits, Intervention(fault.kind, site.target, amount)))
+def _children(
+    before: Model, hits: Schedule, options: Sequence[tuple[str, Site, Sequence[Any]]]
+) -> Iterator[Path]:
+    for kind, site, amounts in options:
+        for amount in amounts:
+            yield Path(before, (*hits, Intervention(kind, site.target, amount)))
 
 
 def _origin(rules: Rules) -> Model:

@@ -17,13 +17,15 @@ _THINNING = 0.2
 class Frontier(Generic[T]):
     def __init__(self) -> None:
         self.levels: dict[int, deque[tuple[Iterator[T], int]]] = {}
-        self._entries = 0
+        self._entries = self._level = 0
         self._pushed: Counter[int] = Counter()
         self._popped: Counter[int] = Counter()
 
     def push(self, level: int, paths: Iterator[T], count: int, entries: int) -> bool:
         """`entries` is the size of the state that they start from. False if it is now too full."""
-        self.levels.setdefault(level, deque()).append((paths, entries))
+        queue = self.levels.setdefault(level, deque())
+        # A path that costs nothing more goes next, so that few of them wait at once.
+        (queue.appendleft if level == self._level else queue.append)((paths, entries))
         self._entries += entries
         self._pushed[level] += count
         return self._entries <= MAX_ENTRIES
@@ -33,6 +35,7 @@ class Frontier(Generic[T]):
             level = max(self.levels) if self._entries > DEEP_ENTRIES else min(self.levels)
             queue = self.levels[level]
             if (path := next(queue[0][0], None)) is not None:
+                self._level = level
                 self._popped[level] += 1
                 return path
             self._entries -= queue.popleft()[1]

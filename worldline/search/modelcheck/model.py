@@ -4,29 +4,45 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from functools import reduce
+from heapq import heapify
+from operator import itemgetter
 from typing import Any, Self
 
 from worldline.api import trace
 from worldline.hosts.cached import CITATIONS, CachedHost
 from worldline.hosts.names import Uncached
 from worldline.kernel import keys
-from worldline.kernel.agenda import named
-from worldline.kernel.context import LATEST, RECEIPTS
+from worldline.kernel.agenda import Message, named
+from worldline.kernel.context import CHOICES, LATEST, RECEIPTS, Stream, seeded
 from worldline.kernel.kernel import Kernel
 from worldline.kernel.network import target_of
 from worldline.kernel.state import NOTHING
 from worldline.model.events import WORLD, Receipt, Record
 from worldline.model.faults import KINDS
-from worldline.model.interventions import Intervention, Schedule
+from worldline.model.interventions import Applied, Intervention, Schedule
 from worldline.model.targets import BEFORE_START, FOREVER, Site
-from worldline.search.modelcheck.rules import SECRETS, Rules, Untracked, latest_of, own_receipts_of
+from worldline.search.modelcheck.rules import (
+    CHOOSES,
+    ORDER,
+    SECRETS,
+    Rules,
+    Untracked,
+    latest_of,
+    own_receipts_of,
+)
+from worldline.search.modelcheck.ties import interleavings
 from worldline.search.space import Usage
 
 MAX_WORK_IN_TICK = 10_000
+MAX_INTERLEAVINGS = 64  # Of one world's tied decisions.
 
 
 class Model(Kernel):
-    __slots__ = ("may_run", "opening", "past", "room", "rules", "sites", "tick_order", "usage")
+    __slots__ = (
+        "loose", "may_run", "opening", "past", "reach", "room", "rules", "sites", "tick_order",
+        "tied", "ties", "usage",
+    )  # fmt: skip
 
     hosts: dict[str, CachedHost]  # type: ignore[assignment]
 
@@ -40,14 +56,20 @@ class Model(Kernel):
         self.tick_order = self.order  # As this tick began.
         self.usage: Usage = ()
         self.room = rules.space.open_faults(())
-        self.may_run = True
+        self.may_run, self.reach = True, 0
+        # By rank, each message that may yet come later: its intervention, and its last tick.
+        self.loose: dict[int, tuple[int, int]] = {}
+        # Where turns are unordered: this tick's decisions, and a link to those of earlier ticks.
+        self.tied: tuple[Any, ...] = ()
+        self.ties = 0
         self.sites: list[tuple[Site, list[int]]] = []  # Of this step, since its last intervention.
 
     def fork(self) -> Self:
         other = self.copy(self.hosts.copy())  # type: ignore[arg-type]
         other.rules, other.past, other.opening = self.rules, self.past, self.opening
         other.tick_order, other.usage, other.room = self.tick_order, self.usage, self.room
-        other.may_run, other.sites = True, []
+        other.may_run, other.sites, other.reach = True, [], 0
+        other.loose, other.tied, other.ties = self.loose, self.tied, self.ties
         return other
 
     @property
@@ -57,23 +79,31 @@ class Model(Kernel):
     def key(self) -> bytes:
         """All that the future depends on, and as much of the past as anyone reads."""
         rules = self.rules
-        parts = keys.key(self, rules.names)
+        if rules.symmetry is not None:
+            renaming, hosts = rules.symmetry.canonical(self, self.hosts)
+            parts = keys.key(self, rules.names, self.loose, renaming)
+        else:
+            hosts = [host.number for host in self.hosts.values()]
+            parts = keys.key(self, rules.names, self.loose, rules.same_names)
+        past: dict[str, Any] = self.past
+        if self.ties or self.tied:
+            past = past | {trace.DECISIONS: (self.ties, self.tied)}
         # The work done in this tick keeps a loop that takes no time from merging with itself.
-        parts += (rules.number, self.opening, self.order - self.tick_order, *self.past.values())
-        parts += [host.number for host in self.hosts.values()]
+        parts += (rules.number, self.opening, self.order - self.tick_order, *past.values(), hosts)
         return hashlib.blake2b(rules.pack(parts), digest_size=16).digest()
 
-    def view(self) -> Any:
+    def view(self, decisions: int | None = None) -> Any:
         """All that the invariants read of the finished world. None if it is no world."""
         rules = self.rules
         if self.ended is not None:  # Only the world itself can say what this comes to.
             return repr(self.schedule_so_far)
         if self.parked:
             return None
+        past = self.past if decisions is None else self.past | {trace.DECISIONS: decisions}
         return (
             rules.number,
             rules.waits_to_settle and self.unsettled(),
-            *[self.past[name] for name in rules.viewed],
+            *[past[name] for name in rules.viewed],
             *map(self.is_down, rules.lives_read),
             *[
                 (
@@ -84,6 +114,65 @@ class Model(Kernel):
             ],
         )
 
+    def views(self) -> list[tuple[Any, tuple[str, ...]]]:
+        """Its view; and where turns are unordered, that of each other order of tied decisions.
+
+        Each comes with the roles in the order that they decide, or with nothing for its own.
+        """
+        rules, view = self.rules, self.view()
+        if not self.ties or type(view) is not tuple:
+            return [(view, ())]
+        if self.ties not in rules.ties:
+            orders = interleavings(rules.items(self.ties), MAX_INTERLEAVINGS + 1)
+            if len(orders) > MAX_INTERLEAVINGS:
+                raise Untracked(ORDER)
+            rules.ties[self.ties] = [
+                (reduce(rules.chain, order, 0), tuple([decision[0] for decision in order]))
+                for order in orders
+            ]
+        others = (pair for pair in rules.ties[self.ties] if pair[0] != self.past[trace.DECISIONS])
+        return [(view, ()), *[(self.view(link), order) for link, order in others]]
+
+    # What the kernel leaves to its hosts
+
+    def verdicts(self, live: list[str]) -> list[Any]:
+        return self.rules.cache.verdicts(self.guards, {n: self.hosts[n].memory for n in live})
+
+    def reseed(self, role: str, seed: int) -> None:
+        host, stream = self.hosts[role], Stream(seeded(role, seed)).getstate()
+        self.hosts[role] = self.rules.cache.host(host.memory, host.stored, stream)
+
+    # A delay as an interval. The message is put off by one tick, and then by one more or not.
+
+    def postpone(self, message: Message, tick: int) -> None:
+        super().postpone(message, tick)
+        self._loosen(message.rank)
+
+    def repeat(self, message: Message, tick: int) -> None:
+        super().repeat(message, tick)
+        self._loosen(message.rank + 1)
+
+    def _loosen(self, rank: int) -> None:
+        last, self.reach = min(self.ending(self.now + self.reach), self.constants.last + 1), 0
+        if last > self.now + 1:
+            self.loose = self.loose | {rank: (len(self.applied) - 1, last)}
+
+    def settle(self) -> Self | None:
+        """Let a loose message of this tick arrive. Gives the state in which it waits instead."""
+        message = min([entry for entry in self.due if entry[0] in self.loose], default=None)
+        if message is None:
+            return None
+        other, (index, last) = self.fork(), self.loose[message.rank]
+        self.loose = {rank: rest for rank, rest in self.loose.items() if rank != message.rank}
+        if last == self.now + 1:
+            other.loose = self.loose
+        other.due[:] = [entry for entry in other.due if entry is not message]
+        heapify(other.due)
+        other.schedule(message._replace(due=self.now + 1))
+        hit, site = other.applied[index]
+        other.applied[index] = Applied(hit._replace(amount=hit.amount + 1), site)
+        return other
+
     # Stepping, with the sites of each step listed
 
     def _visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
@@ -93,8 +182,9 @@ class Model(Kernel):
         if hit is not None:
             self.usage = space.charge(self.usage, hit, site)
             self.room = space.open_faults(self.usage)
+            self.reach = self.rules.reach(site, hit.kind)
             self.sites.clear()
-        elif faults := [index for index in self.room if space.faults[index].covers(site)]:
+        elif (faults := [i for i in self.room if space.faults[i].covers(site)]) or site.variants:
             self.sites.append((site, faults))
         return hit
 
@@ -107,6 +197,8 @@ class Model(Kernel):
         rules, now = self.rules, self.now
         if (work := (self.order - self.tick_order) // 2) > rules.busiest.get(now, 0):
             rules.note_work(now, work)
+        if self.tied:
+            self._close_tie()
         struck = FOREVER
         for window in rules.reach_of(self.room)[1] if self.room else ():
             if now + 1 < window.stop:
@@ -120,7 +212,10 @@ class Model(Kernel):
 
     def is_quiet(self) -> bool:
         """Whether no fault can find a site in what is left of this tick."""
-        if self.rules.matcher.wanted or self.now < self.rules.quiet_from(self.room):
+        rules = self.rules
+        if rules.matcher.wanted or rules.chooses or self.raced or self.loose:
+            return False
+        if self.now < rules.quiet_from(self.room):
             return False
         return not (self.opening and self.may_branch())
 
@@ -134,6 +229,8 @@ class Model(Kernel):
 
     def may_branch(self) -> bool:
         """False if no fault can find a site in the next step."""
+        if not self.opening and (self.rules.chooses or (self.raced and self._has_rivals())):
+            return True
         if not self.room:
             return False
         if self.opening:
@@ -150,6 +247,12 @@ class Model(Kernel):
             if faults[index].covers(site):
                 return True
         return False
+
+    def _has_rivals(self) -> bool:
+        if len(self.due) < 2:
+            return False
+        role, *others = map(self.recipient, self.due)
+        return role in self.raced and role in others
 
     def take_step(self, hits: Schedule = (), listing: bool = True) -> None:
         """With `listing`, it notes in `sites` where one more fault could have struck."""
@@ -226,7 +329,7 @@ class Model(Kernel):
         if judged:
             self._add(judged, body, record.peer, record.detail, record.tick)
         if own:
-            self._add(own, body, record.peer, record.detail, record.tick + self.skews.get(role, 0))
+            self._add(own, body, record.peer, record.detail, self.clock_of(role, record.tick))
         if latest:
             self.past = {**self.past, latest: rules.with_latest(self.past[latest], body)}
         if rules.plan.secrets and rules.reveals(role, body):
@@ -236,9 +339,17 @@ class Model(Kernel):
         rules = self.rules
         if trace.DECISIONS in self.past:
             body = rules.names.of_value(record.body)
-            self._add(trace.DECISIONS, record.role, body, rules.times_read and record.tick)
+            decision = (record.role, body, rules.times_read and record.tick)
+            self._add(trace.DECISIONS, *decision)
+            if rules.is_unordered:
+                self.tied = tuple(sorted((*self.tied, decision), key=itemgetter(0)))
         if cited := record.detail.cited:
             self._add(trace.receipts_of(record.role), rules.names.of_value(cited))
+
+    def _close_tie(self) -> None:
+        tied, self.tied = self.tied, ()
+        for group in [tied] if tied[0][0] != tied[-1][0] else zip(tied):
+            self.ties = self.rules.chain(self.ties, group)
 
     def recalled(self, role: str, reads: int) -> Any:
         latest = reads & LATEST and self.past[latest_of(role)]
@@ -256,6 +367,8 @@ class Model(Kernel):
         ]
 
     def require(self, role: str, reads: int) -> None:
+        if reads & CHOICES and not self.rules.chooses:
+            raise Untracked(CHOOSES)
         parts = {LATEST: latest_of, RECEIPTS: own_receipts_of, CITATIONS: trace.receipts_of}
         for flag, part in parts.items():
             if reads & flag and part(role) not in self.past:

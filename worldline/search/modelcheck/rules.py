@@ -8,18 +8,24 @@ from typing import Any
 import msgpack
 
 from worldline.api import trace
+from worldline.api.invariants import STEP
 from worldline.check.knowledge import reveals
 from worldline.hosts.cached import Cache, Room
 from worldline.hosts.names import Uncached
+from worldline.kernel.keys import Renaming
 from worldline.kernel.state import MAX_PENDING
 from worldline.model.errors import Abandon
+from worldline.model.faults import KINDS, Effect
 from worldline.model.interventions import choice
-from worldline.model.targets import FOREVER, TickTarget, site_at
+from worldline.model.targets import FOREVER, Site, TickTarget, site_at
 from worldline.model.values import subject_of
 from worldline.search.met import Matcher, Met
+from worldline.search.modelcheck.symmetry import Symmetry, identical_roles
 from worldline.search.space import Space
 
 SECRETS = "secrets"
+# Beside the parts of the past, a footprint may say that roles choose, or rule out a reduction.
+CHOOSES, ORDER, NAMES = "choices", "the order within a tick", "the names of identical roles"
 
 
 class Untracked(Abandon):
@@ -58,6 +64,10 @@ class Rules:
             for who in space.spots[index]:
                 spots.setdefault((fault.kind, who), []).append(index)
         self._spots = sorted(spots.items())
+        self.ties: dict[int, list[tuple[int, tuple[str, ...]]]] = {}  # See `Model.views`.
+        self._is_raced = self._races_everywhere()
+        group = identical_roles(space, self.cache) if self._is_raced else []
+        self.symmetry = Symmetry(group, self.cache, self.ever_struck_after) if group[1:] else None
         self.busiest: dict[int, int] = {}  # For each tick, the most that any world scheduled in it.
         self._steps = len(plan.facts) + len(plan.roles)
         self.links: list[tuple[int, Any]] = [(0, None)]  # Each is an earlier link, and an item.
@@ -67,6 +77,18 @@ class Rules:
         self._tick_sites: dict[Any, list[tuple[Any, list[int]]]] = {}
         self._quiet: dict[tuple[int, ...], int] = {}
         self._rooms: dict[tuple[int, ...], tuple[frozenset[str], list[range]]] = {}
+
+    def _races_everywhere(self) -> bool:
+        """Whether the order of scheduling decides only how the roles of a tick take turns."""
+        plan = self.plan
+        races = [f for f in plan.faults if f.window(FOREVER) == range(FOREVER + 1)]
+        return (
+            all(any(fault.races(role) for fault in races) for role in plan.roles)
+            and not plan.ordered
+            and all(plan.latency.values())
+            and not any(fault.effect is Effect.REORDERS for fault in plan.faults)
+            and not any(check.mode == STEP for check in plan.invariants)
+        )
 
     def track(self, footprint: Collection[str]) -> None:
         """Say what states must keep of the past, and what a view holds."""
@@ -85,6 +107,12 @@ class Rules:
             parts = (trace.receipts_of(role), own_receipts_of(role), latest_of(role))
             if self.plan.secrets or any(part in footprint for part in parts):
                 self.on_receipt[role] = [part if part in footprint else None for part in parts]
+        self.chooses = CHOOSES in footprint
+        self.is_unordered = self._is_raced and ORDER not in footprint
+        self.same_names = Renaming({}) if self.is_unordered else None
+        is_told_apart = NAMES in footprint or self.on_receipt or self.states_read or self.lives_read
+        if is_told_apart or not self.is_unordered:
+            self.symmetry = self.cache.unchecked = None
         self.names.timed = {role for role, parts in self.on_receipt.items() if any(parts[:2])}
 
     def chain(self, before: int, item: Any) -> int:
@@ -148,6 +176,11 @@ class Rules:
                 if (faults := [index for index in indexes if index in usable])
             ]
         return self._tick_sites[tick, room]
+
+    def reach(self, site: Site, kind: str) -> int:
+        """If a path may leave open how long this fault puts a message off: the longest. Or 0."""
+        faults = self.space.admitting(kind, site) if KINDS[kind].puts_off else ()
+        return len(faults[0].amounts()) if len(faults) == 1 else 0
 
     def note_work(self, tick: int, work: int) -> None:
         """No world may come near a step limit, though it took the busiest way through each tick."""
