@@ -1,0 +1,1 @@
+"""The third of the protocols on which no strategy is tuned."""
