@@ -88,7 +88,7 @@ class Fact(NamedTuple):
 
 
 class Strike(NamedTuple):
-    """An intervention at the start of a tick."""
+    """An intervention at the start of a tick. All have one rank, so they go by kind and target."""
 
     rank: int
     due: int

@@ -82,12 +82,12 @@ class Kernel(Races):
 
     def arm(self, interventions: Iterable[Intervention]) -> None:
         """Have each apply when its target is met. None may be due before the present tick."""
-        timed, early = [], False
+        early = False
         for hit in interventions:
             target = hit.target
             self.armed[target] = hit
             if type(target) is TickTarget:
-                timed.append(hit)
+                self.schedule(Strike(FAULTS, target.at, hit))
             elif type(target) is OutputTarget:
                 self.watched |= {target.role}
             elif type(target) is ChoiceTarget or type(target) is ClockTarget:
@@ -102,8 +102,6 @@ class Kernel(Races):
             for target in first:
                 if target in self.armed:
                     self.strike(site_at(target))
-        for rank, hit in enumerate(sorted(timed, key=lambda hit: hit.target)):
-            self.schedule(Strike(FAULTS + rank, hit.target.at, hit))  # type: ignore[union-attr]
 
     def watch(self, chooser: Chooser) -> None:
         """Show `chooser` every message, output and point that an allowed fault could strike.
