@@ -6,10 +6,14 @@ import contextlib
 import functools
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+
+if TYPE_CHECKING:
+    from worldline.search.results import Progress
 
 EXIT = {"PASS": 0, "FAIL": 1, "UNKNOWN": 3}
 BAD_INPUT = 2
@@ -102,26 +106,33 @@ def answers(command: Callable[..., Answer]) -> Callable[..., None]:
 
 
 @contextlib.contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress(title: str) -> Iterator[Callable[[Callable[[], Progress]], None]]:
     """Silent for a second; then one line on stderr, redrawn on a terminal and rare in a log."""
+    from shutil import get_terminal_size
     from time import monotonic
+
+    from worldline.report.summary import standing
 
     terminal = sys.stderr.isatty()
     started = monotonic()
     due = started + (1 if terminal else 3)
+    past = deque([(started, 0)])  # Each time, and how many behaviours had been seen by then.
+    width = get_terminal_size().columns - 1
 
-    def update(branches: int, failing: int) -> None:
+    def update(read: Callable[[], Progress]) -> None:
         nonlocal due
         if (now := monotonic()) >= due:
-            due = now + (0.2 if terminal else 10)
-            text = (
-                f"{title}: {branches:,} branches, {failing:,} failing, {now - started:.0f} s."
-                " Ctrl-C keeps what is found."
-            )
-            click.echo(f"\r{text}" if terminal else text, err=True, nl=not terminal)
+            due, found = now + (0.2 if terminal else 10), read()
+            while len(past) > 1 and past[1][0] <= now - 10:
+                past.popleft()
+            rate = (found.behaviours - past[0][1]) / (now - past[0][0])
+            past.append((now, found.behaviours))
+            text = f"{title}, {now - started:.0f} s: {standing(found, rate)}."
+            text += " Ctrl-C keeps what is found."
+            click.echo(f"\r{text:{width}.{width}}" if terminal else text, err=True, nl=not terminal)
 
     try:
         yield update
     finally:
         if terminal and due > started + 1:
-            click.echo("\r" + " " * (len(title) + 78) + "\r", err=True, nl=False)
+            click.echo(f"\r{'':{width}}\r", err=True, nl=False)

@@ -76,7 +76,7 @@ def explore(
     from worldline.workflow import explore_with
 
     with progress("exploring") as update:
-        options = Options(**settings, progress=update)
+        options = Options(**settings, display=update)
         result, replays = explore_with(scenario, options, out, fresh=fresh, genomes=genomes)
     return Answer(
         exit_code(result.verdict, expect), result.to_json(), exploration_lines(result, replays)

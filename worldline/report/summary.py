@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from worldline.model.verdicts import PROVED, VALIDATED
-from worldline.search.results import Exploration, Failure, Json
+from worldline.search.results import Exploration, Failure, Json, Progress
 
 _STOPPED = {
     "branch_cap": "it reached the cap on branches",
@@ -26,6 +26,29 @@ def claim(result: Exploration) -> str:
     if result.evidence == VALIDATED:
         return f"No failure in {branches}. This is a sample, not a proof: {why}."
     return f"The search stopped after {branches}: {why}." if why else f"The search ran {branches}."
+
+
+def standing(progress: Progress, rate: float) -> str:
+    """`rate` is of new behaviours, in a second."""
+    parts = [plural(progress.branches, "branch"), f"{progress.failing:,} failing"]
+    if progress.behaviours:
+        parts.append(f"{plural(progress.behaviours, 'behaviour')} ({rate:.1f} new a second)")
+    if progress.states:
+        parts.append(plural(progress.states, "state"))
+    if progress.unmet:
+        parts.append(f"not yet held: {', '.join(progress.unmet)}")
+    return ", ".join(parts)
+
+
+def seen(case: Json) -> list[str]:
+    """For a sample: whether it was still finding anything new."""
+    if case["complete"] or not case.get("behaviours"):
+        return []
+    return [
+        f"{plural(case['behaviours'], 'behaviour')}, the last new one at branch "
+        f"{case['last_new_behaviour']:,}; {plural(case['code_paths'], 'path')} through your code, "
+        "in the worlds that were traced"
+    ]
 
 
 def output(failure: Failure) -> list[str]:

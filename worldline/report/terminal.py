@@ -121,6 +121,7 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
                 8,
             )
             yield from _labelled("Covered", [summary.coverage(case)], 8)
+            yield from _labelled("Seen", summary.seen(case), 8)
     else:
         reasons = dict.fromkeys(case["unmerged"] for case in result.cases if "unmerged" in case)
         yield from ((f"  Reductions were off, because {reason}.", "dim") for reason in reasons)

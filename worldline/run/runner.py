@@ -47,8 +47,8 @@ def _picks(schedule: Schedule) -> dict[str, Any]:
 
 def first_tick(schedule: Schedule, ticks: Sequence[int] | None) -> int:
     """Before this tick, a world is the baseline of its choices."""
-    pairs = zip(schedule, ticks or (), strict=False)
-    return min((tick for hit, tick in pairs if not hit.is_choice), default=BEFORE_START)
+    choices = sum(hit.is_choice for hit in schedule)  # These come first.
+    return min((ticks or ())[choices:], default=BEFORE_START)
 
 
 class Runner:
@@ -209,7 +209,8 @@ class Runner:
         """Run one world.
 
         `ticks` allows a fork. It gives the tick at which each intervention applies, in order;
-        the last and its equals may be early guesses. A `driver` takes over at that last tick.
+        the last and its equals may be early guesses. A `driver` takes over at the last tick, which
+        may be one more than the schedule needs.
         A caller that needs more from the driver than the run goes through `apart` itself.
         """
         template = self.template(schedule)
@@ -311,7 +312,7 @@ class Runner:
             kernel.run(fork_tick - 1)
             if kernel.steps > steps:
                 keep(fork_tick)
-            if not schedule:
+            if not ticks:
                 kernel.after_step += (_spaced(kernel, keep),)
             run = self._finish(kernel, schedule, driver)
             check_bodies()

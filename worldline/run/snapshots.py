@@ -68,7 +68,7 @@ class Snapshots:
     def nearest(self, schedule: Schedule, ticks: Sequence[int]) -> tuple[int, Snapshot] | None:
         """The latest snapshot that this world passes through, and how much of it is applied."""
         whole = _key(schedule)
-        for done in range(len(schedule) - 1, -1, -1):
+        for done in range(len(ticks) - 1, -1, -1):
             if min(ticks[done:]) < 0:
                 break
             if (taken := self._by_schedule.get(whole[:done])) is not None:

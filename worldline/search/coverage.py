@@ -21,11 +21,15 @@ from worldline.search.modelcheck.checker import Checker, Need
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import OPENINGS, Outcome, Task
 
+STEPS_IN_TURN = 20_000  # For the model checker, so that a cap on branches bounds the time too.
+
 
 class Coverage:
     def __init__(self, space_for: SpaceFor, met: Met) -> None:
         self.enumeration = Enumeration(reducing=True)
         self.checker: Checker | None = Checker(space_for, met)
+        self.is_eager = True  # Whether the model checker follows worlds that it did not ask for.
+        self.steps = STEPS_IN_TURN
         self.foreseen = 0
         self._looks = 8.0  # How many more may be in vain.
         self._checked: dict[str, Any] = {}  # What the model checker had covered when it stopped.
@@ -46,7 +50,7 @@ class Coverage:
         """Whether a world would show nothing new. It seldom looks, if that is seldom so."""
         self._looks += 0.2
         with self._trying():
-            if self.checker is not None and self._looks >= 1:
+            if self.checker is not None and self.is_eager and self._looks >= 1:
                 known = self.checker.foresees(schedule)
                 self.foreseen += known
                 self._looks += 6 if known else -1
@@ -61,7 +65,7 @@ class Coverage:
     def propose(self) -> Task | None:
         with self._trying():
             if self.checker is not None and self.enumeration.seen:
-                if need := self.checker.need():
+                if need := self.checker.need(self.steps):
                     if need.order:
                         self._in_flight.append((need, True))
                         return Task(need.schedule, need.ticks, order=need.order)
@@ -75,6 +79,10 @@ class Coverage:
             self._in_flight.append((None, False))
         return task_or_none
 
+    def give_up_proof(self) -> None:
+        """A world has failed. No proof is left, and worlds that look alike may differ in cause."""
+        self.checker, self._checked = None, {}
+
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         need, rerun = self._in_flight.popleft()
         if need is not None and need.order:
@@ -82,13 +90,11 @@ class Coverage:
                 if self.checker is not None:
                     self.checker.answer_for_order(need, outcome)
             return False
-        if (
-            outcome.failed and outcome.admitted
-        ):  # No proof is left, and worlds that look alike may differ in cause.
-            self.checker, self._checked = None, {}
+        if outcome.failed and outcome.admitted:
+            self.give_up_proof()
         with self._trying():
             if self.checker is not None:
-                if outcome.admitted:
+                if outcome.admitted and (self.is_eager or need is not None):
                     self.checker.learn(outcome.world(task)[0], outcome)
                 if need is not None:
                     self.checker.answer(need)
@@ -97,7 +103,7 @@ class Coverage:
     def progress(self, final: bool = True) -> dict[str, Any]:
         with self._trying():
             if final and self.checker is not None and not self._in_flight:
-                self.checker.need()  # The last world may have been all that it lacked.
+                self.checker.need(self.steps)  # The last world may have been all that it lacked.
         if final and self.checker is not None and self.checker.complete:
             return {"complete": True, **self.checker.progress()}
         report = self.enumeration.progress(final)

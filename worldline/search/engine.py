@@ -23,7 +23,8 @@ from worldline.search.guided.profile import Profile
 from worldline.search.guided.strategy import Guided
 from worldline.search.journal import Journal
 from worldline.search.met import Met
-from worldline.search.sampling import STYLES, RandomSearch
+from worldline.search.overdrawing import Overdrawing
+from worldline.search.sampling import OVERDRAW, STYLES, RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import Outcome, Strategy, Task, pack
 from worldline.search.workers import Pending, Pool
@@ -38,6 +39,7 @@ STRATEGIES: dict[str, Callable[[int, SpaceFor, Met], Strategy]] = {
     "exhaustive": lambda seed, space_for, met: Enumeration(),
     "random": _random(STYLES),
     **{f"random-{style}": _random((style,)) for style in STYLES},
+    f"random-{OVERDRAW}": lambda seed, space_for, met: Overdrawing(seed, space_for),
 }
 
 MAX_ENDLESS_WORLDS = 5
@@ -86,7 +88,7 @@ class Search:
         self.standing: dict[str, Any] = {"complete": False, "frontier": 1, "faults_covered": -1}
         self._endless = 0
         self._touched: Counter[Any] = Counter()
-        self._paths: set[int] = set()
+        self.paths: set[int] = set()  # The ways through handlers that traced worlds took.
 
     def try_first(self, schedule: Schedule) -> str:
         """Run a saved or transferred schedule ahead of the strategy. Says how it went."""
@@ -169,7 +171,8 @@ class Search:
         self.met.matched.update(outcome.matched)
         self.met.unvaried.update(outcome.unvaried)
         self.reads.update(outcome.reads)
-        self._audit(schedule, outcome)
+        if fresh:
+            self._audit(schedule, outcome)
         if outcome.unknown:
             self.undecided += 1
             for invariant, reason in outcome.unknown:
@@ -190,10 +193,9 @@ class Search:
             if self._touched[outcome.touched].bit_count() == 1:
                 audit.check_here(self.executor.runner, schedule)
         # Worlds that run new code, and an ever thinner sample of the rest.
-        paths = len(self._paths)
-        if outcome.profile is not None and len(self.audited) < MAX_AUDITED:
-            self._paths.update(path[0] for path in Profile(*outcome.profile).paths)
-        if schedule and (
-            len(self._paths) > paths or self.branches < 9 or self.branches.bit_count() == 1
-        ):
+        paths = len(self.paths)
+        if outcome.profile is not None:
+            self.paths.update(path[0] for path in Profile(*outcome.profile).paths)
+        is_new = len(self.paths) > paths and len(self.audited) < MAX_AUDITED
+        if schedule and (is_new or self.worlds < 9 or self.worlds.bit_count() == 1):
             self.audited.append(schedule)

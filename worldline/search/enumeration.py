@@ -51,9 +51,6 @@ class Enumeration:
         self.seen.add(key)
         return True
 
-    def has_run(self, schedule: Schedule) -> bool:
-        return key_of(*schedule) in self.seen
-
     def issue(self, task: Task) -> Task:
         self._in_flight[_level(task)] += 1
         return task._replace(reducing=True) if self.reducing and not task.reducing else task

@@ -8,17 +8,20 @@ from random import Random
 
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
-from worldline.model.interventions import Schedule
+from worldline.model.errors import InputError
+from worldline.model.interventions import Applied, Schedule
 from worldline.model.targets import BEFORE_START
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run import inputs
 from worldline.run.run import Run
 from worldline.run.runner import Driver, Runner, first_tick
+from worldline.search.guided.behaviours import sightings
 from worldline.search.guided.profile import read_profile
 from worldline.search.met import Matcher
 from worldline.search.observer import Observer
 from worldline.search.sampling import Sample, pick_choices
 from worldline.search.space import Space
+from worldline.search.storm import Storm, Stormer
 from worldline.search.successors import successors
 from worldline.search.tasks import OPENINGS, PROFILE, VERDICT, Outcome, Task
 
@@ -80,15 +83,19 @@ class Executor:
             detail = VERDICT if len(schedule) - len(space.plan.chosen) >= budget else detail
         matcher = None if task.matched is None else Matcher(space, set(task.matched))
         observers: list[Observer] = []
+        struck: list[Sequence[Applied]] = []
 
         def driver() -> Driver:
             observers[:] = [Observer(space, detail == PROFILE)] if detail else []
 
             def drive(kernel: Kernel) -> None:
+                struck[:] = [kernel.applied]
                 if task.guess:
                     kernel.chooser = space.if_allowed
                 if matcher is not None and matcher.wanted:
                     kernel.watch(matcher.visit)
+                if task.storm is not None:
+                    Stormer(space, Storm(*task.storm)).drive(kernel)
                 for watcher in (*([sample] if sample else ()), *observers):
                     watcher.drive(kernel)
                 if task.order:
@@ -96,8 +103,13 @@ class Executor:
 
             return drive
 
-        with inputs.recording() as opened:
-            run = self.runner.run(schedule, ticks, driver)
+        try:
+            with inputs.recording() as opened:
+                run = self.runner.run(schedule, ticks, driver)
+        except InputError:  # The scenario need not be ready for a world outside its fault space.
+            if not task.loose or (struck and space.admits(struck[0])):
+                raise
+            return Outcome(actual=((), ()), admitted=False)
         if run.has_varied and detail != task.detail:
             space.may_vary = True
             return self._execute(task, schedule, ticks, sample)
@@ -107,6 +119,10 @@ class Executor:
         if opened or run.plan.has_processes:
             files = inputs.digests(opened, self.runner.command_files())
             outcome = outcome._replace(files=files)
+        if (task.storm or (task.guess and detail) or detail == PROFILE) and not run.is_endless:
+            outcome = outcome._replace(sightings=sightings(run, since))
+        if sample is not None:
+            outcome = outcome._replace(site_counts=tuple(sample.counts))
         if task.order or not outcome.admitted:
             return outcome._replace(admitted=False)
         outcome = outcome._replace(matched=tuple(matcher.found) if matcher else ())
@@ -114,8 +130,6 @@ class Executor:
         if task.detail and len(run.struck) < len(schedule) and (not detail or last < since):
             # Sites that follow its last intervention went unseen. Enumeration must run it itself.
             return outcome._replace(unwatched=True)
-        if sample is not None:
-            outcome = outcome._replace(site_counts=tuple(sample.counts))
         if not observers or run.is_endless:
             return outcome
         observer = observers[0]
@@ -147,9 +161,12 @@ def _find_first_site(picks: Schedule, space: Space, runner: Runner) -> int:
 
 def _verdict(run: Run, task: Task, space: Space) -> Outcome:
     schedule, ticks = run.applied, tuple([site.tick for _, site in run.struck])
-    as_asked = task.sample is None and ticks == task.ticks and schedule == task.schedule
+    as_asked = (
+        task.sample is None and not task.loose and ticks == task.ticks and schedule == task.schedule
+    )
     if not (as_asked and not task.guess) and not space.admits(run.struck):
-        return Outcome(actual=(schedule, ticks), admitted=False)
+        failed = tuple(run.names(FAIL)) if task.loose else ()
+        return Outcome(failed, actual=(schedule, ticks), admitted=False, endless=run.is_endless)
     unknown = (c for c in run.conclusions if c.verdict.name == UNKNOWN)
     return Outcome(
         tuple(run.names(FAIL)),

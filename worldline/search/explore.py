@@ -26,14 +26,21 @@ from worldline.search.engine import Search
 from worldline.search.executor import Executor
 from worldline.search.journal import Journal, lock
 from worldline.search.met import idle_faults
-from worldline.search.results import RESUMABLE, Exploration, Failure, assumed, shrunk_failure
+from worldline.search.results import (
+    RESUMABLE,
+    Exploration,
+    Failure,
+    Progress,
+    assumed,
+    shrunk_failure,
+)
 from worldline.search.workers import Cluster, Here, Pool, Processes
 
 DEFAULT_BRANCHES = 100_000
 MAX_WORKERS = 256
 MAX_AUDITED_EVENTS = 300_000
 # Raised whenever a strategy changes, since a journal only makes sense to the one that wrote it.
-ENGINE = 5
+ENGINE = 6
 
 # Gives schedules to try before searching, each with where it came from. It may run worlds itself.
 Opener = Callable[[Search], Iterable[tuple[str, Schedule]]]
@@ -56,6 +63,7 @@ class Options:
     fresh_process: bool = True  # Whether the audit may replay in other processes.
     opener: Opener | None = None
     progress: Callable[[int, int], None] | None = None  # branches, failing worlds
+    display: Callable[[Callable[[], Progress]], None] | None = None  # It may ask for more.
     files: inputs.Files = ()  # What the scenario read as it was imported.
 
     def check(self) -> None:
@@ -212,6 +220,23 @@ class Explorer:
     def _tick(self) -> None:
         if self.options.progress is not None:
             self.options.progress(self.spent(), sum(search.failing for search in self.searches))
+        if self.options.display is not None:
+            self.options.display(self._progress)
+
+    def _progress(self) -> Progress:
+        searches = self.searches
+        held = set().union(*(search.held for search in searches))
+        checks = (
+            check for search in searches for check in search.executor.runner.plan().invariants
+        )
+        unmet = [check.name for check in checks if check.mode == "sometimes"]
+        return Progress(
+            self.spent(),
+            sum(search.failing for search in searches),
+            sum(search.standing.get("behaviours", 0) for search in searches),
+            sum(search.standing.get("states", 0) for search in searches),
+            [name for name in dict.fromkeys(unmet) if name not in held],
+        )
 
     def _collect(self) -> None:
         result = self.result
@@ -242,6 +267,7 @@ class Explorer:
                         search.by_faults[n] for n in range(max(search.by_faults, default=-1) + 1)
                     ],
                     "unknown_worlds": search.undecided,
+                    "code_paths": len(search.paths),
                     **coverage,
                     "bounds": search.executor.space().bounds(),
                 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldline.api.trace import DECISIONS, EVERYTHING, Event, Trace
 from worldline.check.judge import witness_item
@@ -23,6 +23,16 @@ MAX_OUTPUT_LINES = 500
 
 def _private(default: Any = None) -> Any:
     return field(default=default, repr=False, compare=False)
+
+
+class Progress(NamedTuple):
+    """How a search that is still running stands."""
+
+    branches: int
+    failing: int
+    behaviours: int
+    states: int
+    unmet: list[str]  # Each `sometimes` that has yet to hold.
 
 
 class Result:

@@ -19,6 +19,8 @@ from worldline.search.tasks import OPENINGS, VERDICT, Opening, Outcome, Task, ke
 
 # The whole budget each time; a random number of faults; a random subset of the kinds.
 STYLES = ("whole", "count", "swarm")
+OVERDRAW = "overdraw"  # This many faults, whatever the budget:
+OVERDRAWN = (12, 40)
 
 
 def pick_choices(random: Random, plan_for: Callable[[Schedule], Plan]) -> Schedule:
@@ -70,6 +72,9 @@ class Sample:
 
     def _draw_faults(self, style: str, places: list[int]) -> list[int]:
         random, plan = self.random, self.space.plan
+        if style == OVERDRAW:
+            usable = list(self.space.open_faults(()))
+            return random.choices(usable, k=random.randint(*OVERDRAWN)) if usable else []
         room = [
             f.at_most if f.at_most is not None else size if plan.budget is None else plan.budget
             for f, size in zip(plan.faults, places, strict=True)
@@ -149,8 +154,9 @@ class RandomSearch:
         return Task(detail=VERDICT, sample=self.sample())
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
-        self.note(outcome.site_counts)
-        if task.sample is None:
+        if not task.guess:
+            self.note(outcome.site_counts)
+        if task.detail:
             self._nothing_to_vary = outcome.successors is None
             openings = unpack(outcome.successors[0]) if outcome.successors else ()
             self._covered = -any(Opening(*opening).is_free for opening in openings)

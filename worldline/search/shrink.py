@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from worldline.model.interventions import Intervention, Schedule
+from worldline.model.interventions import Intervention, Schedule, count_faults
 from worldline.model.targets import ChoiceTarget, TickTarget
 from worldline.model.verdicts import FAIL
 from worldline.run.run import Run
 from worldline.search.executor import Executor
+from worldline.search.substitutes import edited, substitutes
 from worldline.search.tasks import key_of
 
 # Failure need not be monotonic in an amount, so only a scan finds the smallest. It is used while
@@ -19,6 +20,7 @@ MAX_SCAN = 512
 MAX_SCAN_STEPS = 400_000
 FORK_STEPS = 20_000  # About what it costs to run a world in a process of its own.
 MAX_EARLIER_TICKS = 4
+MAX_SUBSTITUTES = 40
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Shrinker:
         self.best.calls_to_one_minimal = self.best.oracle_calls
         self._concentrate()
         self._bring_forward()
+        self._substitute()
         while True:
             before = self.schedule
             for target in [hit.target for hit in before]:
@@ -56,13 +59,13 @@ class Shrinker:
             if self.schedule == before:
                 return self.best
 
-    def _accepts(self, candidate: Sequence[Intervention]) -> bool:
+    def _accepts(self, candidate: Sequence[Intervention], ticks: Sequence[int] = ()) -> bool:
         """The oracle. A candidate that fails, within the fault space, becomes the best."""
         candidate = tuple(candidate)
         key = key_of(*candidate)
         if key in self._rejected:
             return False
-        run = self.executor.runner.replay(candidate, self._shared_prefix(candidate))
+        run = self.executor.runner.replay(candidate, ticks or self._shared_prefix(candidate))
         self.best.oracle_calls += 1
         fails = self.invariant in run.names(FAIL)
         fails = fails and self.executor.space(candidate).admits(run.struck)
@@ -133,6 +136,19 @@ class Shrinker:
                 for gone in schedule[: schedule.index(timed)]
             )
             if not any(map(self._accepts, candidates)):
+                return
+
+    def _substitute(self) -> None:
+        """One fault may do the work of several, or make one needless if it is moved."""
+        left = MAX_SUBSTITUTES // (4 if self.executor.runner.forks(self.schedule) else 1)
+        while count_faults(self.schedule) > 1:
+            world = [(hit, site.tick) for hit, site in self.best.run.struck]
+            for edit in substitutes(self.executor.space(self.schedule), world)[:left]:
+                left -= 1
+                if (candidate := edited(world, edit)) and self._accepts(*candidate):
+                    self._ddmin()
+                    break
+            else:
                 return
 
     def _lower(self, target: Any) -> None:

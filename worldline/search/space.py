@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from worldline.api.world import Plan, is_process
 from worldline.kernel.host import Host
 from worldline.model.assumptions import DRAWS
-from worldline.model.faults import Fault
-from worldline.model.interventions import Applied, Intervention, Schedule
+from worldline.model.faults import Effect, Fault, Link
+from worldline.model.interventions import Applied, Intervention, Schedule, count_faults
 from worldline.model.targets import (
     SEED_FORM,
     ChoiceTarget,
@@ -27,6 +27,7 @@ T = TypeVar("T")
 Usage = tuple[int, ...]  # For each intervention, a bit for each fault that admits it. Sorted.
 
 _NO_LAST_TICK = 1 << 60
+_MOST_FAULTS = 8
 
 
 class Space:
@@ -56,6 +57,32 @@ class Space:
         """The attributes that invariants mention."""
         aliases = self.template and self.template.aliases
         return aliases.checked_attributes if aliases else set()
+
+    @cached_property
+    def budget(self) -> int:
+        """About how many faults one world may have."""
+        return max(
+            1, self.room((), _MOST_FAULTS)[-1] if self.plan.budget is None else self.plan.budget
+        )
+
+    def spots_of(self, index: int, role: str) -> list[Any]:
+        """The spots of a fault that bear on a role. A fact may bear on any."""
+        if (index, role) not in self._cached:
+            fault = self.faults[index]
+
+            def bears(who: Any) -> bool:
+                target = TickTarget(0, fault.kind, who)
+                if links := fault.struck_links(target):
+                    return any(role in link for link in links) and not lopsided(links)
+                return fault.effect is Effect.INFORMS or fault.struck_role(target) == role
+
+            def lopsided(links: Sequence[Link]) -> bool:
+                """Whether it is another role that they cut off."""
+                common = set(links[0]).intersection(*links)
+                return bool(common) and role not in common
+
+            self._cached[index, role] = [*filter(bears, self.spots[index])]
+        return self._cached[index, role]  # type: ignore[no-any-return]
 
     def cached(self, function: Callable[[Fault], T], fault: Fault) -> T:
         if (function, id(fault)) not in self._cached:
@@ -114,7 +141,10 @@ class Space:
             usage = self.charge(usage, hit, site)
         return usage
 
-    def admits(self, applied: Iterable[Applied]) -> bool:
+    def admits(self, applied: Sequence[Applied]) -> bool:
+        if self.plan.budget is not None and len(applied) > self.plan.budget:
+            if count_faults(hit for hit, _ in applied) > self.plan.budget:
+                return False
         return self._fits(self.usage(applied))
 
     def outside(self, applied: Iterable[Applied]) -> list[tuple[Intervention, str]]:

@@ -25,6 +25,8 @@ class Task(NamedTuple):
     guess: bool = False  # Leave out any of its interventions that the fault space does not admit.
     matched: tuple[tuple[str, str], ...] | None = None  # As `Met.known` gives it.
     order: tuple[str, ...] = ()  # Judge it as if its decisions came from these roles in turn.
+    storm: Any = None  # A Storm, which starts at the last of `ticks`.
+    loose: bool = False  # Judge it even if it lies outside the fault space.
 
 
 class Outcome(NamedTuple):
@@ -43,11 +45,16 @@ class Outcome(NamedTuple):
     site_counts: tuple[int, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # The data files that it read, with their digests.
     unwatched: bool = False  # It may have children, and they were not listed.
+    sightings: tuple[tuple[int, int, int], ...] = ()  # Of behaviours, if the guide chose it.
+    endless: bool = False  # It lay outside the fault space, and met the step limit.
 
     def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:
         if self.actual is None:
             return task.schedule, task.ticks
         return schedule_from(self.actual[0]), self.actual[1]
+
+    def placed(self, task: Task) -> list[tuple[Intervention, int]]:
+        return list(zip(*self.world(task), strict=True))
 
 
 class Opening(NamedTuple):

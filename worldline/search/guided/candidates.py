@@ -18,7 +18,6 @@ from worldline.model.targets import (
     OutputTarget,
     TickTarget,
 )
-from worldline.search.guided.contrast import struck_roles
 from worldline.search.guided.lineage import Lineage
 from worldline.search.guided.profile import Spot
 from worldline.search.guided.races import Race, Races, best_within, independent
@@ -56,19 +55,14 @@ def address(target: Any) -> Any:
 
 
 class Candidates:
-    def __init__(
-        self, space: Space, schedule: Schedule, lineage: Lineage, affinity: Sequence[float] | None
-    ) -> None:
+    def __init__(self, space: Space, schedule: Schedule, lineage: Lineage) -> None:
         self.space, self.lineage, self.acts = space, lineage, lineage.acts
         self.races = Races(lineage)
-        self.weight = lineage.weight
-        if affinity is not None:
-            self.weight = [w * a for w, a in zip(lineage.weight, affinity, strict=True)]
         end = space.plan.stop or math.inf
         # A fault needs time to do harm.
         self.weight = [
             weight * (1.05 - 0.25 * (act.tick / end) ** 3)
-            for weight, act in zip(self.weight, self.acts, strict=True)
+            for weight, act in zip(lineage.weight, self.acts, strict=True)
         ]
         usage = lineage.profile.usage
         self.room = space.room(usage, MAX_BURST)
@@ -134,8 +128,7 @@ class Candidates:
             place: Any = (target.output, target.schema)
         else:
             place = target.schema if type(target) is MessageTarget else target.name.split("#")[0]
-        eve = any(map(self.races.eve_of, self.lineage.chain(at)[:2]))
-        sort, score = (self.acts[at].path, place, rival, eve), self.weight[at] * gain * 1.15**eve
+        sort, score = (self.acts[at].path, place, rival), self.weight[at] * gain
         candidate = Candidate(
             kind, target, spot.tick, index, score, at, sort, options, self.acts[at].subject
         )
@@ -190,14 +183,15 @@ class Candidates:
                     if tick in window and weight > found.get(tick, (0.0,))[0]:
                         found[tick] = (weight, at, offset)
                 for tick, (weight, at, offset) in found.items():
-                    target, sort = TickTarget(tick, kind, who), (self.acts[at].path, offset, 0)
+                    target, sort = TickTarget(tick, kind, who), (self.acts[at].path, offset)
                     if target not in self._struck:
                         yield Candidate(kind, target, tick, index, weight, at, sort, options)
 
     def _moments(self, kind: str, who: Any, longest: Any) -> Iterator[tuple[int, int, float]]:
         """An act, how many ticks after it to strike, and how well that suits the fault."""
         hit = Intervention(kind, TickTarget(0, kind, who))
-        roles, effect, links = struck_roles(hit), hit.effect, hit.fault.struck_links(hit.target)
+        effect, links = hit.effect, hit.fault.struck_links(hit.target)
+        roles = {to for _, to in links} or {hit.role or ""}
         for at, act in enumerate(self.acts):
             own = act.role in roles
             if effect is Effect.INFORMS:

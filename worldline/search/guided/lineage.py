@@ -6,7 +6,7 @@ the attributes that it consulted and an earlier act changed.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -31,11 +31,29 @@ def _with_receipts(profile: Profile) -> Sequence[Act]:
     return acts
 
 
+def _surprises(profile: Profile, parent: Profile) -> set[int]:
+    """The acts that went a way, or made a decision, that their role did not in the parent."""
+
+    def ways(act: Act) -> list[tuple[str, int]]:
+        decided = [(act.role, text) for kind, _, text in act.outputs if kind == "decide"]
+        return [(act.role, act.path), *decided]
+
+    usual = {way for act in parent.acts for way in ways(act)}
+    seen: Counter[tuple[str, int]] = Counter()
+    found = set()
+    for at, act in enumerate(profile.acts):
+        for way in ways(act) if act.tick >= profile.since else ():
+            if way not in usual and seen[act.role, act.path] < 3:
+                seen[act.role, act.path] += 1
+                found.add(at)
+    return found
+
+
 class Lineage:
     """Acts are known here by their place in the profile."""
 
-    def __init__(self, profile: Profile, surprises: Collection[int] = ()) -> None:
-        """What `surprises` rest on matters too."""
+    def __init__(self, profile: Profile, parent: Profile | None = None) -> None:
+        """What it did otherwise than its `parent` matters too."""
         self.profile, self.acts = profile, _with_receipts(profile)
         self.paths = {path.name: path for path in profile.paths}
         self.index = {act.first: at for at, act in enumerate(self.acts)}
@@ -53,7 +71,7 @@ class Lineage:
         self.origin: list[int] = []  # The act that began its chain of messages.
         self.answers: dict[int, int] = {}  # An act that learns of an effect: the effect.
         self._connect()
-        self._backward(surprises)
+        self._backward(() if parent is None else _surprises(profile, parent))
         self._forward()
 
     def _connect(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,6 @@ class Move:
     classes: tuple[Any, ...] = ()
     replaces: int | None = None  # The position of the intervention that it retunes or leaves out.
     rest: Iterator[Any] | None = None  # The amounts to try after this one.
-    options: Sequence[Any] = ()  # All amounts of a single strike.
 
     def following(self) -> Move | None:
         """The same place, with the next amount."""
@@ -28,7 +27,7 @@ class Move:
             hit, tick = self.strikes[0]
             strikes = ((hit._replace(amount=amount), tick),)
             weight = self.weight * (1.0 if hit.is_choice else 0.9)
-            return Move(weight, strikes, self.classes, self.replaces, self.rest, self.options)
+            return Move(weight, strikes, self.classes, self.replaces, self.rest)
         return None
 
 

@@ -65,7 +65,6 @@ def moves_from(candidates: Candidates, random: Random) -> Iterator[Move]:
             _classes("one", candidate),
             None,
             rest,
-            candidate.options,
         )
         if matters and candidate.effect in _WINDOWED and isinstance(candidate.options, range):
             yield from _inside(candidates, candidate, amount)
@@ -75,18 +74,16 @@ def moves_from(candidates: Candidates, random: Random) -> Iterator[Move]:
 
 def _inside(candidates: Candidates, candidate: Candidate, longest: int) -> Iterator[Move]:
     """Some failures need an amount inside a window, which the longest overshoots."""
-    low, options = candidate.options[0], candidate.options
+    low = candidate.options[0]
     races = [race for race in candidates.races.of(candidate.act) if race.rival > 0]
     race = best_within(races, longest - 1, low - 1)
     if race.weight > 0.55:
         weight = 0.9 * race.weight * candidates.weight[candidate.act]
-        yield Move(
-            weight, (strike(candidate, race.ticks),), _classes("cross", candidate), options=options
-        )
+        yield Move(weight, (strike(candidate, race.ticks),), _classes("cross", candidate))
     if longest - low > 4:
         weight = candidate.score * (0.95 if candidates.room[-1] == 1 else 0.6)
         middle = strike(candidate, (low + longest + 1) // 2)
-        yield Move(weight, (middle,), _classes("middle", candidate), options=options)
+        yield Move(weight, (middle,), _classes("middle", candidate))
 
 
 class _Pushes:
@@ -98,7 +95,7 @@ class _Pushes:
             candidates.room_for(candidate),
             _first_amount(candidates, candidate),
         )
-        self.weight = candidates.weight[candidate.act] * 1.15 ** candidate.sort[-1]
+        self.weight = candidates.weight[candidate.act]
         self.effect = candidates.lineage.answers.get(candidate.act, candidate.act)
         races = independent(candidates.races.of(self.effect), candidate.act)
         self.races = [race for race in races if race.rival >= 0]
@@ -112,9 +109,6 @@ class _Pushes:
         ):
             yield from self._burst()
             yield from self._late_retry()
-        if effect is Effect.DELAYS:
-            yield from self._slow_path()
-            yield from self._silence()
 
     def _repeated(self, count: int) -> tuple[Strike, ...]:
         return tuple(self._again(self.candidate, self.amount, n) for n in range(count))
@@ -154,31 +148,6 @@ class _Pushes:
             retries = (self._again(lost, None, n) for n in range(1, self.room))
             share = 1.1 * max(0.3, 0.8 * timed, race.weight)
             yield self._move("lost retry", share, race, *self._repeated(1), *retries)
-
-    def _slow_path(self) -> Iterator[Move]:
-        """Delay each hop that leads to it."""
-        candidates = self.candidates
-        hops = (
-            candidates.on_message.get(hop, {}).get(Effect.DELAYS)
-            for hop in candidates.lineage.chain(self.at)
-        )
-        chain = [hop for hop in hops if hop is not None][: self.room]
-        if len(chain) > 1:
-            reach = sum(map(candidates.longest, chain))
-            races = independent(candidates.races.own(self.at), self.at)
-            race = best_within(races, reach, self.amount)
-            share = max(0.5 * candidates.races.is_timed(self.at), 0.1, race.weight)
-            strikes = (strike(hop, candidates.longest(hop)) for hop in reversed(chain))
-            yield self._move("slow path", share * (0.6 if race.rival < 0 else 1.0), race, *strikes)
-
-    def _silence(self) -> Iterator[Move]:
-        """Delay it, and lose the retries or renewals that would make up for that."""
-        lost = self.on_request.get(Effect.LOSES)
-        if lost is not None:
-            count = min(self.candidates.room_for(lost), self.candidates.room[-1] - 1)
-            retries = (self._again(lost, None, n + 1) for n in range(count))
-            share = 0.9 if self.candidates.acts[self.at].reads_clock else 0.5
-            yield self._move("silence", share, Race(0, 0.0, 0), *self._repeated(1), *retries)
 
 
 def _cuts(candidates: Candidates) -> Iterator[Move]:

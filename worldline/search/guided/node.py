@@ -13,14 +13,12 @@ from typing import Any
 from worldline.model.interventions import Schedule
 from worldline.model.targets import MessageTarget, Target
 from worldline.search.guided.candidates import Candidates, address
-from worldline.search.guided.contrast import affinities, surprises
-from worldline.search.guided.edges import Edges, behaviour
-from worldline.search.guided.havoc import Havoc
 from worldline.search.guided.lineage import Lineage
 from worldline.search.guided.moves import Move
 from worldline.search.guided.mutators import moves_from
 from worldline.search.guided.profile import Profile
 from worldline.search.space import Space
+from worldline.search.tasks import Outcome
 
 # How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
 _FATIGUE = (0.18, 0.12, 0.2, 0.08, 0.35, 0.5)
@@ -38,12 +36,10 @@ class Node:
     ) -> None:
         self.space, self.profile, self.random = space, profile, random
         self.schedule, self.ticks = world
-        self.before: tuple[Profile, Schedule] | None = None  # The world that it came from.
-        self.unusual: frozenset[Any] = frozenset()
+        self.before: Profile | None = None  # Of the world that it came from.
         self.worth = 1.0
         self.tries = 0
         self.stood_in: set[str] = set()
-        self._edges: dict[Any, Edges] = {}
         self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
         self._tried: dict[Any, float] = defaultdict(float)
         self._serial = itertools.count()
@@ -54,19 +50,8 @@ class Node:
 
     @cached_property
     def candidates(self) -> Candidates:
-        if self.before is None:
-            return Candidates(self.space, self.schedule, Lineage(self.profile), None)
-        profile, schedule = self.before
-        self.before = None
-        surprising = surprises(self.profile, profile)
-        lineage = Lineage(self.profile, surprising)
-        hits = tuple(hit for hit in self.schedule if hit not in schedule) or self.schedule
-        affinity = affinities(lineage, profile, surprising, hits)
-        return Candidates(self.space, self.schedule, lineage, affinity)
-
-    @cached_property
-    def havoc(self) -> Havoc:
-        return Havoc(self.candidates)
+        before, self.before = self.before, None
+        return Candidates(self.space, self.schedule, Lineage(self.profile, before))
 
     @cached_property
     def _moves(self) -> list[tuple[float, int, Move]]:
@@ -84,26 +69,15 @@ class Node:
         if len(self.schedule) > 1:
             yield Move(0.8, (), (), len(self.schedule) - 1)
 
-    def note_outcome(self, move: Move, profile: Profile, strangeness: float) -> None:
+    def note_outcome(self, move: Move, outcome: Outcome, strangeness: float) -> None:
         """Learn from the world that one of its moves led to."""
         for name in enumerate(move.classes):
             self._tried[name] += 0.5 - strangeness
-        if len(move.strikes) != 1 or not move.classes:
-            return
-        ((hit, tick),) = move.strikes
-        if type(hit.target) is MessageTarget:
-            again = hit.target._replace(nth=hit.target.nth + 1)
-            if self.candidates.room[-1] > 1 and all(spot.target != again for spot in profile.spots):
-                self._unretried.add(hit.target)
-        if isinstance(move.options, range):
-            unstruck = {move.options[0] - 1: behaviour(self.profile)}
-            edges = self._edges.setdefault(hit[:2], Edges(unstruck))
-            edges.tried[hit.amount] = behaviour(profile)
-            if (middle := edges.next_amount()) is not None:
-                share = 0.6 if self.candidates.room[-1] > 1 and len(edges.tried) == 2 else 0.9
-                strikes = ((hit._replace(amount=middle), tick),)
-                classes = (*move.classes[:1], "edge", *move.classes[2:4], hit[:2])
-                self._offer(Move(share * move.weight, strikes, classes, options=move.options))
+        if len(move.strikes) == 1 and outcome.profile is not None:
+            if type(target := move.strikes[0][0].target) is MessageTarget:
+                again = target._replace(nth=target.nth + 1)
+                if all(spot[0] != again for spot in Profile(*outcome.profile).spots):
+                    self._unretried.add(target)
 
     def _offer(self, move: Move) -> None:
         heapq.heappush(self._moves, (-move.weight, next(self._serial), move))
@@ -155,11 +129,7 @@ class Node:
         return tuple(hit for hit, _ in pairs), tuple(min(tick, first) for _, tick in pairs)
 
     def may_go_on_from(self, move: Move) -> bool:
-        return (
-            not move.strikes
-            or "edge" in move.classes
-            or len(move.strikes) < self.candidates.room[-1]
-        )
+        return not move.strikes or len(move.strikes) < self.candidates.room[-1]
 
     def note_tried(self, move: Move) -> None:
         self.tries += 1

@@ -116,17 +116,6 @@ class Races:
     def of(self, at: int) -> list[Race]:
         return self._all.get(at, [])
 
-    def eve_of(self, at: int) -> int:
-        """If it is the last of its kind before its role does something rare: what that is."""
-        path = self.acts[at].path
-        for other in self._later.get(at, ()) if self._usual[path] > 2 else ():
-            rival = self.acts[other].path
-            if rival == path:
-                break
-            if self._usual[rival] == 1:
-                return rival
-        return 0
-
     def is_timed(self, at: int) -> bool:
         """Whether any delay at all changes what it, or an act that it causes, leaves behind."""
         act = self.acts[at]

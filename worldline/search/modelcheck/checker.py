@@ -33,8 +33,6 @@ MAX_PLANS = 2_000
 TRIAL_STEPS = 60_000  # It makes no forecast before this.
 TRIAL_WORLDS = 500  # From here on, it must save one world for every two that it asks for.
 
-STEPS_IN_TURN = 20_000  # So that a cap on branches bounds the time too.
-
 
 class Path(NamedTuple):
     """From `start`, with any `hits` in its first step, and no intervention after."""
@@ -182,20 +180,20 @@ class Checker:
     def complete(self) -> bool:
         return self.is_idle and not self._waiting
 
-    def need(self) -> Need | None:
-        """Go on until a path needs a world that has not been asked for, or the turn is over."""
+    def need(self, steps: int) -> Need | None:
+        """Go on until a path needs a world that has not been asked for, or for about `steps`."""
         if self._steps > TRIAL_STEPS and self._steps * (1 + self._frontier.forecast()) > MAX_STEPS:
             raise TooLarge("there are too many states")
         if self._asked >= TRIAL_WORLDS and 2 * self._saved < self._asked:
             raise TooLarge("comparing states costs more than it saves")
         try:
-            return self._tracking(self._take_turn)
+            return self._tracking(lambda: self._take_turn(steps))
         finally:
             for rules in self._rules.values():
                 self._met.matched.update(rules.matcher.found)
 
-    def _take_turn(self) -> Need | None:
-        end = self._steps + STEPS_IN_TURN
+    def _take_turn(self, steps: int) -> Need | None:
+        end = self._steps + steps
         while not self._needs and self._steps < end and (path := self._frontier.pop()) is not None:
             model = path.start.fork()
             try:
