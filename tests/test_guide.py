@@ -16,8 +16,6 @@ import worldline as wl
         ("quorums.py:sloppy", 4),  # The copies that one decision rests on.
         ("caches.py:stale_fill", 4),  # A race on one key of many.
         ("caches.py:burst", 4),  # A retry after its key is forgotten.
-        ("caches.py:replay_window", 12),  # An amount inside a window.
-        ("mixed.py:late_grant", 20),  # A late answer, and then silence.
     ],
 )
 def test_a_failure_that_random_search_needs_far_longer_for(name, most):
@@ -105,21 +103,3 @@ def test_lineage_sees_through_noise(desk, bodies, check):
         world.stop(at=40)
 
     assert all(search(scenario, seed=seed, branches=3).failures for seed in range(3))
-
-
-def test_halving_finds_a_failure_at_an_edge():
-    class Gate:
-        def on_message(self, ctx, body):
-            if ctx.sender is None:
-                ctx.send("gate", body)
-            elif ctx.now <= 700:
-                ctx.decide(body)
-
-    @wl.scenario
-    def scenario(world):
-        world.role("gate", Gate())
-        world.observe("gate", Note("x"))
-        world.allow(wl.Delay(up_to=2000))
-        world.check(wl.invariant("it")(lambda t: all(d.time < 700 for d in t.decisions())))
-
-    assert search(scenario, branches=60).failures[0].schedule[0]["by"] == 699

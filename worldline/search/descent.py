@@ -101,7 +101,7 @@ class Descents:
         return task
 
     def absorb(self, task: Task, outcome: Outcome) -> None:
-        """Take in any world that may lie outside the space: one of its own, or one to start from."""
+        """Take in a loose world: one of its own steps, or one that it may start from."""
         if not task.guess:
             if outcome.failed and not outcome.admitted:
                 self._offer(outcome.placed(task))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from worldline.kernel.kernel import Kernel
 from worldline.model.faults import Effect, Fault
 from worldline.model.interventions import Intervention
-from worldline.model.targets import MessageTarget, Site, TickTarget
+from worldline.model.targets import MessageTarget, OutputTarget, Site, TickTarget
 from worldline.search.space import Space
 from worldline.search.substitutes import length_of
 
@@ -95,8 +95,8 @@ class Stormer:
         if site.variants:
             amount = self.random.choice(site.variants)
             return Intervention(target.kind, target, amount) if draw() < self.varies else None
-        if self.left <= 0:
-            return None
+        if self.left <= 0 or (type(target) is OutputTarget and not self.at_outputs):
+            return None  # Whether it is shown outputs depends on the snapshot, so it draws nothing.
         if type(target) is not MessageTarget:
             return self._strike(site, None) if draw() < self.rate * self.point_rate else None
         address, broadcast = target[:4], (target.sender, *target[2:4], site.sent_at, None)

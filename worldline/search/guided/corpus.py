@@ -89,7 +89,7 @@ class Corpus:
         random = self._random
         cores = [core for core in cores[-20:] if len(core) <= self._space_for(()).budget + SLACK]
         if cores and random.random() < FROM_CORES:
-            core = list(min(random.choices(cores, k=3), key=len))
+            core = [*min(random.choices(cores, k=3), key=lambda core: len(core))]
             tick = min(core.pop(random.randrange(len(core)))[1] for _ in range(min(2, len(core))))
             return core, tick - random.randint(0, min(2, max(0, tick))), GUST
         if not self._rare or random.random() < AFRESH:

@@ -38,7 +38,7 @@ OPENING_TURNS = 5  # These go to aimed moves, however long a world is.
 EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
 LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which workers can share out.
 LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
-VAST = 10**9  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
+VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
 TRACED_ACTS, TRACED_IN_TURN = 400, 0.5
 MAX_ENDLESS = 2  # After so many worlds outside the space have not ended, it stops overdrawing.
 

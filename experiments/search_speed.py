@@ -1,0 +1,45 @@
+"""Worlds per CPU second on fixed protocols, beside another release.
+
+    python -m experiments.search_speed PYTHON [SCENARIO ...]
+
+PYTHON is an interpreter that has that release installed.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from experiments.common import record
+from experiments.protocols import SETS
+
+BRANCHES = 1_000
+PROGRAM = f"""
+import sys, time
+from worldline.run.loader import load
+from worldline.search.explore import Explorer, Options
+scenario, started = load(sys.argv[1]), time.process_time()
+result = Explorer(scenario, Options(sys.argv[2], 0, {BRANCHES}, audit=False)).explore()
+print(result.branches / (time.process_time() - started))
+"""
+
+
+def rate(python: str, spec: str, strategy: str) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        words = [python, "-c", PROGRAM, spec, strategy]
+        return round(float(subprocess.check_output(words, cwd=folder)))
+
+
+if __name__ == "__main__":
+    specs = sys.argv[2:] or [spec.replace(":broken", ":fixed") for spec in SETS["held_out"]]
+    figures = {}
+    for strategy in ("guided", "random"):
+        rows = {
+            spec.rpartition("/")[2]: [
+                rate(p, spec, strategy) for p in (sys.executable, sys.argv[1])
+            ]
+            for spec in specs
+        }
+        ratio = statistics.geometric_mean(ours / theirs for ours, theirs in rows.values())
+        figures[strategy] = {"ratio": round(ratio, 2), "ours_and_theirs": rows}
+    record("search_speed", figures)
