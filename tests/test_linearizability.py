@@ -17,12 +17,13 @@ HISTORIES = ROOT.parent / "shared/histories"
 
 
 @pytest.mark.skipif(
-    not HISTORIES.is_dir(), reason="Porcupine's histories are not in ../shared/histories"
+    not HISTORIES.is_dir(), reason="the recorded histories are not in ../shared/histories"
 )
-def test_recorded_histories():
-    known = json.loads((HISTORIES / "verdicts.json").read_text())
+@pytest.mark.parametrize("folder", [HISTORIES, HISTORIES / "knossos"], ids=["porcupine", "knossos"])
+def test_recorded_histories(folder):
+    known = json.loads((folder / "verdicts.json").read_text())
     found = {
-        name: check_history(str(HISTORIES / name), v["model"], 3_000_000)[0].name
+        name: check_history(str(folder / name), v["model"], 3_000_000)[0].name
         for name, v in known.items()
     }
     assert found == {name: "PASS" if v["linearizable"] else "FAIL" for name, v in known.items()}
@@ -55,7 +56,7 @@ def test_it_agrees_with_trying_every_order(drawn):
     operations = []
     for process, (name, value, start, length) in enumerate(drawn):
         timed_out = length == 3 and name != "read"
-        result = OPEN if timed_out else value if name == "read" else bool(length)
+        result = OPEN if timed_out else value if name == "read" else True
         argument = (value, 1 - value) if name == "cas" else value
         operations.append(
             Operation(
@@ -92,6 +93,45 @@ def test_each_form_as_an_editor_saves_it(write, form):
     assert (
         check_history(write("history", text.replace("2", "1")), "register", 100)[0].name == "PASS"
     )
+
+
+def verdict_of(write, *entries, more=""):
+    lines = (f"{{:process 0, :type :{kind}, :f :{f}, :value {v}{more}}}" for kind, f, v in entries)
+    return check_history(write("history", "\n".join(lines)), "register", 100)[0].name
+
+
+def done(f, asked, answered=None):
+    return ("invoke", f, asked), ("ok", f, answered or asked)
+
+
+def test_a_failed_cas_did_not_take_place_and_tells_nothing(write):
+    past = (*done("write", 1), ("invoke", "cas", "[1 2]"), ("fail", "cas", "[1 2]"))
+    assert verdict_of(write, *past, *done("read", "nil", 1)) == "PASS"
+    assert verdict_of(write, *past, *done("read", "nil", 2)) == "FAIL"
+
+
+def test_independent_keys_are_checked_apart(write):
+    past = (*done("write", "[7 1]"), *done("write", "[8 2]"), *done("cas", "[7 [1 3]]"))
+    assert verdict_of(write, *past, *done("read", "[8 nil]", "[8 2]")) == "PASS"
+    assert verdict_of(write, *past, *done("read", "[7 nil]", "[7 2]")) == "FAIL"
+    pairs = (*done("write", "[7 1]"), *done("write", "[8 2]"), *done("read", "nil", "[7 1]"))
+    assert verdict_of(write, *pairs) == "FAIL"  # This is one register, whose values are pairs.
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        '#object[java.net.SocketTimeoutException 0x5e2c3d18 "it\'s #late"]',
+        '#object["[B" 0x1 "[B@1"]',
+        '#error {:trace [[jepsen.core$run_BANG_ invoke\' "core.clj" 9]]}',
+        "[can't :won't 'quoted #'a.b/c inc'' \\' ##Inf]",
+        '#jepsen.history.Op{:at #inst "2020-01-01", :like #"a+"}',
+    ],
+)
+def test_whatever_clojure_prints_beside_an_operation_is_read(write, value):
+    history = (*done("write", '"it\'s #1"'), *done("read", "nil", '"it\'s #1"'))
+    assert verdict_of(write, *history, more=f", :error {value}") == "PASS"
+    assert verdict_of(write, *history, *done("read", "nil", '"its 1"')) == "FAIL"
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,14 @@ from worldline.model.verdicts import Verdict
 
 MAX_BYTES = 64 * MIB
 _LOG_LINE = re.compile(r"(?:^|\s)(\d+|:?nemesis)\s+(:invoke|:ok|:fail|:info)\s+(\S+)\s*(.*)$")
+# Clojure prints more than the library reads. A tagged record or object stands for what follows its
+# tag, and a quoted form for itself.
+_CLOJURE = re.compile(
+    r"""(?P<kept> "[^"\\]*(?:\\.[^"\\]*)*" | ;[^\n]* | \\. | \#\#\S )
+      | (?P<prime> (?<=[\w'*+!?<>=-])' )
+      | (?<![\w$]) \#[A-Za-z][\w.$/*+!?<>=-]* | \#?' | \#(?=")""",
+    re.VERBOSE | re.DOTALL,
+)
 _READS = ("read", "get")
 _NAMES = {"register": ("read", "write", "cas"), "kv": ("get", "put", "append")}
 
@@ -33,9 +41,8 @@ def _edn(text: str) -> list[Any]:
     """Call it once for a whole file: the library builds its parser anew each time."""
     import edn_format
 
-    # Jepsen writes its operations as tagged records, which are maps to us.
-    text = re.sub(r"^([ \t\[]*)#jepsen[\w.]+\s*\{", r"\1{", text, flags=re.MULTILINE)
-    return list(edn_format.loads_all(text, write_ply_tables=False))
+    plain = _CLOJURE.sub(lambda found: found["kept"] or "_QUOTE_" * bool(found["prime"]), text)
+    return list(edn_format.loads_all(plain, write_ply_tables=False))
 
 
 def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str, Any]]:
@@ -83,15 +90,40 @@ def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
         ) from None
 
 
+def _of_clients(path: str) -> list[tuple[str, dict[Any, Any]]]:
+    found = []
+    for where, form in _entries(read_text(path, "history", MAX_BYTES), path):
+        entry = dict(_plain(form)) if isinstance(form, Mapping) else {}
+        if str(entry.get("process")).lstrip(":") != "nemesis":
+            names = {key: str(entry.get(key)).lstrip(":") for key in ("type", "f")}
+            found.append((where, entry | names))
+    return found
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2
+
+
+def _keyed(entries: list[tuple[str, dict[Any, Any]]]) -> list[tuple[str, dict[Any, Any]]]:
+    """A history from `jepsen.independent` has `[key value]` for each value, even a read's."""
+    calls = [entry for _, entry in entries if entry["type"] == "invoke"]
+    if all(
+        "key" not in call
+        and _is_pair(value := call.get("value"))
+        and (call["f"] != "cas" or _is_pair(value[1]))  # type: ignore[index]
+        for call in calls
+    ):
+        for _, entry in entries:
+            if _is_pair(entry.get("value")):
+                entry["key"], entry["value"] = entry["value"]
+    return entries
+
+
 def read_history(path: str, model: str) -> list[Operation]:
     operations: list[Operation | None] = []
     pending: dict[Any, int] = {}
-    for time, (where, form) in enumerate(_entries(read_text(path, "history", MAX_BYTES), path)):
-        entry = dict(_plain(form)) if isinstance(form, Mapping) else {}
-        kind, name = (str(entry.get(key)).lstrip(":") for key in ("type", "f"))
-        process = entry.get("process")
-        if str(process).lstrip(":") == "nemesis":
-            continue
+    for time, (where, entry) in enumerate(_keyed(_of_clients(path))):
+        kind, name, process = entry["type"], entry["f"], entry.get("process")
         if kind not in ("invoke", "ok", "fail", "info") or process is None:
             raise InputError(
                 f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or"
@@ -131,10 +163,8 @@ def read_history(path: str, model: str) -> list[Operation]:
         index = pending.pop(process)
         if kind == "ok":
             operations[index] = replace(call, result=value if name in _READS else True, end=time)
-        elif kind == "fail":
-            # A cas that failed with no error found another value. Any other failure did not happen.
-            compared = name == "cas" and value == call.argument and "error" not in entry
-            operations[index] = replace(call, result=False, end=time) if compared else None
+        elif kind == "fail":  # In Jepsen, this means that it did not take place.
+            operations[index] = None
     if not operations:
         raise InputError(
             f"{path} holds no operations. It should be Jepsen log lines, EDN or JSON lines."
@@ -146,7 +176,7 @@ def read_history(path: str, model: str) -> list[Operation]:
 
 
 def _check_call(name: str, value: Any, entry: dict[Any, Any], where: str) -> None:
-    if name == "cas" and not (isinstance(value, tuple) and len(value) == 2):
+    if name == "cas" and not _is_pair(value):
         raise InputError(f"{where}: the value of a cas is [old new].")
     if name in _NAMES["kv"] and "key" not in entry:
         raise InputError(f"{where}: an operation of the kv model needs a key.")
@@ -162,9 +192,7 @@ def _step(state: Any, operation: Operation) -> Any:
         return state if state == operation.result else ILLEGAL
     if name == "cas":
         old, new = operation.argument
-        if operation.result is not OPEN and operation.result != (state == old):
-            return ILLEGAL
-        return new if state == old else state
+        return new if state == old else ILLEGAL
     return f"{state}{operation.argument}" if name == "append" else operation.argument
 
 
