@@ -202,7 +202,7 @@ def test_a_wrong_prediction_hands_the_proof_to_enumeration(monkeypatch):
 def test_too_many_states_keep_the_levels_that_were_covered(monkeypatch):
     monkeypatch.setattr(checker, "TRIAL_STEPS", 3_000)
     monkeypatch.setattr(checker, "MAX_STEPS", 3_000)
-    monkeypatch.setattr(checker, "STEPS_IN_TURN", 500)
+    monkeypatch.setattr("worldline.search.guided.strategy.STEPS_IN_TURN", 500)
     [case] = search("quorum_read:fixed", branches=70).cases
     assert (case["unmerged"], case["faults_covered"]) == ("there are too many states", 1)
 

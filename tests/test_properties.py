@@ -5,8 +5,9 @@ from random import Random
 
 import pytest
 from generated import NAMES, STOP, brute_force, draw, generate, generate_replicas, generate_wider
-from helpers import search
+from helpers import Note, search
 
+import worldline as wl
 from worldline.run.runner import Runner
 from worldline.search import engine
 from worldline.search.enumeration import Enumeration
@@ -74,15 +75,54 @@ def test_identical_roles_are_merged_only_if_nothing_tells_them_apart(seed):
     [
         (generate_wider, Model, "views", lambda self: [(self.view(), ())]),
         (generate_wider, Model, "_loosen", lambda self, rank: None),
-        (generate_replicas, Symmetry, "_effects", lambda self, *_: None),
     ],
 )
-def test_an_unsound_use_of_races_intervals_or_symmetry_is_caught(
+def test_an_unsound_use_of_races_or_intervals_is_caught(
     generator, owner, name, planted, monkeypatch
 ):
     monkeypatch.setattr(owner, name, planted)
     monkeypatch.setattr("worldline.search.guided.strategy.Guided._guided", lambda *_: None)
     assert not all(agree(generator, seed) for seed in range(60))
+
+
+class Listener:
+    """All are declared alike, but one of them complains, later, if it has heard nothing."""
+
+    heard = False
+
+    def on_start(self, ctx):
+        ctx.set_timer("check", after=4)
+
+    def on_message(self, ctx, body):
+        self.heard = True
+
+    def on_timer(self, ctx, name):
+        if ctx.name == "z" and not self.heard:
+            ctx.send("p", Note("silence"))
+
+
+class Announcer:
+    def on_start(self, ctx):
+        for name in "xyz":
+            ctx.send(name, Note("news"))
+
+    def on_message(self, ctx, body):
+        ctx.decide(body)
+
+
+def test_a_symmetry_that_does_not_compare_effects_is_caught(monkeypatch):
+    @wl.scenario
+    def scenario(world):
+        for name in "xyz":
+            world.role(name, Listener())
+        world.role("p", Announcer())
+        world.allow(wl.Race(), wl.Drop())
+        world.check(wl.invariant("quiet")(lambda trace: not trace.decisions()))
+
+    monkeypatch.setattr("worldline.search.guided.strategy.Guided._guided", lambda *_: None)
+    assert search(scenario).verdict == "FAIL"
+    monkeypatch.setattr(Symmetry, "_effects", lambda self, *_: None)
+    assert search(scenario).evidence == "PROVED_WITHIN_MODEL"
 
 
 def states(model):

@@ -14,7 +14,7 @@ from experiments import authority
 from scenarios.capability_workspace.audit import TYPES, AuditLog, Tampered
 from worldline.run.loader import bundled, catalogue, load
 
-SAMPLED = {"raft", "dedup_cache", "quorum_read"}
+SAMPLED = {"capability_workspace", "raft", "dedup_cache", "quorum_read"}
 TWINS = [entry["name"] for entry in catalogue() if entry["has_fixed"]]
 
 # Alvaro, Rosen and Hellerstein (2015): the settings at which each fails, and is safe.
@@ -49,8 +49,9 @@ def test_published_verdicts(name):
 def test_each_broken_scenario_fails_and_its_twin_passes_the_same_invariant(name):
     [failure] = search(name).failures
     assert failure.schedule and failure.one_minimal and failure.witness
+    sample = 60 if name == "capability_workspace" else 400  # Each of its worlds needs a process.
     twin = search(
-        f"{name}:fixed", branches=400 if name in SAMPLED else 20_000, strategy="exhaustive"
+        f"{name}:fixed", branches=sample if name in SAMPLED else 20_000, strategy="exhaustive"
     )
     assert twin.evidence == ("EMPIRICALLY_VALIDATED" if name in SAMPLED else "PROVED_WITHIN_MODEL")
     assert failure.invariant in twin.cases[0]["bounds"]["invariants"] and not twin.never_held

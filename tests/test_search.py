@@ -134,17 +134,17 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_dies():
 
 def test_a_stopped_search_resumes_without_running_a_world_twice(tmp_path, monkeypatch):
     monkeypatch.setattr("worldline.search.journal._OUTCOMES_IN_FRAME", 4)
-    whole = wl.explore("quorum_read:fixed")
-    wl.explore("quorum_read:fixed", branches=6, out=tmp_path)
-    journal = tmp_path / "quorum_read-fixed/search-1.journal"
+    whole = wl.explore("blind_retry:fixed")
+    wl.explore("blind_retry:fixed", branches=6, out=tmp_path)
+    journal = tmp_path / "blind_retry-fixed/search-1.journal"
     journal.write_bytes(journal.read_bytes()[:-5])  # As a crash would leave it.
     ran, execute = [], engine.Executor.execute
     monkeypatch.setattr(
         engine.Executor, "execute", lambda self, task: ran.append(task) or execute(self, task)
     )
     with pytest.raises(wl.InputError, match="the seed changed"):
-        wl.explore("quorum_read:fixed", resume=True, seed=1, out=tmp_path)
-    resumed = wl.explore("quorum_read:fixed", resume=True, out=tmp_path)
+        wl.explore("blind_retry:fixed", resume=True, seed=1, out=tmp_path)
+    resumed = wl.explore("blind_retry:fixed", resume=True, out=tmp_path)
     assert outline(resumed) == outline(whole) and not journal.exists()
     assert (resumed.resumed_branches, len(ran)) == (4, whole.branches - 4)
 
