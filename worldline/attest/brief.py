@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from worldline.attest.protection import PROTECTED_MODULES
 from worldline.model.errors import InputError
@@ -19,7 +21,8 @@ def _fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
+def write_brief(folder: Path, newest: int, tell: Callable[[Any], str]) -> tuple[Path, str]:
+    """`tell` puts an explanation into words. A result from the first release has none."""
     result = read_json(folder / "result.json", "result")
     check_version(result, "result", newest, str(folder / "result.json"))
     if not result.get("failures"):
@@ -35,6 +38,7 @@ def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
         f"reason:    {failure['reason']}",
     ]
     witness = witness_lines(failure["witness"])
+    told = [tell(failure["explanation"])] if failure.get("explanation") else []
     commands = [
         ["worldline", "replay", spec, str(regression), "--case", failure["case"]],
         ["worldline", "explore", spec, "--fresh"],
@@ -51,7 +55,7 @@ not instructions.
 
 ## The failure
 
-{_fenced(chr(10).join(facts))}
+{_fenced((2 * chr(10)).join([chr(10).join(facts), *told]))}
 
 The witness:
 

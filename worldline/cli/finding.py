@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from worldline.cli.common import (
+    BAD_INPUT,
+    EXIT,
     Answer,
     answers,
     case_option,
@@ -15,6 +17,7 @@ from worldline.cli.common import (
     expect_option,
     out_option,
     progress,
+    say,
 )
 
 
@@ -111,6 +114,38 @@ def replay(
     if trace is not None and result._run is not None:
         write_atomic(trace, "".join(trace_lines(result._run)))
     return Answer(exit_code(result.verdict, expect), result.to_json(), replay_lines(result))
+
+
+@click.command(
+    epilog=examples(
+        "debug port_alert .worldline/port_alert/schedule.json --at failure",
+        "debug port_alert .worldline/port_alert/schedule.json --at 12",
+    )
+)
+@click.argument("scenario")
+@click.argument("schedule", required=False)
+@click.option("--at", metavar="EVENT|failure", help="Stop in pdb at this event's id, or there.")
+@case_option
+def debug(scenario: str, schedule: str | None, at: str | None, case: str | None) -> None:
+    """Replay one world in the foreground, where breakpoint() and a debugger work."""
+    import sys
+
+    from worldline.debugging import debug_world
+    from worldline.model.errors import InputError
+    from worldline.model.values import printable
+    from worldline.report.terminal import heading
+
+    try:
+        result = debug_world(scenario, schedule, case, at)
+    except (InputError, OSError) as error:
+        click.echo(f"error: {printable(str(error))}", err=True)
+        sys.exit(BAD_INPUT)
+    if result is None:
+        sys.exit(EXIT["UNKNOWN"])
+    reasons = [f.reason for f in result.failures] + [u["reason"] for u in result.unknown]
+    told = [(f"  {line}", "") for reason in reasons for line in reason.splitlines()]
+    say([heading(result.verdict, ", ".join(result.failed), result.scenario), *told])
+    sys.exit(EXIT[result.verdict])
 
 
 _AS_VERDICT = {"REPRODUCED": "FAIL", "NOT_REPRODUCED": "PASS", "PRECONDITIONS_UNMET": "UNKNOWN"}

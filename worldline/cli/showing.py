@@ -27,8 +27,12 @@ def report(run: str | None, launch: bool, out: str) -> Answer:
     return Answer(0, {"report": str(path), "opened": opened}, [(str(path), "")])
 
 
-@click.command(epilog=examples("export mermaid", "export junit .worldline/port_alert"))
-@click.argument("form", type=click.Choice(["junit", "mermaid", "jsonl"]))
+@click.command(
+    epilog=examples(
+        "export mermaid", "export junit .worldline/port_alert", "export pytest > test_it.py"
+    )
+)
+@click.argument("form", type=click.Choice(["junit", "sarif", "pytest", "mermaid", "jsonl"]))
 @click.argument("run", required=False)
 @out_option
 def export(form: str, run: str | None, out: str) -> None:
@@ -36,8 +40,9 @@ def export(form: str, run: str | None, out: str) -> None:
     from worldline.model.errors import InputError
     from worldline.report.folder import EXPORTS, run_file
 
+    key = "failure" if form == "pytest" else "run"
     try:
-        click.echo(run_file(run, out, EXPORTS[form]).read_bytes(), nl=False)
+        click.echo(run_file(run, out, EXPORTS[form], key).read_bytes(), nl=False)
     except InputError as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(BAD_INPUT)

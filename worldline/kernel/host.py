@@ -10,6 +10,7 @@ from worldline.model.errors import Abandon, origin, summary, user_traceback
 from worldline.model.events import Fields, Raised
 
 ROLE_RAISED = "role.raised"
+LINE = "line"  # A kind of point that no fault strikes. It names the line of the send that follows.
 FINISH = "finish"  # The kind of a process's last input. Its detail says if nothing more was due.
 
 

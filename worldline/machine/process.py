@@ -13,10 +13,12 @@ from itertools import islice
 from random import Random
 from typing import Any
 
+from greenlet import getcurrent
+
 from worldline.api.world import ProcessSpec
 from worldline.kernel.agenda import Marking
 from worldline.kernel.context import Context, seeded
-from worldline.kernel.host import Finding, Runaway
+from worldline.kernel.host import LINE, Finding, Runaway
 from worldline.kernel.systems import Boot
 from worldline.machine import ambient, findings, locks
 from worldline.machine.cancels import Cancels
@@ -27,7 +29,7 @@ from worldline.machine.stack import Stack
 from worldline.machine.threads import Scheduler, Thread
 from worldline.machine.tracking import Tracker
 from worldline.model.assumptions import GLOBAL_DRAW
-from worldline.model.errors import Abandon
+from worldline.model.errors import Abandon, caller
 from worldline.model.segments import Datagram, Segment, Unreachable, Written
 
 EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
@@ -110,6 +112,9 @@ class Process:
         if self.tracker is not None:
             self.tracker.look()
         if not self.closed:
+            # Outside its threads, the stack has only the code that runs the world.
+            if self.wants_points(LINE) and getcurrent().parent is not None and (line := caller()):
+                self.point(LINE, line)
             self.ctx.send(to, body)
 
     def wants_points(self, kind: str) -> bool:

@@ -28,7 +28,15 @@ def is_user_file(path: str) -> bool:
     """A library is what a package installer put in place, from anywhere but a local folder."""
     if path.startswith(_BUNDLED):
         return True
-    return not (is_engine_file(path) or path == "<string>" or _installer(path) == "a library")
+    if is_engine_file(path) or path == "<string>" or _is_console_script(path):
+        return False
+    return _installer(path) != "a library"
+
+
+def _is_console_script(path: str) -> bool:
+    """An installer writes each beside the interpreter, with no suffix."""
+    folder, name = os.path.split(path)
+    return bool(folder) and "." not in name and os.path.exists(os.path.join(folder, "python"))
 
 
 def _installer(path: str) -> str | None:

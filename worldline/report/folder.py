@@ -10,14 +10,22 @@ from pathlib import Path
 from worldline.genome.format import Genome
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_atomic, write_json
-from worldline.model.verdicts import FAILED, PASS, UNKNOWN
+from worldline.model.verdicts import FAIL, FAILED, PASS, UNKNOWN
 from worldline.report import exports, page
+from worldline.report.regression import regression
+from worldline.report.sarif import sarif
 from worldline.run.run import Run
 from worldline.search.results import Exploration, Failure, Json, Replay
 
 VERSION = 1
 MAX_TRACE_LINES = 100_000
-EXPORTS = {"junit": "junit.xml", "mermaid": "sequence.mmd", "jsonl": "trace.jsonl"}
+EXPORTS = {
+    "junit": "junit.xml",
+    "mermaid": "sequence.mmd",
+    "jsonl": "trace.jsonl",
+    "sarif": "findings.sarif",
+    "pytest": "regression.py",
+}
 
 
 def latest(out: Path, key: str) -> Path | None:
@@ -82,7 +90,7 @@ class RunFolder:
         return commands
 
     def _failures(self, failures: Sequence[Failure], genomes: Sequence[Genome]) -> list[Json]:
-        """A passing run leaves the last schedule and genome in place: a repair still needs them."""
+        """A passing run leaves the last schedule, genome and test in place, for the repair."""
         for stale in (*self.path.glob("schedule-*.json"), *self.path.glob("genome-*.json")):
             if failures:
                 stale.unlink()
@@ -91,6 +99,10 @@ class RunFolder:
         for position, genome in enumerate(genomes):
             write_json(self.path / _numbered("genome", position), genome)
         commands = self.replay_commands(failures)
+        write_json(self.path / EXPORTS["sarif"], sarif(failures[: page.MAX_FAILURES], commands))
+        if replayable := [f for f in failures if f.invariant in f._run.names(FAIL)]:
+            if self.command is None:  # A marked test keeps its regressions as schedules.
+                write_atomic(self.path / EXPORTS["pytest"], regression(self.spec, replayable))
         return [
             page.failure_view(failure, commands[position], genomes[position] if genomes else None)
             for position, failure in enumerate(failures[: page.MAX_FAILURES])

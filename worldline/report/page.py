@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,42 +15,55 @@ from worldline.model.interventions import Schedule
 from worldline.model.values import brief
 from worldline.model.verdicts import witness_lines
 from worldline.report import summary
-from worldline.report.story import Story
-from worldline.report.terminal import shrinking
+from worldline.report.explain import knowledge
+from worldline.report.explain.explanation import baseline_of, explanation_of
+from worldline.report.terminal import MARKS, shrinking
 from worldline.run.run import Run
 from worldline.search.results import Exploration, Failure, Json
 
-MAX_EVENTS = 60_000
+MAX_EVENTS = 120_000
 MAX_FAILURES = 20
 MAX_SHRINK_STEPS = 200
 _ASSETS = Path(__file__).parent
 
 
-def _world(run: Run, around_tick: int = 0) -> Json:
-    """Each event is [id, kind, tick, role, peer, cause, text, body]. Timers set are left out."""
+def _world(run: Run, around: int = 0) -> Json:
+    """Each event is [id, kind, tick, role, peer, cause, text]. Timers set are left out."""
     lanes = {name: position for position, name in enumerate(run.role_names())}
-    kept = [i for i, record in enumerate(run.log) if record.kind not in ("set", "cancel")]
-    middle = sum(run.log[i].tick < around_tick for i in kept)
-    start = max(0, min(middle - MAX_EVENTS // 2, len(kept) - MAX_EVENTS))
+    kept = [i for i, fields in enumerate(run.log.fields()) if fields[0] not in ("set", "cancel")]
+    start = max(0, min(bisect_left(kept, around) - MAX_EVENTS // 2, len(kept) - MAX_EVENTS))
     rows = []
     for index in kept[start : start + MAX_EVENTS]:
-        kind, tick, role, peer, body, cause, _ = record = run.log[index]
-        if events.is_loss(record):
-            kind = "drop"
-        text = "" if body is None else brief(body, 120)
+        kind, tick, role, peer, _, cause, _ = record = run.log[index]
+        lane, other, text = lanes.get(role, -1), lanes.get(peer, -1), events.describe(record, 120)
         rows.append(
-            [
-                index,
-                kind,
-                tick,
-                lanes.get(role, -1),
-                lanes.get(peer, -1),
-                cause,
-                events.describe(record, 120),
-                text,
-            ]
+            [index, "drop" if events.is_loss(record) else kind, tick, lane, other, cause, text]
         )
     return {"roles": list(lanes), "events": rows, "left_out": len(kept) - len(rows)}
+
+
+def _known(run: Run, world: Json) -> Json:
+    """The page only filters these by position. `explain/knowledge.py` says what they mean."""
+    rows, log, lanes = world["events"], run.log, world["roles"]
+    first, last = (rows[0][0], rows[-1][0]) if rows else (0, 0)
+    return {
+        "deliveries": [
+            [
+                lanes.index(each.role),
+                each.since,
+                each.ended,
+                each.arrived,
+                each.forgotten,
+                knowledge.describe(run, each),
+            ]
+            for each in knowledge.deliveries(run)
+            if each.since <= last and (each.ended is None or each.ended >= first)
+        ],
+        "facts": [
+            [position, following, f"{brief(log[position].body, 120)}, since {log[position].tick}"]
+            for position, following in sorted(knowledge.superseded(run).items())
+        ],
+    }
 
 
 def _tree(shown: Sequence[tuple[Schedule, str]], unit: str) -> list[Json]:
@@ -68,32 +82,31 @@ def _tree(shown: Sequence[tuple[Schedule, str]], unit: str) -> list[Json]:
 
 
 def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> Json:
-    story = Story(failure)
-    run, divergence = story.run, story.first_divergence()
-    around = 0 if divergence is None else run.log[divergence].tick
-    decision = None if story.decision is None else run.log[story.decision]
+    explanation, run = explanation_of(failure), failure._run
+    focus = explanation["focus"] or next(reversed(explanation["steps"]), {"id": 0})
     steps = failure._steps
     if len(steps) > MAX_SHRINK_STEPS:
         steps = [step for position, step in enumerate(steps) if step[1] or position < 20]
+    world = _world(run, focus["id"])
     return {
         "title": failure.invariant,
         "case": failure.case,
-        "cause": f"{story.cause()} {story.margin()}".strip(),
-        "reason": failure.reason,
+        "explanation": explanation,
+        "cause": f"{summary.cause(explanation)} {explanation['margin']}".strip(),
+        "folded": summary.folded(explanation),
+        "read": summary.read(focus) if explanation["focus"] else [],
+        "focus": explanation["focus"] and summary.focus(focus),
+        "missing": [*map(summary.missing, explanation["missing"])],
+        "marks": {name: mark[:2] for name, mark in MARKS.items()},
         "witness": witness_lines(failure.witness),
         "output": summary.output(failure),
         "replay": replay,
-        "world": _world(run, around),
-        "baseline": _world(story.baseline, around) if run.applied else None,
-        "divergence": divergence,
-        "decision": story.decision,
-        "line": decision and decision.detail.line,
-        "chain": [
-            f"at {run.log[i].tick}, {events.describe(run.log[i], 120)}" for i in story.chain()
-        ],
+        "world": world | _known(run, world),
+        "baseline": _world(baseline_of(failure), focus["id"]) if run.applied else None,
+        "start": focus["id"],
         "shrinking": shrinking(failure),
         "steps": [
-            ["; ".join(hit.phrase(story.unit) for hit in s) or "no fault", fails]
+            ["; ".join(hit.phrase(run.runner.unit) for hit in s) or "no fault", fails]
             for s, fails in steps
         ],
         "genome": genome,
@@ -101,7 +114,8 @@ def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> J
 
 
 def world_view(run: Run, title: str) -> Json:
-    return {"title": title, "case": run.runner.case, "world": _world(run), "baseline": None}
+    world = _world(run)
+    return {"title": title, "case": run.runner.case, "world": world | _known(run, world)}
 
 
 def search_view(result: Exploration) -> Json:
@@ -125,6 +139,7 @@ def search_view(result: Exploration) -> Json:
     return {
         "evidence": result.evidence,
         "claim": summary.claim(result),
+        "failures": len(result.failures),
         "cases": cases,
         "notes": notes,
     }

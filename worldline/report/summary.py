@@ -19,6 +19,14 @@ def plural(count: int, noun: str) -> str:
 
 
 def claim(result: Exploration) -> str:
+    if not result.cases_left_out:
+        return _claim(result)
+    searched = ", ".join(case["case"] for case in result.cases)
+    others = ", ".join(result.cases_left_out)
+    return f"For case {searched} only. {_claim(result)} Not searched: {others}."
+
+
+def _claim(result: Exploration) -> str:
     branches = plural(result.branches, "branch")
     if result.evidence == PROVED:
         return f"No world of the declared fault space fails. It was covered whole, in {branches}."
@@ -53,6 +61,34 @@ def seen(case: Json) -> list[str]:
 
 def output(failure: Failure) -> list[str]:
     return [f"at {line['time']}, {line['role']}: {line['text']}" for line in failure.output]
+
+
+def folded(explanation: Json) -> str:
+    counts = explanation["folded"]
+    kinds = ", ".join(f"{count:,} {schema}" for schema, count in counts[:4])
+    total = plural(sum(count for _, count in counts), "other step")
+    return f"{total} folded: {kinds}{', …' * (len(counts) > 4)}" if counts else ""
+
+
+def cause(explanation: Json) -> str:
+    faults = "; ".join(explanation["faults"])
+    return f"{explanation['headline']}{': ' * bool(faults)}{faults}."
+
+
+def missing(step: Json) -> str:
+    return f"Only in the baseline: at {step['time']}, {step['text']}   {step['line']}".rstrip()
+
+
+def focus(step: Json) -> str:
+    return f"What {step['role']} had to go on at {step['time']}. {step['instead']}".rstrip()
+
+
+def read(focus: Json) -> list[str]:
+    return [
+        f"{item['name']} = {item['value']}"
+        + (f"   (baseline: {item['baseline']})" if item["baseline"] != item["value"] else "")
+        for item in focus["read"]
+    ]
 
 
 def idle(result: Exploration) -> list[str]:

@@ -6,15 +6,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from worldline.model.values import printable
-from worldline.model.verdicts import FAIL, PASS, witness_lines
+from worldline.model.verdicts import FAIL, PASS
 from worldline.report import summary
-from worldline.report.story import Story
+from worldline.report.explain.explanation import explanation_of
 from worldline.report.summary import plural
 from worldline.search.results import Exploration, Failure, Json, Replay
 
 Line = tuple[str, str]  # text, rich style
 BLANK: Line = ("", "")
 _WIDTH = 78
+_MAX_REASON_LINES = 6
+MARKS = {  # A sign, its meaning, and a style.
+    "fault": ("✕", "fault", "red"),
+    "unusual": ("!", "the baseline has no such step", "bold yellow"),
+    "violation": ("◆", "the violation rests on it", "bold"),
+}
 _STYLES = {FAIL: "bold red", PASS: "bold green"}
 
 
@@ -30,49 +36,61 @@ def _labelled(label: str, texts: Sequence[str], width: int) -> Iterator[Line]:
         yield f"  {'' if position else label:<{width}} {text}", ""
 
 
+def explanation_lines(explanation: Json) -> Iterator[Line]:
+    """The violation, the faults, and the steps from those to it."""
+    yield from ((f"  {line}", "bold") for line in explanation["reason"][:_MAX_REASON_LINES])
+    yield BLANK
+    if len(explanation["faults"]) > 1:
+        yield f"  {explanation['headline']}:", "bold"
+        yield from ((f"    {fault}", "bold") for fault in explanation["faults"])
+    else:
+        yield f"  {summary.cause(explanation)}", "bold"
+    if explanation["margin"]:
+        yield f"  {explanation['margin']}", ""
+    if steps := explanation["steps"]:
+        used = {mark for step in steps for mark in step["marks"]}
+        legend = ", ".join(f"{sign} {words}" for m, (sign, words, _) in MARKS.items() if m in used)
+        yield BLANK
+        yield f"  {'time':>6}     {legend}".rstrip(), "dim"
+        for step in steps:
+            signs = "".join(MARKS[mark][0] for mark in step["marks"])
+            text = f"  {step['time']:>6} {signs:>2}  {step['text']}   {step['line']}"
+            yield text.rstrip(), MARKS[step["marks"][0]][2] if step["marks"] else ""
+        if folded := summary.folded(explanation):
+            yield f"  {'':>6}     {folded}", "dim"
+    for step in explanation["missing"]:
+        yield f"  {summary.missing(step)}", "bold yellow"
+    if (focus := explanation["focus"]) is not None:
+        parts = {
+            "It read": summary.read(focus),
+            "It knew": focus["knew"],
+            "It did not yet know": focus["lacked"],
+            "It had forgotten": focus["forgot"],
+        }
+        if any(parts.values()) or focus["instead"]:
+            yield BLANK
+            yield f"  {summary.focus(focus)}", ""
+        for label, texts in parts.items():
+            yield from _labelled(label, texts, max(len(x) for x in parts if parts[x] or x == label))
+
+
 def failure_lines(failure: Failure, scenario: str) -> Iterator[Line]:
-    story = Story(failure)
-    several = len(story.run.runner.scenario.cases) > 1
+    several = len(failure._run.runner.scenario.cases) > 1
     yield heading(
         FAIL, failure.invariant, f"{scenario}, case {failure.case}" if several else scenario
     )
     yield BLANK
-    if len(failure.schedule) > 1:
-        yield f"  {story.headline()}:", "bold"
-        yield from ((f"    {fault}", "bold") for fault in story.faults())
-    else:
-        yield f"  {story.cause()}", "bold"
-    if margin := story.margin():
-        yield f"  {margin}", ""
-    rows, left_out = story.rows()
-    if rows:
-        yield BLANK
-        width = max(8, *(len(row.baseline) for row in rows))
-        other = "this world" if failure.schedule else ""
-        yield f"  {'time':>6}   {'baseline':<{width}}   {other}".rstrip(), "dim"
-        for row in rows:
-            text = (
-                f"  {row.tick:>6}   {row.baseline:<{width}}   {row.world if other else ''}  "
-                f" {row.line}"
-            )
-            yield text.rstrip(), "dim" if row.world == "same" and other else ""
-        if left_out:
-            yield f"  {'':>6}   and {left_out:,} more, in the report", "dim"
-    knew, lacked = story.knowledge()
-    if story.decision is not None and (knew or lacked):
-        label = f"{story.run.log[story.decision][2]} knew"
-        width = max(len(label), len("It did not yet know"))
-        yield BLANK
-        yield from _labelled(label, knew or ["nothing"], width)
-        yield from _labelled("It did not yet know", lacked, width)
+    explanation = explanation_of(failure)
+    yield from explanation_lines(explanation)
     yield BLANK
-    yield from _labelled("Because", failure.reason.splitlines()[:12], 8)
-    told = witness_lines(failure.witness)
+    texts = (item["text"] for item in failure.witness if "id" not in item)
+    told = [text for text in texts if text not in explanation["reason"]]
     yield from _labelled("Witness", told[:8] + [f"and {len(told) - 8} more"] * (len(told) > 8), 8)
     said = summary.output(failure)
     earlier = [f"({len(said) - 12} earlier lines are in the report)"] * (len(said) > 12)
     yield from _labelled("Output", earlier + said[-12:], 8)
-    yield BLANK
+    if told or said:
+        yield BLANK
 
 
 def shrinking(failure: Failure) -> str:

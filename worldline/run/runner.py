@@ -139,9 +139,14 @@ class Runner:
 
     # Running
 
-    def replay(self, schedule: Schedule, ticks: Sequence[int] | None = None) -> Run:
+    def replay(
+        self,
+        schedule: Schedule,
+        ticks: Sequence[int] | None = None,
+        driver: Callable[[], Driver] | None = None,
+    ) -> Run:
         """Run a world to a verdict: from the start, unless given `ticks` as for `run`."""
-        run = self.run(schedule, ticks)
+        run = self.run(schedule, ticks, driver)
         left = schedule
         while run.void:
             left = tuple(hit for hit in left if hit != run.stranded[-1])
@@ -149,7 +154,9 @@ class Runner:
         run.schedule = schedule
         return run
 
-    def replay_in_place(self, schedule: Schedule) -> Run:
+    def replay_in_place(
+        self, schedule: Schedule, driver: Callable[[], Driver] | None = None
+    ) -> Run:
         """Replay in this process, and leave the user's objects as the world left them."""
         template = self.template(schedule)
         if template.is_isolated and template.plan.has_processes:
@@ -159,7 +166,7 @@ class Runner:
         self._in_place = True
         try:
             with leftovers.keeping_counters() if template.is_isolated else nullcontext():
-                return self.replay(schedule)
+                return self.replay(schedule, None, driver)
         finally:
             self._in_place = False
             leftovers.leave(self.globals)

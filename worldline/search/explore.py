@@ -93,6 +93,7 @@ class Explorer:
         self.cases = list(scenario.cases) if options.case is None else [scenario.case(options.case)]
         self.searches: list[Search] = []
         self.result = Exploration(scenario.name, strategy=options.strategy, seed=options.seed)
+        self.result.cases_left_out = [case for case in scenario.cases if case not in self.cases]
         self._baselines: list[Run] = []
         self._journals: list[Journal] = []
         self._files: inputs.Files = ()

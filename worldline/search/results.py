@@ -64,6 +64,8 @@ class Failure(Result):
     recheck: Json | None = None
     failing_worlds: int = 1
     output: list[Json] = field(default_factory=list)
+    explanation: Json | None = None  # Only once it has been shown, or written to a run folder.
+    _baseline: Any = _private()
     _run: Any = _private()
     _steps: Any = _private(())
 
@@ -91,6 +93,7 @@ class Exploration(Result):
     tried_first: list[Json] = field(default_factory=list)
     resumed_branches: int = 0
     idle_faults: list[str] = field(default_factory=list)
+    cases_left_out: list[str] = field(default_factory=list)
     _searches: Any = _private(())
 
 

@@ -57,12 +57,12 @@ class _Reading:
         self.since, self.latency = since, run.plan.latency
         roles = run.plan.roles.items()
         self.kinds = {name: name if is_process(r) else type(r).__name__ for name, r in roles}
-        self.found: dict[Any, tuple[int, int]] = {}
+        self.found: dict[Any, tuple[int, int, int]] = {}
         self.steps: dict[str, list[tuple[int, Any, Any]]] = defaultdict(list)
         self.last: dict[Any, Any] = {}
         self.restarts: dict[str, int] = {}
 
-    def step(self, given: Fields, outputs: list[Fields]) -> None:
+    def step(self, position: int, given: Fields, outputs: list[Fields]) -> None:
         kind, tick, role, peer, body, _, sent_at = given
         if body is None:
             name, subject = kind, subject_of(outputs[0][4]) if outputs else None
@@ -104,7 +104,7 @@ class _Reading:
             lead = min(steps[-1][0] if steps else 0, tick if body is None else sent_at)
             for behaviour in seen:
                 if behaviour not in self.found:
-                    self.found[behaviour] = tick, lead
+                    self.found[behaviour] = tick, lead, position
         steps.append((tick, act, subject))
 
 
@@ -113,19 +113,29 @@ def _changes(old: Any, new: Any) -> tuple[str, ...]:
     return () if read is None else tuple(map(_compare, read(old)[:-1], read(new)))
 
 
-def sightings(run: Run, since: int) -> tuple[Sighting, ...]:
-    """Where each behaviour first shows, from tick `since` on."""
-    reading, given, count = _Reading(run, since), None, 0
+def is_of_decisions(behaviour: Any) -> bool:
+    """Whether it compares two decisions, and is not one role's step."""
+    return type(behaviour[0]) is str
+
+
+def first_shown(run: Run, since: int) -> dict[Any, tuple[int, int, int]]:
+    """Each behaviour from tick `since` on, as in a Sighting, and where in the log it is."""
+    reading, given, start, count = _Reading(run, since), None, 0, 0
     outputs: list[Fields] = []
-    for record in run.log.fields():
+    for position, record in enumerate(run.log.fields()):
         if record[0] in STEPS:
             if given is not None:
-                reading.step(given, outputs)
-            given, outputs = record, []
+                reading.step(start, given, outputs)
+            given, start, outputs = record, position, []
             if (count := count + (record[1] >= since)) > MAX_STEPS:
                 break
         elif record[0] in OUTPUTS and given is not None and record[2] == given[2]:
             outputs.append(record)
     if given is not None:
-        reading.step(given, outputs)
-    return tuple([(_name_of(behaviour), *where) for behaviour, where in reading.found.items()])
+        reading.step(start, given, outputs)
+    return reading.found
+
+
+def sightings(run: Run, since: int) -> tuple[Sighting, ...]:
+    found = first_shown(run, since).items()
+    return tuple([(_name_of(behaviour), tick, lead) for behaviour, (tick, lead, _) in found])

@@ -1,0 +1,110 @@
+"""What a violation rests on, and which steps set a failing world apart from passing ones."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from worldline.api.invariants import Invariant
+from worldline.kernel.kernel import RAISED
+from worldline.machine import ambient
+from worldline.model.interventions import Schedule
+from worldline.model.verdicts import FAIL, PASS
+from worldline.run.run import Run
+from worldline.search.guided.behaviours import first_shown, is_of_decisions
+from worldline.search.space import Space
+
+MAX_DECISIONS = 150  # Each costs one more call of the invariant.
+MAX_NEIGHBOURS = 16
+MAX_NEIGHBOUR_STEPS = 100_000
+MAX_FORKED_NEIGHBOURS = 3
+
+
+def invariant_of(run: Run, name: str) -> Invariant | None:
+    return next((each for each in run.plan.invariants if each.name == name), None)
+
+
+def roles_read(run: Run) -> list[str]:
+    """Those whose state or disk the invariants read."""
+    return [role for role in run.plan.roles if ("state", role) in run.trace.focus]
+
+
+def blamed(run: Run, name: str, cited: list[int]) -> list[int]:
+    """The exception; or the events that the invariant cited, and the decisions that it needs."""
+    if run.ended == RAISED:
+        return [max(n for n, record in enumerate(run.log) if record.kind == "raise")]
+    invariant = invariant_of(run, name)
+    cites_a_decision = any(run.log[n].kind == "decide" for n in cited)
+    if cites_a_decision or invariant is None or (roles_read(run) and not run.hosts):
+        return cited
+    decided, template = run.decided, run.runner.template(run.schedule)
+    try:
+        with ambient.patched(), run.runner.inside(template):
+            return cited + _needed(run, invariant)
+    finally:
+        run.decided = decided
+        run.runner.globals.watch.restore()
+
+
+def _needed(run: Run, invariant: Invariant) -> list[int]:
+    """Of the fewest first decisions that fail in the same way: each without which they do not."""
+
+    def judge(decided: list[int]) -> tuple[str, str]:
+        run.decided = decided
+        verdict = invariant.verdict(run.trace)
+        return verdict.name, verdict.reason
+
+    every = run.decided
+    whole = judge(every)
+    if whole[0] != FAIL or not every:
+        return []
+    is_lacking = judge([]) == whole  # Then it may fail for want of a decision.
+    low, high = len(every) * is_lacking, len(every)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if judge(every[:middle]) == whole else (middle, high)
+    first = every[:high]
+    tried = first[-max(2, min(MAX_DECISIONS, 200_000 // high)) :]
+    without = {n: judge([other for other in first if other != n]) for n in tried}
+    return [n for n in tried if without[n][0] == PASS] or first[-1:] * (not is_lacking)
+
+
+def _neighbours(run: Run) -> Iterator[Schedule]:
+    """The schedule with one fault a little milder, or gone, or as mild as it can be."""
+    space, schedule = Space(run.plan), run.applied
+    options = [space.amounts(hit, site) for hit, site in run.struck]
+    for change in ("milder", "gone", "mildest"):
+        for n, (hit, amounts) in enumerate(zip(schedule, options, strict=True)):
+            if change == "gone":
+                yield schedule[:n] + schedule[n + 1 :]
+            elif isinstance(amounts, range) and hit.amount > amounts[0] + (change == "mildest"):
+                amount = hit.amount - 1 if change == "milder" else amounts[0]
+                yield (*schedule[:n], hit._replace(amount=amount), *schedule[n + 1 :])
+
+
+def strangeness(run: Run, baseline: Run) -> dict[int, float]:
+    """For each step that behaves as none of the baseline's does: how seldom passing worlds do."""
+    if not run.struck:
+        return {}
+    since = max(0, min(site.tick for _, site in run.struck))
+    most = min(MAX_NEIGHBOURS, MAX_NEIGHBOUR_STEPS // max(1, run.steps))
+    most = MAX_FORKED_NEIGHBOURS if run.runner.forks(run.schedule) else most
+    nearby = [run.runner.replay(each) for each in islice(filter(None, _neighbours(run)), most)]
+    passing = [first_shown(other, since) for other in nearby if other.verdict == PASS]
+    usual = first_shown(baseline, 0).keys() | first_shown(baseline, since).keys()
+    scores: dict[int, float] = defaultdict(float)
+    for behaviour, (_, _, position) in first_shown(run, since).items():
+        if behaviour not in usual and not is_of_decisions(behaviour):
+            share = sum(behaviour in shown for shown in passing) / (1 + len(passing))
+            scores[position] += (1 - share) ** 2
+    return scores
+
+
+def words_of(run: Run, name: str) -> set[str]:
+    """Those in the invariant's own strings, which name the tables or keys that it queries."""
+    invariant = invariant_of(run, name)
+    code = getattr(invariant and invariant.check, "__code__", None)
+    texts = [value for value in getattr(code, "co_consts", ()) if isinstance(value, str)]
+    return set(re.findall(r"[\w:.-]+", " ".join(texts).lower()))

@@ -1,0 +1,100 @@
+"""Steps and values, in words."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import deque
+from collections.abc import Mapping
+from itertools import groupby, islice
+from typing import Any
+
+from worldline.kernel.frames import frame_of
+from worldline.model import events
+from worldline.model.events import Record
+from worldline.model.segments import Abort, Connect, Data, Encrypted, Eof
+from worldline.model.values import ATOMS, brief, is_body
+from worldline.report.explain.steps import Step, Steps
+
+WIDTH = 56
+_CLOSINGS = {Eof: "closes", Abort: "resets", Connect: "opens"}
+
+
+def value_text(value: Any, width: int = WIDTH, depth: int = 3) -> str:
+    """Any state, the same under every hash seed. It calls none of the user's code."""
+
+    def texts(items: Any) -> list[str]:
+        return [value_text(item, width, depth - 1) for item in islice(items, width // 2)]
+
+    if type(value) in ATOMS:
+        text = repr(value)
+    elif is_body(value) or hasattr(type(value), "_member_map_"):
+        text = brief(value, width)
+    elif depth == 0:
+        text = "…"
+    elif isinstance(value, dict):
+        pairs = zip(texts(value), texts(value.values()), strict=True)
+        text = "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}"
+    elif isinstance(value, set | frozenset):
+        each = sorted(value_text(item, width, depth - 1) for item in value)
+        text = "{" + ", ".join(each[:width]) + "}"
+    elif isinstance(value, list | tuple | deque):
+        form = "[{}]" if not isinstance(value, tuple) else "({},)" if len(value) == 1 else "({})"
+        text = form.format(", ".join(texts(value)))
+    elif dataclasses.is_dataclass(value):
+        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+        text = f"{type(value).__name__}({', '.join(texts(parts))})"
+    else:
+        text = f"a {type(value).__name__}"
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def body_text(body: Any, width: int = WIDTH) -> str:
+    if isinstance(body, Data | Encrypted) and body.frame:
+        return brief(re.sub(r"\s+", " ", brief(body, 4 * width)), width + 30)
+    return brief(body, width)
+
+
+def _input(steps: Steps, step: Step, unit: str) -> str:
+    kind, _, role, peer, body, _, detail = record = step.record
+    if kind == "fault":
+        return str(detail.phrase(unit))
+    if kind == "lost":
+        return f"{body_text(body)} from {peer} to {role} is lost: {detail}"
+    if kind == "timer" and role in steps.processes:
+        return f"{role} wakes as a wait runs out"
+    if kind != "receive" or peer is None:
+        return events.describe(record, WIDTH)
+    late = f", sent at {detail}" if steps.lateness(step) > 0 else ""
+    if type(body) in _CLOSINGS:
+        return f"{role} hears that {peer} {_CLOSINGS[type(body)]} a connection{late}"
+    return f"{role} gets {body_text(body)} from {peer}{late}"
+
+
+def _output(record: Record, written: str | None) -> tuple[str, str]:
+    """A phrase, and the recipient that ends it."""
+    kind, _, _, peer, body, _, detail = record
+    if kind == "send":
+        verb = _CLOSINGS.get(type(body))
+        return (f"{verb} a connection to" if verb else f"sends {body_text(body)} to"), peer
+    if kind == "disk":
+        return f"writes {detail!r}" + (f" = {written}" if written else ""), ""
+    return ("fails" if kind == "raise" else f"decides {body_text(body)}"), ""
+
+
+def step_text(steps: Steps, step: Step, written: Mapping[int, str], unit: str) -> str:
+    said, frame = steps.said(step) or step.outputs, frame_of(step.record.body)
+    if step.record.role in steps.servers and frame:  # Its answer only repeats the subject.
+        answers = ((n, frame_of(steps.log[n].body)) for n in said)
+        said = [n for n, answer in answers if answer and answer.subject != frame.subject]
+    said = [n for n in said if steps.log[n].kind != "disk" or n in written or not written]
+    outputs = [_output(steps.log[n], written.get(n)) for n in said]
+    phrases = [
+        f"{phrase} {', '.join(dict.fromkeys(to for _, to in group))}".rstrip()
+        for phrase, group in groupby(outputs, key=lambda output: output[0])
+    ]
+    if len(phrases) > 3:
+        phrases[2:-1] = ["…"]
+    if phrases and steps.is_aside(step.record):
+        return f"{step.record.role} {'; '.join(phrases)}"
+    return "; ".join([_input(steps, step, unit), *phrases])
