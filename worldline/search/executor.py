@@ -119,7 +119,7 @@ class Executor:
         if opened or run.plan.has_processes:
             files = inputs.digests(opened, self.runner.command_files())
             outcome = outcome._replace(files=files)
-        if (task.storm or (task.guess and detail) or detail == PROFILE) and not run.is_endless:
+        if (task.sights or detail == PROFILE) and not run.is_endless:
             outcome = outcome._replace(sightings=sightings(run, since))
         if sample is not None:
             outcome = outcome._replace(site_counts=tuple(sample.counts))

@@ -133,10 +133,10 @@ class RandomSearch:
         self._nothing_to_vary = False
         self._covered = -1  # 0 if the baseline is the only world with no fault.
 
-    def sample(self) -> tuple[str, int, tuple[int, ...]]:
+    def sample(self, style: str | None = None) -> tuple[str, int, tuple[int, ...]]:
         """Where faults go is drawn from how many sites an earlier world had."""
         self._issued += 1
-        style = self.styles[self._issued % len(self.styles)]
+        style = style or self.styles[self._issued % len(self.styles)]
         return style, self._random.getrandbits(62), self._random.choice(self._counts or [()])
 
     def note(self, counts: tuple[int, ...]) -> None:

@@ -16,7 +16,7 @@ from worldline.model.targets import MessageTarget, OutputTarget, Site, TickTarge
 from worldline.search.space import Space
 from worldline.search.substitutes import length_of
 
-RATES = (0.2, 0.4, 0.6)  # The share of messages that it strikes.
+RATES = (0.08, 0.2, 0.35, 0.6)  # The share of messages that it strikes.
 PRONE = 0.35  # The share of the kinds of place that a focused storm strikes.
 # The fields of a message's target that make its kind of place.
 FOCUSES = ((), (), (2,), (0, 1))
@@ -61,9 +61,6 @@ class Stormer:
     def _swarm(self) -> list[int]:
         random, faults = self.random, list(self.space.open_faults(()))
         size = random.choice((1, 1, 2, random.randint(1, len(faults) or 1), *[len(faults)] * 2))
-        effects = [fault.effect for fault in self.space.faults]
-        if Effect.DELAYS in effects and random.random() < 0.6:  # A long delay does as much.
-            faults = [n for n in faults if effects[n] is not Effect.LOSES] or faults
         return random.sample(faults, min(size, len(faults)))
 
     def drive(self, kernel: Kernel) -> None:

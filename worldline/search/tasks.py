@@ -26,6 +26,7 @@ class Task(NamedTuple):
     matched: tuple[tuple[str, str], ...] | None = None  # As `Met.known` gives it.
     order: tuple[str, ...] = ()  # Judge it as if its decisions came from these roles in turn.
     storm: Any = None  # A Storm, which starts at the last of `ticks`.
+    sights: bool = False  # Report the behaviours that it shows.
     loose: bool = False  # Judge it even if it lies outside the fault space.
 
 
@@ -45,7 +46,7 @@ class Outcome(NamedTuple):
     site_counts: tuple[int, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # The data files that it read, with their digests.
     unwatched: bool = False  # It may have children, and they were not listed.
-    sightings: tuple[tuple[int, int, int], ...] = ()  # Of behaviours, if the guide chose it.
+    sightings: tuple[tuple[int, int, int], ...] = ()  # Of behaviours.
     endless: bool = False  # It lay outside the fault space, and met the step limit.
 
     def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:

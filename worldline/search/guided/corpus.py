@@ -19,11 +19,11 @@ from worldline.search.tasks import Task
 
 MAX_BEHAVIOURS = 100_000
 ENTRANTS = 48  # How many behaviours are weighed for each storm.
-AFRESH = 0.25  # The share of storms that set out from the baseline,
+AFRESH = 0.2  # The share of storms that set out from the baseline,
 FROM_CORES = 0.15  # and from a failure that could not be brought inside the space.
 # A storm of any kinds of fault; one of a few faults; one kind, on top of a whole earlier world.
 FULL, GUST, OVERLAY = "full", "gust", "overlay"
-STRENGTHS = (3, 6, 16)  # How many times the budget a storm may spend.
+STRENGTHS = (4, 8, 16)  # How many times the budget a storm may spend.
 MAX_FAULTS = 160
 THRIFT = 0.85  # What each fault over the budget leaves of a way's weight.
 
@@ -82,7 +82,7 @@ class Corpus:
             random.randint(1, 3) if kind == GUST else min(most, MAX_FAULTS),
             (random.choice(faults),) if kind == OVERLAY and faults else (),
         )
-        return Task(*arrange(kept, start), storm=storm, loose=True)
+        return Task(*arrange(kept, start), storm=storm, sights=True, loose=True)
 
     def _origin(self, cores: Sequence[Sequence[Placed]]) -> tuple[Sequence[Placed], int, str]:
         """The faults that a storm keeps, its first tick, and its kind."""

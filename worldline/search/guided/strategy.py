@@ -19,7 +19,7 @@ from worldline.search.guided.corpus import Corpus
 from worldline.search.guided.moves import Move
 from worldline.search.guided.node import Node
 from worldline.search.met import Met
-from worldline.search.sampling import RandomSearch
+from worldline.search.sampling import OVERDRAW, RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import (
     OPENINGS,
@@ -40,6 +40,7 @@ LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which worke
 LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
 TRACED_ACTS, TRACED_IN_TURN = 400, 0.5
+EVEN = 0.4  # The share of storms that spread their faults evenly.
 MAX_ENDLESS = 2  # After so many worlds outside the space have not ended, it stops overdrawing.
 
 # Whose turn it is. The longer that guidance has found nothing, the more go to coverage.
@@ -65,7 +66,7 @@ def _variants_of(schedule: Schedule, ticks: tuple[int, ...], found: Successors) 
 class Guided:
     def __init__(self, seed: int, space_for: SpaceFor, met: Met) -> None:
         self.coverage, self._space_for = Coverage(space_for, met), space_for
-        random = Random(seed)
+        random = self._random = Random(seed)
         self._aim = Aim(space_for, random, self._task)
         self._corpus, self._descents = Corpus(space_for, random), Descents(space_for)
         self._sampler = RandomSearch(seed, ("count", "whole", "swarm"))
@@ -107,7 +108,7 @@ class Guided:
         if who == "cover":
             return None
         if who == "storm":
-            return None, self._corpus.storm(self._descents.cores)
+            return None, self._storm()
         if who == "sample":
             return None, self.coverage.issue(Task((), (), OPENINGS, self._sampler.sample()))
         return (aim.next_from(root) if who == "root" else None) or aim.best()
@@ -136,6 +137,13 @@ class Guided:
             return "best" if turn < LATE else "cover"
         return who
 
+    def _storm(self) -> Task:
+        """Faults spread evenly over the whole run find what the others' bursts and focus miss."""
+        cores = self._descents.cores
+        if self._random.random() < EVEN / (1 + len(cores) / 8):
+            return Task(sample=self._sampler.sample(OVERDRAW), sights=True, loose=True)
+        return self._corpus.storm(cores)
+
     def _variant(self) -> Task | None:
         """An earlier world, with its faults turning out in another way."""
         while self._variants:
@@ -158,7 +166,7 @@ class Guided:
         promises = self._turn < EAGER_TURNS or node.may_go_on_from(move)
         traced = self._aim.failing or (promises and self._may_trace())
         coverage.enumeration.claim(world[0])
-        return coverage.issue(Task(*world, PROFILE if traced else OPENINGS, guess=True))
+        return coverage.issue(Task(*world, PROFILE if traced else OPENINGS, guess=True, sights=True))
 
     def _may_trace(self) -> bool:
         """Tracing a world and weighing its moves costs about twenty plain runs, so it is rationed.
@@ -174,6 +182,8 @@ class Guided:
     def absorb(self, task: Task, outcome: Outcome) -> bool:
         origin, known = self._origins.popleft(), len(self._corpus.ways)
         self._absorbed += 1
+        if outcome.site_counts:
+            self._sampler.note(outcome.site_counts)
         fresh = self._absorb_loose(task, outcome) if task.loose else self._cover(task, outcome)
         if outcome.sightings and (fresh or not outcome.admitted):
             strange = self._corpus.note(outcome.placed(task), outcome.sightings)
@@ -199,8 +209,6 @@ class Guided:
 
     def _cover(self, task: Task, outcome: Outcome) -> bool:
         fresh = self.coverage.absorb(task, outcome)
-        if outcome.site_counts:
-            self._sampler.note(outcome.site_counts)
         self._repeats += not fresh
         if fresh and outcome.successors:
             found = Successors(*outcome.successors)
