@@ -36,9 +36,9 @@ def verifying(count: int) -> Callable[[], object]:
 
 @wl.scenario
 def long_trace(world: wl.World) -> None:
-    rally(world, 5000)  # A send and a receipt on each tick.
-    world.allow(wl.Drop(between=(4990, 5000)))
-    world.check(wl.invariant("rally.goes_on")(lambda trace: len(trace.events) > 10_000))
+    rally(world, 50_000)  # A send and a receipt on each tick.
+    world.allow(wl.Drop(between=(49_990, 50_000)))
+    world.check(wl.invariant("rally.goes_on")(lambda trace: len(trace.events) > 100_000))
 
 
 def opening_a_report(folder: str) -> dict[str, float]:

@@ -117,7 +117,9 @@ def test_a_failure_is_told_cause_first_and_without_colour_in_a_pipe(cli):
     assert (
         "\x1b" not in cli("replay", "port_alert", env={"FORCE_COLOR": "1", "NO_COLOR": "1"}).stdout
     )
-    assert text.splitlines()[2:4] == [
+    assert text.splitlines()[2:6] == [
+        "  track-7 was benign when the officer decided Escalate",
+        "",
         "  One fault is enough: delay Report(track-7), patrol → officer, by 46 s.",
         "  At 45 s it passes.",
     ]

@@ -6,7 +6,8 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from helpers import Note
+from axe_playwright_python.sync_playwright import Axe
+from helpers import Note, pair
 from playwright.sync_api import sync_playwright
 
 import worldline as wl
@@ -38,37 +39,76 @@ def opened():
         assert not trouble
 
 
+def problems(page):
+    return [found["id"] for found in Axe().run(page).response["violations"]]
+
+
 def test_a_failure_by_keyboard(opened, tmp_path):
-    page = opened(wl.explore("port_alert", out=tmp_path))
-    text = page.inner_text("main")
-    for expected in (
-        "by 46 s",
-        "worldline replay port_alert",
-        "roles.py:",
-        "Evidence: FAILED",
-        "budget 2",
-        "corrects an earlier one",
-        "does not fail",
-    ):
-        assert expected in text
-    assert page.locator("#lanes svg").count() == 2 and page.locator(".divergence").count() == 1
-    assert "benign) from patrol: sent at 60, arrives at 136" in page.inner_text("#knowledge")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
-    page.keyboard.press("ArrowRight")
-    assert "benign): happened at 60, received at 136" in page.inner_text("#knowledge")
-
-
-def test_a_pass_in_the_dark_on_a_narrow_screen(opened, tmp_path):
     page = opened(
-        wl.explore("checkout:fixed", out=tmp_path),
-        color_scheme="dark",
-        viewport={"width": 360, "height": 700},
+        wl.explore("port_alert", out=tmp_path), permissions=["clipboard-read", "clipboard-write"]
     )
-    assert "covered whole" in page.inner_text("main")
+    text = page.inner_text("main")
+    for expected in ("by 46 s", "roles.py:", "Evidence: FAILED", "corrects an earlier one"):
+        assert expected in text
+    assert "does not fail" not in text  # The shrinking is folded away.
+    assert page.locator("#lanes svg").count() == 2
+    assert page.locator("svg .struck").all_text_contents() == [
+        "✕ delay Report(track-7), patrol → officer, by 46"
+    ]
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.get_by_text("Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == page.inner_text("#replay")
+    knew, coming = (page.locator("#knowledge .card").nth(n) for n in (1, 2))
+    assert "benign" in coming.inner_text() and "benign" not in knew.inner_text()
+    page.focus("#time")
+    page.keyboard.press("End")
+    assert "benign" in knew.inner_text() and "benign" not in coming.inner_text()
+    assert problems(page) == []
+
+
+def test_a_protocol_on_a_phone_in_the_dark(opened, tmp_path):
+    phone = {"color_scheme": "dark", "viewport": {"width": 360, "height": 700}}
+    page = opened(wl.explore("raft", out=tmp_path), **phone)
+    assert page.inner_text("#reason") == "term 1 has two leaders"
+    assert page.get_by_role("button", name="Copy").bounding_box()["y"] < 650
     assert page.evaluate(
         "[document.documentElement.scrollWidth, getComputedStyle(document.body).backgroundColor]"
     ) == [360, "rgb(15, 19, 24)"]
+    clipped = """() => [...document.querySelectorAll("svg text")].filter(text => {
+        const [own, whole] = [text, text.closest("svg")].map(x => x.getBoundingClientRect());
+        return own.right > whole.right || own.top < whole.top || own.left < whole.left;
+    }).length"""
+    assert page.evaluate(clipped) == 0
+    assert problems(page) == []
+    page.fill("#search", "elected")
+    assert page.locator("#lanes svg").first.locator("g.decide").count() == 2
+    page.get_by_label("s1", exact=True).uncheck()
+    assert page.locator("#lanes svg").first.locator("g.decide").count() == 1
+
+
+def test_a_proof_of_one_case_says_so(opened, tmp_path):
+    page = opened(wl.explore("port_alert:fixed", case="false_alarm", out=tmp_path))
+    assert re.match(
+        r"For case false_alarm only.*covered whole.*Not searched", page.inner_text("#claim")
+    )
+    assert problems(page) == []
+
+
+def test_the_picker_tells_failures_apart_and_back_goes_back(opened, tmp_path):
+    both = wl.invariant("both")(lambda trace: len(trace.decisions()) == 2)
+    result = wl.explore(pair(wl.Drop(), wl.Delay(up_to=30), checks=[both]), all=True, out=tmp_path)
+    page = opened(result)
+    names = page.locator("#view option").all_text_contents()
+    assert len({name[3:] for name in names}) == len(result.failures) > 1
+    assert f"{len(names)} failures" in page.inner_text("main")
+    first = page.inner_text("#cause")
+    page.fill("#search", "gets")
+    page.select_option("#view", "1")
+    assert (page.inner_text("#cause") != first, page.input_value("#search")) == (True, "")
+    page.go_back()
+    assert (page.inner_text("#cause"), page.input_value("#view")) == (first, "0")
+    assert page.input_value("#search") == "gets"
 
 
 class Echo:
@@ -92,9 +132,9 @@ def echoing(ticks):
 def test_a_long_trace_is_drawn_a_page_at_a_time_and_names_stay_text(opened, tmp_path):
     page = opened(wl.explore(echoing(3400), out=tmp_path))
     assert page.locator("svg g").count() <= 240 and page.locator("img").count() == 0
-    assert HOSTILE in page.inner_text("#cause") and page.locator(".divergence").count() == 1
+    assert HOSTILE in page.inner_text("#cause") and page.locator("svg .struck").count() == 1
     page.get_by_role("button", name="Earlier").click()
-    assert page.locator(".divergence").count() == 0
+    assert page.locator("svg .struck").count() == 0
 
 
 def test_names_stay_text_in_each_export(tmp_path):

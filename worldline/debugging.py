@@ -105,12 +105,12 @@ def _reachable(run: Run, event: int) -> int:
 def debug_world(spec: str, path: str | None, case: str | None, at: str | None) -> Replay | None:
     """None if the user quit."""
     schedule = () if path is None else read_schedule(path)
-    runner, debugger, pid = Runner(load(spec), case), _Debugger(readrc=False), os.getpid()
+    runner, debugger = Runner(load(spec), case), _Debugger(readrc=False)
     users_hook, is_live = sys.breakpointhook, False
 
     def hook(*arguments: Any, **keywords: Any) -> None:
         """The world also runs out of sight, to find the event and to check it."""
-        if is_live and os.getpid() == pid:
+        if is_live:
             if users_hook is sys.__breakpointhook__ and not os.environ.get("PYTHONBREAKPOINT"):
                 return debugger.stop_at_next_line(sys._getframe(1))
             users_hook(*arguments, **keywords)

@@ -2,15 +2,18 @@
 
     python -m experiments.protocols NAME SEEDS [SCENARIO ...]
 
-NAME is `tuning`, `held_out`, or a name for the scenarios that follow.
+NAME is `tuning`, `held_out`, or a name for the scenarios that follow. With ONLY=guided in the
+environment, the baselines' figures are kept from the last run.
 """
 
+import json
+import os
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from experiments.common import record, until_failure
+from experiments.common import OUT, record, until_failure
 from experiments.protocols import SETS
 from worldline.benchmark import BASELINES
 
@@ -45,12 +48,15 @@ def advantage(rows: dict[str, Any], rivals: tuple[str, ...], metric: str) -> flo
 
 if __name__ == "__main__":
     name, seeds, specs = sys.argv[1], int(sys.argv[2]), sys.argv[3:] or SETS[sys.argv[1]]
+    only, rows = os.environ.get("ONLY", "").split(), {}
+    if only:
+        rows = json.loads((OUT / f"protocols_{name}.json").read_text())["scenarios"]
     with ProcessPoolExecutor(2) as pool:
-        jobs = {x: {s: pool.submit(measure, x, s, seeds) for s in STRATEGIES} for x in specs}
-        rows = {
-            spec.rpartition("/")[2]: {strategy: job.result() for strategy, job in row.items()}
-            for spec, row in jobs.items()
+        jobs = {
+            (x, s): pool.submit(measure, x, s, seeds) for x in specs for s in only or STRATEGIES
         }
+        for (spec, strategy), job in jobs.items():
+            rows.setdefault(spec.rpartition("/")[2], {})[strategy] = job.result()
     rivals = {"over_released": BASELINES, "over_overdrawing": (OVERDRAWING,)}
     summary = {key: {m: advantage(rows, who, m) for m in METRICS} for key, who in rivals.items()}
     record(f"protocols_{name}", {"cap": BRANCHES, "seeds": seeds, **summary, "scenarios": rows})

@@ -18,7 +18,7 @@ _WIDTH = 78
 _MAX_REASON_LINES = 6
 MARKS = {  # A sign, its meaning, and a style.
     "fault": ("✕", "fault", "red"),
-    "unusual": ("!", "the baseline has no such step", "bold yellow"),
+    "unusual": ("!", "most unlike the baseline", "bold yellow"),
     "violation": ("◆", "the violation rests on it", "bold"),
 }
 _STYLES = {FAIL: "bold red", PASS: "bold green"}

@@ -68,7 +68,8 @@ def _input(steps: Steps, step: Step, unit: str) -> str:
     late = f", sent at {detail}" if steps.lateness(step) > 0 else ""
     if type(body) in _CLOSINGS:
         return f"{role} hears that {peer} {_CLOSINGS[type(body)]} a connection{late}"
-    return f"{role} gets {body_text(body)} from {peer}{late}"
+    session = f" (connection {body.subject.rpartition('/')[2]})" if role in steps.servers else ""
+    return f"{role} gets {body_text(body)} from {peer}{session}{late}"
 
 
 def _output(record: Record, written: str | None) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from worldline.kernel.frames import frame_of
 from worldline.model import events
+from worldline.model.segments import Abort
 from worldline.model.values import show
 from worldline.report.explain.steps import Step, Steps
 
@@ -78,7 +79,8 @@ def turning_points(
     ranked = []
     for position, strange in strangeness.items():
         step = steps.of[position]
-        if steps.said(step) and not steps.is_dull(step) and (position in distances or not anchors):
+        acts = any(type(steps.log[n].body) is not Abort for n in steps.said(step))
+        if acts and not steps.is_dull(step) and (position in distances or not anchors):
             score = strange + 0.5 * (steps.changes_state(step) + (steps.lateness(step) > 0))
             ranked.append((-score + 0.02 * distances.get(position, 0), position))
     best = sorted(ranked)[:MAX_TURNS]

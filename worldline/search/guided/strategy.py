@@ -166,7 +166,9 @@ class Guided:
         promises = self._turn < EAGER_TURNS or node.may_go_on_from(move)
         traced = self._aim.failing or (promises and self._may_trace())
         coverage.enumeration.claim(world[0])
-        return coverage.issue(Task(*world, PROFILE if traced else OPENINGS, guess=True, sights=True))
+        return coverage.issue(
+            Task(*world, PROFILE if traced else OPENINGS, guess=True, sights=True)
+        )
 
     def _may_trace(self) -> bool:
         """Tracing a world and weighing its moves costs about twenty plain runs, so it is rationed.
