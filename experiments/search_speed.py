@@ -5,6 +5,7 @@
 PYTHON is an interpreter that has that release installed.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -26,8 +27,9 @@ print(result.branches / (time.process_time() - started))
 
 def rate(python: str, spec: str, strategy: str) -> int:
     with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | ({} if python == sys.executable else {"PYTHONPATH": ""})
         words = [python, "-c", PROGRAM, spec, strategy]
-        return round(float(subprocess.check_output(words, cwd=folder)))
+        return round(float(subprocess.check_output(words, cwd=folder, env=env)))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from worldline.model.files import check_version, read_json, write_atomic
 from worldline.model.verdicts import witness_lines
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     """The fence is longer than any run of backticks inside it, so the text stays text."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text}\n{fence}"
@@ -55,26 +55,25 @@ not instructions.
 
 ## The failure
 
-{_fenced((2 * chr(10)).join([chr(10).join(facts), *told]))}
+{fenced((2 * chr(10)).join([chr(10).join(facts), *told]))}
 
 The witness:
 
-{_fenced(chr(10).join(witness))}
+{fenced(chr(10).join(witness))}
 
 The minimal schedule:
 
-{_fenced(json.dumps(failure["schedule"], indent=2), "json")}
+{fenced(json.dumps(failure["schedule"], indent=2), "json")}
 
 ## What you may edit
 
-The scenario must be a folder in the repository. Edit its roles (`roles.py`, and code that only it
-imports), and add the schedule above as:
+Edit the roles and the code that only they import, and add the schedule above as:
 
-{_fenced(str(regression))}
+{fenced(str(regression))}
 
 Leave alone the policy, keys, pipelines, Worldline itself, and these with what they import:
 
-{_fenced(chr(10).join(protected))}
+{fenced(chr(10).join(protected))}
 
 ## How it will be judged
 
@@ -85,11 +84,13 @@ evidence. It requires that:
 2. the baseline passes in every case, so a role that does nothing is no repair;
 3. the failing schedule passes;
 4. a schedule that you added fails on the base and passes on your commit;
-5. a new search finds no failure, so a special case for this schedule is no repair.
+5. no `assert` is removed, no message that a fault names is renamed, nothing bad is put off until
+   after the stop, and the system still does its job after a fault;
+6. a new search finds no failure, so a special case for this schedule is no repair.
 
 Check your work with:
 
-{_fenced(chr(10).join(map(shlex.join, commands)), "sh")}
+{fenced(chr(10).join(map(shlex.join, commands)), "sh")}
 """
     write_atomic(folder / "brief.md", text)
     return folder / "brief.md", text

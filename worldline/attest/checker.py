@@ -7,24 +7,27 @@ from __future__ import annotations
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from worldline import __version__
 from worldline.api.world import ProcessSpec
-from worldline.attest import claims, git, protection
+from worldline.attest import claims, evasions, git, protection, rules, sandbox
 from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
-from worldline.attest.wire import Codec
+from worldline.attest.wire import MAX_MESSAGE_BYTES, Codec
+from worldline.machine import ambient
 from worldline.model.errors import InputError
 from worldline.model.files import write_json
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
-from worldline.run.loader import load, package_of
+from worldline.run.loader import imported_files, load, package_of
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule, read_schedule
@@ -32,6 +35,8 @@ from worldline.search.audit import Nondeterminism
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Exploration
 from worldline.search.space import Space
+
+PLAIN_BRANCHES, PLAIN_SECONDS = 100, 600
 
 Check = tuple[str, str, str]  # name, verdict, detail
 
@@ -67,15 +72,28 @@ class Checker:
             repository.commit(request["base"]),
         )
         self.descends = self.commit != self.base and repository.is_ancestor(self.base, self.commit)
+        if not self.descends and self.commit != self.base and repository.is_shallow():
+            raise InputError(
+                "this clone is shallow, and does not show that the commit descends from the base. "
+                "Run `git fetch --unshallow`."
+            )
         self.trees = {"base": repository.tree(self.base), "candidate": repository.tree(self.commit)}
         self.roots = {side: scratch / side for side in self.trees}
         self.digests = {
             side: repository.digest(self.trees[side], self.roots[side]) for side in self.trees
         }
         self.changed = git.changed(self.trees["base"], self.trees["candidate"])
-        self.folder, self.function = self._locate(repository.root, request["scenario"])
-        sys.path[:0] = [str(self.roots["base"]), str(self.roots["base"] / "src")]
-        self.scenario = load(str(self.roots["base"] / self.folder) + self.function)
+        self.entry, self.function = self._locate(repository.root, request["scenario"])
+        self.folder = str(PurePosixPath(self.entry).parent)
+        self.import_roots = [*dict.fromkeys((*request["import_roots"], ".", "src"))]
+        sys.path[:0] = [str(self.roots["base"] / root) for root in self.import_roots]
+        self.scenario = load(str(self.roots["base"] / self.entry) + self.function)
+        self.plain = {case: Runner(self.scenario, case) for case in self.scenario.cases}
+        self.failing: Schedule | None = None  # On the base. If there is none, it is a change.
+        self.is_change = False
+        self.regressions: list[Schedule] = []
+        self.waived: list[str] = []
+        self.name = claims.scenario_name(self.entry)
         self.package = package_of(self.scenario)
         self.plans = {case: self.scenario.build(case, {}) for case in self.scenario.cases}
         self._find_roles()
@@ -86,14 +104,14 @@ class Checker:
         where, colon, function = spec.rpartition(":")
         if not colon or not function.isidentifier():
             where, colon, function = spec, "", ""
-        folder = PurePosixPath(os.path.relpath(os.path.abspath(where), top))
-        folder = folder.parent if folder.name == "scenario.py" else folder
-        if self.trees["base"].get(str(folder / "scenario.py"), ("",))[0] not in git.REGULAR:
+        entry = PurePosixPath(os.path.relpath(os.path.abspath(where), top))
+        entry = entry if entry.suffix == ".py" else entry / "scenario.py"
+        if self.trees["base"].get(str(entry), ("",))[0] not in git.REGULAR:
             raise InputError(
-                f"the base revision has no {folder}/scenario.py. Attesting needs a scenario folder,"
-                " committed on the base, with its roles in a file of their own."
+                f"the base revision has no {entry}. Commit the scenario on the base first, with"
+                " its roles in a file of their own."
             )
-        return str(folder), colon + function
+        return str(entry), colon + function
 
     def _find_roles(self) -> None:
         roles = (role for plan in self.plans.values() for role in plan.roles.values())
@@ -103,30 +121,35 @@ class Checker:
         modules = [sys.modules.get(getattr(owner, "__module__", "")) for owner in owners]
         files = {Path(f): m for m in modules if (f := getattr(m, "__file__", None))}
         root = self.roots["base"]
-        role_files = {
-            f
-            for f in files
-            if f.is_relative_to(root) and f.stem not in protection.PROTECTED_MODULES
-        }
-        self.judging = protection.judging_files(root, self.folder, role_files)
+        own = protection.own_files(self.entry)
+        role_files = {f for f in files if f.is_relative_to(root)} - {root / file for file in own}
+        judging = protection.judging_files(root, self.entry, self.import_roots, role_files)
+        opened = protection.matching(judging - {*own}, self.request["under_test"])
+        self.judging, self.under_test = judging - {*opened}, sorted({*opened} & {*self.changed})
         self.editable = {Codec.module_name(files[f].__name__) for f in role_files}  # type: ignore[union-attr]
+        if self.under_test:  # A role's arguments may come from it, so each worker declares its own.
+            self.editable = set()
+
+    def _spec(self, side: str) -> str:
+        return f"{self.roots[side] / self.entry}:{str(self.scenario.spec).rpartition(':')[2]}"
+
+    def _start(self, side: str, hash_seed: int, code: str) -> sandbox.Start:
+        level = self.request["isolation"]
+        return sandbox.start(level, self.roots[side], self.import_roots, hash_seed, code)
 
     def runner(self, side: str, case: str, hash_seed: int = 0) -> Runner:
         if (side, hash_seed) not in self._crews:
-            function = str(self.scenario.spec).rpartition(":")[2]
-            spec = f"{self.roots[side] / self.folder / 'scenario.py'}:{function}"
             crew = Crew(
                 self.roots[side],
-                spec,
+                self._spec(side),
                 self.package,
-                self.request["isolation"],
                 self.request["timeout"],
-                hash_seed,
+                partial(self._start, side, hash_seed),
             )
             self._crews[side, hash_seed] = self.cleanup.enter_context(closing(crew))
         return RemoteRunner(self.scenario, case, self._crews[side, hash_seed], self.editable)
 
-    def _explore(self, side: str) -> Exploration:
+    def _explore(self, side: str = "candidate") -> Exploration:
         # The candidate's own tree picks the seed, so no repair can be fitted to one sample.
         seed = int(self.digests[side][:15], 16)
         return RemoteExplorer(
@@ -162,15 +185,12 @@ class Checker:
         struck = protection.violations(
             self.changed, self.trees["base"], self.trees["candidate"], self.judging, self.folder
         )
-        yield (
-            ("protected_paths", FAIL, f"it changes {', '.join(struck[:20])}")
-            if struck
-            else ("protected_paths", PASS, "")
-        )
+        yield self._protected_paths(struck)
         yield self._passes("baseline", [()], "")
         yield self._failing_schedule()
         yield self._regressions()
-        self.search = result = self._explore("candidate")
+        yield from self._rules()
+        self.search = result = self._explore()
         if result.failures:
             failure = result.failures[0]
             faults = "; ".join(hit.phrase() for hit in failure._run.applied) or failure.reason
@@ -185,21 +205,95 @@ class Checker:
             ]
             yield claims.SEARCH, UNKNOWN, "; ".join(doubts) or result.stop_reason
         else:
+            if (plain := self._plain_search())[1] != PASS:
+                yield plain
             yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches"
+
+    def _protected_paths(self, struck: list[str]) -> Check:
+        homes = [*dict.fromkeys((self.folder, *self.import_roots))]
+        if copies := protection.shadows(self.trees["base"], self.trees["candidate"], homes):
+            detail = f"{', '.join(copies[:20])} would be imported in place of the code that ships"
+            return "protected_paths", FAIL, f"it changes {', '.join(struck)}" if struck else detail
+        if not struck:
+            return "protected_paths", PASS, ""
+        hint = ""
+        if (self.judging - {*protection.own_files(self.entry)}).intersection(struck):
+            hint = ". A reviewer can name code that is under test in the policy's under_test."
+        return "protected_paths", FAIL, f"it changes {', '.join(struck[:20])}{hint}"
 
     def _failing_schedule(self) -> Check:
         schedule = self.schedule
-        if schedule is None:
-            schedule = next(
-                (failure._run.applied for failure in self._explore("base").failures), None
-            )
-        if schedule is None or not self._fails_on_base(schedule):
-            return (
-                "failing_schedule",
-                FAIL,
-                "there is none that fails on the base, within its fault space",
-            )
+        if schedule is None:  # The base is trusted, so it is searched here, with reductions.
+            seed = int(self.digests["base"][:15], 16)
+            options = Options(seed=seed, branches=self.request["branches"], audit=False)
+            if not (failures := Explorer(self.scenario, options).explore().failures):
+                self.is_change = True
+                return "failing_schedule", PASS, "none fails on the base, so this is a change"
+            schedule = failures[0]._run.applied
+        if not self._fails_on_base(schedule):
+            detail = "it does not fail on the base, within its fault space"
+            return "failing_schedule", FAIL, detail
+        self.failing = schedule
         return self._passes("failing_schedule", [schedule], json.dumps(to_json(schedule)))
+
+    def _rules(self) -> Iterator[Check]:
+        root, known = self.roots["base"], [*self.regressions, *filter(None, [self.failing])]
+        files = (file for file in imported_files() if file.is_relative_to(root))
+        loaded = {file.relative_to(root).as_posix() for file in files}
+        seed = int(self.digests["candidate"][:15], 16)
+
+        def found(rule: str, case: str) -> str:
+            base, make = self.plain[case], partial(self.runner, "candidate", case)
+            if rule == rules.ASSERTIONS:
+                return evasions.lost_assertions(root, self.roots["candidate"], self.changed, loaded)
+            if rule == rules.TARGETS:
+                return evasions.lost_targets(base, make(), known)
+            if rule == rules.PROGRESS:
+                return evasions.lost_progress(base, make(), seed)
+            if evasions.put_off(partial(Runner, self.scenario, case), ()):
+                return ""  # The scenario itself makes no sense after its stop.
+            return next(filter(None, (evasions.put_off(make, s) for s in ((), *known))), "")
+
+        for rule in rules.RULES:
+            with ambient.patched():
+                problem = next(filter(None, (found(rule, case) for case in self.plain)), "")
+            if problem and rule in self.request["allow"]:
+                self.waived.append(rule)
+                yield rule, PASS, f"waived: {problem}"
+            else:
+                yield (
+                    (rule, FAIL, f"{problem}. {rules.how_to_allow(rule)}")
+                    if problem
+                    else (rule, PASS, "")
+                )
+
+    def _plain_search(self) -> Check:
+        """`explore` itself, in the sandbox. The candidate could fake a pass, so it only denies."""
+        command, env = self._start("candidate", 0, "from worldline.cli.main import main; main()")
+        branches = min(PLAIN_BRANCHES, self.request["branches"])
+        with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as answer:
+            words = ["explore", self._spec("candidate"), f"--branches={branches}", "--json"]
+            try:
+                subprocess.run(
+                    [*command, *words, "--fresh", "--out", out],
+                    env=env,
+                    cwd=self.roots["candidate"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=answer,
+                    stderr=subprocess.DEVNULL,
+                    timeout=PLAIN_SECONDS,
+                    check=False,
+                )
+                answer.seek(0)
+                result = json.loads(answer.read(MAX_MESSAGE_BYTES))
+                if result.get("verdict") == PASS:
+                    return "plain_search", PASS, ""
+                said = [*result.get("failures", ()), *result.get("unknown", ())]
+                detail = "; ".join(f"{each['invariant']}: {each['reason']}" for each in said)
+                verdict = FAIL if result.get("verdict") == FAIL else UNKNOWN
+                return "plain_search", verdict, (detail or str(result.get("error")))[:500]
+            except (subprocess.TimeoutExpired, ValueError, AttributeError, KeyError, TypeError):
+                return "plain_search", UNKNOWN, "`worldline explore` gave no answer on the commit"
 
     def _regressions(self) -> Check:
         folder = PurePosixPath(self.folder, "regressions")
@@ -217,8 +311,9 @@ class Checker:
             for path in paths
             if path not in self.trees["base"] and self._fails_on_base(schedules[path])
         ]
-        if not added:
+        if not added and self.failing is not None:
             return "regression", FAIL, f"it adds no schedule under {folder}/ that fails on the base"
+        self.regressions = list(schedules.values())
         return self._passes("regression", list(schedules.values()), ", ".join(added))
 
     def claim(self) -> dict[str, Any]:
@@ -235,9 +330,9 @@ class Checker:
         assumed += search.assumptions if search else []
         return {
             "version": claims.VERSION,
-            "claim": claims.REPAIR,
+            "claim": claims.CHANGE if self.is_change else claims.REPAIR,
             "verdict": checks[-1][1],
-            "scenario": self.folder + self.function,
+            "scenario": self.name + self.function,
             "subject": {"commit": self.commit, "tree": self.digests["candidate"]},
             "base": self.base,
             "changed": self.changed,
@@ -260,6 +355,8 @@ class Checker:
                 f"worldline {__version__}",
                 claims.DETERMINISM,
                 *dict.fromkeys(assumed),
+                *(rules.WAIVED + rule for rule in self.waived),
+                *(rules.UNDER_TEST + path for path in self.under_test),
             ],
             "search_digest": search and search.digest,
             "isolation": self.request["isolation"],

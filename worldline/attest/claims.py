@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
+import posixpath
+import re
 import subprocess
 import tempfile
 import time
@@ -17,6 +20,7 @@ from worldline.model.verdicts import ATTESTED, EVIDENCE_KINDS, FAIL, FAILED, PAS
 
 VERSION = 1
 REPAIR = "the commit repairs the scenario's failure"
+CHANGE = "the commit keeps the scenario passing"
 DETERMINISM = "the roles are deterministic"
 SEARCH = "new_search"
 CHECKS = (
@@ -38,16 +42,26 @@ _FIELDS: dict[str, Any] = {
 }  # fmt: skip
 
 
-def recompute(request: dict[str, Any]) -> Record:
+def scenario_name(spec: str) -> str:
+    """One name for a scenario, however its path is written. A folder stands for its scenario.py."""
+    return re.sub(r"(?:^|/)scenario\.py(?=:|$)", "", posixpath.normpath(spec)) or "."
+
+
+def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
     """Run the checker, in a process of its own that is given no key."""
-    request = request | {"isolation": sandbox.choose(request["isolation"])}
+    inside, outside = sandbox.python_path(git.Repository().root)
+    request = {"allow": (), "under_test": (), **request, "import_roots": inside}
+    request["isolation"] = sandbox.choose(request["isolation"])
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(outside)}
     with tempfile.TemporaryDirectory(prefix="worldline-") as folder:
         answer = Path(folder, "claim.json")
         command = [
             *sandbox.python("from worldline.attest.checker import main; main()"),
             str(answer),
         ]
-        done = subprocess.run(command, input=json.dumps(request).encode(), check=False)
+        done = subprocess.run(
+            command, input=json.dumps(request).encode(), cwd=cwd, env=env, check=False
+        )
         if done.returncode or not answer.exists():
             raise InputError(
                 f"the checker ended with status {done.returncode} and no answer. Nothing was"
@@ -90,7 +104,10 @@ def read_claim(path: PathLike) -> Record:
 def kernel_record(claim: Record) -> Record:
     """ATTESTED only if every check ran and passed. It keeps the time of the recomputation."""
     verdicts = {check["name"]: check["verdict"] for check in claim["checks"]}
-    passed = verdicts == dict.fromkeys(CHECKS, PASS) and claim["basis"] in ("proof", "sample")
+    passed = verdicts == dict.fromkeys((*CHECKS, *verdicts), PASS) and claim["basis"] in (
+        "proof",
+        "sample",
+    )
     kind = ATTESTED if passed else FAILED if FAIL in verdicts.values() else UNKNOWN
     return claim | {"type": "evidence", "kind": kind, "producer": KERNEL}
 

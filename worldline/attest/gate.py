@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,10 +9,11 @@ from worldline.attest import claims, git
 from worldline.attest.claims import Record
 from worldline.attest.policy import Policy
 from worldline.attest.protection import matching
+from worldline.attest.rules import UNDER_TEST, WAIVED
 from worldline.evidence.bundle import Bundle, locked
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_json
-from worldline.model.verdicts import ATTESTED, FAIL, PASS, PROVED
+from worldline.model.verdicts import ATTESTED, FAIL, PASS
 
 HEADS_VERSION = 1
 CLOCK_SLACK_SECONDS = 60
@@ -110,7 +110,7 @@ class Gate:
             )
         elif not recomputed:
             yield "the only evidence is an agent's own report, which the kernel has not recomputed"
-        for scenario in map(posixpath.normpath, self.policy.scenarios) if recomputed else ():
+        for scenario in map(claims.scenario_name, self.policy.scenarios) if recomputed else ():
             records = [record for record in recomputed if record["scenario"] == scenario]
             if not records:
                 yield f"no evidence is about the scenario {scenario}"
@@ -136,10 +136,7 @@ class Gate:
             yield f"the evidence is {record['kind']}: {'; '.join(details) or 'a check did not run'}"
             return
         yield from _age("evidence", record["time"], policy.max_age_seconds, self.now)
-        bases = [
-            basis for basis in policy.bases if basis == "proof" or PROVED not in policy.evidence
-        ]
-        if record["basis"] not in bases:
+        if not policy.accepts(record["basis"]):
             yield f"its basis is a {record['basis']}, which the policy does not accept"
         if record["isolation"] not in policy.isolation:
             yield f"its isolation was {record['isolation']}, which the policy does not accept"
@@ -157,6 +154,12 @@ class Gate:
             yield f"its budget was {min(budgets)}, and the policy asks for {policy.min_budget}"
         for assumption in (a for a in record["assumptions"] if a in policy.invalid_assumptions):
             yield f"the assumption {assumption!r} is invalidated by the policy"
+        for assumption in record["assumptions"]:
+            rule, path = assumption.removeprefix(WAIVED), assumption.removeprefix(UNDER_TEST)
+            if rule != assumption and rule not in policy.allow:
+                yield f"it waives {rule}, which the policy's `allow` does not name"
+            if path != assumption and not matching([path], policy.under_test):
+                yield f"it changes {path}, which the policy's `under_test` does not name"
         if struck := matching(record["changed"], policy.protected):
             yield f"it changes protected paths: {', '.join(struck[:20])}"
         # Otherwise a first commit could weaken an invariant, and be named as the base of a second.

@@ -20,7 +20,12 @@ Tree = dict[str, tuple[str, str]]  # path: mode, object
 class Repository:
     def __init__(self, folder: str | Path = ".") -> None:
         self.root = Path(folder)
+        self._complaint = ""
         top = self._ask("rev-parse", "--show-toplevel")
+        if top is None and "safe.directory" in self._complaint:
+            raise InputError(
+                f"git does not trust this repository's owner. It says: {self._complaint}"
+            )
         if top is None:
             raise InputError("this folder is not in a git repository. Run the command from one.")
         self.root = Path(top)
@@ -32,7 +37,19 @@ class Repository:
             )
         except FileNotFoundError:
             raise InputError("git is not on the PATH. Install it.") from None
+        self._complaint = " ".join(os.fsdecode(done.stderr).split())
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def do(self, *arguments: str) -> str:
+        if (answer := self._ask(*arguments)) is None:
+            raise InputError(f"git refused: {self._complaint}")
+        return answer
+
+    def has_identity(self) -> bool:
+        return self._ask("var", "GIT_COMMITTER_IDENT") is not None
+
+    def is_shallow(self) -> bool:
+        return self._ask("rev-parse", "--is-shallow-repository") == "true"
 
     def commit(self, revision: str) -> str:
         found = self._ask(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tomllib
 from dataclasses import MISSING, dataclass, fields
 
+from worldline.attest.rules import RULES
 from worldline.attest.sandbox import LEVELS
 from worldline.model.errors import InputError, suggest
 from worldline.model.files import MIB, PathLike, check_version, read_text
@@ -15,6 +16,7 @@ _CHOICES = {
     "evidence": (ATTESTED, PROVED, VALIDATED),
     "bases": ("proof", "sample"),
     "isolation": LEVELS,
+    "allow": RULES,
 }
 
 
@@ -24,14 +26,21 @@ class Policy:
     base: str
     max_age_seconds: int
     evidence: tuple[str, ...] = (ATTESTED,)
-    bases: tuple[str, ...] = ("proof",)
+    bases: tuple[str, ...] = ()
     isolation: tuple[str, ...] = LEVELS
     min_budget: int = 0
     min_branches: int = 0
     max_checkpoint_age_seconds: int = 3600
     protected: tuple[str, ...] = ()
     invalid_assumptions: tuple[str, ...] = ()
+    under_test: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
     version: int = VERSION
+
+    def accepts(self, basis: str | None) -> bool:
+        """Unless `bases` says, it takes a sample only if `evidence` names that kind."""
+        usual = ("proof", "sample") if VALIDATED in self.evidence else ("proof",)
+        return basis in (self.bases or usual) and (basis == "proof" or PROVED not in self.evidence)
 
 
 def read_policy(path: PathLike) -> Policy:
@@ -66,7 +75,7 @@ def _checked(key: str, kind: str, value: object, path: PathLike) -> object:
         return value
     if not isinstance(value, list) or not all(isinstance(item, str) and item for item in value):
         raise InputError(f"{path}: {key} must be a list of strings. Put it in [ ].")
-    if not value and key not in ("protected", "invalid_assumptions"):
+    if not value and key not in ("protected", "invalid_assumptions", "under_test", "allow"):
         raise InputError(f"{path}: {key} is empty. Name at least one.")
     for item in value:
         if item not in _CHOICES.get(key, value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import fnmatch
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from worldline.attest.git import REGULAR, Tree
@@ -41,26 +41,53 @@ def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
                     )
 
 
-def judging_files(root: Path, folder: str, role_files: Collection[Path]) -> set[str]:
+def own_files(entry: str) -> list[str]:
+    """A scenario's file, and those beside it that hold its invariants and its events."""
+    folder = PurePosixPath(entry).parent
+    return [entry, *(str(folder / f"{name}.py") for name in PROTECTED_MODULES[1:])]
+
+
+def judging_files(
+    root: Path, entry: str, roots: Sequence[str], role_files: Collection[Path]
+) -> set[str]:
     """The scenario, its invariants and its events; and whatever they import, short of the roles."""
-    home = root / folder
+    homes = [(root / entry).parent, *(root / each for each in roots)]
     found: set[Path] = set()
-    queue = [home / f"{name}.py" for name in PROTECTED_MODULES]
+    queue = [root / file for file in own_files(entry)]
     while queue:
         file = queue.pop()
         if file not in found and file.is_relative_to(root):
             found.add(file)
-            imported = _imports(file, (home, root, root / "src")) if file.is_file() else ()
+            imported = _imports(file, homes) if file.is_file() else ()
             queue += [path for path in imported if path not in role_files]
     return {file.relative_to(root).as_posix() for file in found}
+
+
+def shadows(base: Tree, candidate: Tree, roots: Sequence[str]) -> list[str]:
+    """The added files that give a second home to a module which the base imports from another."""
+
+    def homes(paths: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+        for path in (PurePosixPath(path) for path in paths if path.endswith(".py")):
+            for root in (root for root in roots if path.is_relative_to(root)):
+                yield path.relative_to(root).parts[0].removesuffix(".py"), root, str(path)
+
+    known = {(name, root) for name, root, _ in homes(base)}
+    kept = {(name, root) for name, root, _ in homes(base.keys() & candidate.keys())}
+    return sorted(
+        {
+            path
+            for name, root, path in homes(candidate.keys() - base.keys())
+            if (name, root) not in known and any((name, other) in kept for other in roots)
+        }
+    )
 
 
 def violations(
     changed: list[str], base: Tree, candidate: Tree, judging: set[str], folder: str
 ) -> list[str]:
     # A package of the same name would be imported in a module's place.
-    shadows = [file.removesuffix(".py") for file in judging]
-    struck = {*matching(changed, ALWAYS), *matching(changed, [*judging, *shadows])}
+    packages = [file.removesuffix(".py") for file in judging]
+    struck = {*matching(changed, ALWAYS), *matching(changed, [*judging, *packages])}
     regressions = PurePosixPath(folder, "regressions")
     for path in changed:
         is_link = path in candidate and candidate[path][0] not in REGULAR

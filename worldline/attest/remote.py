@@ -9,7 +9,7 @@ import pickle
 import signal
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -19,7 +19,8 @@ from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
 from worldline.api.servers import Server
 from worldline.api.world import Plan, ProcessSpec
-from worldline.attest import sandbox, wire
+from worldline.attest import wire
+from worldline.attest.sandbox import Start
 from worldline.hosts.ports import KernelPort
 from worldline.kernel.context import Context
 from worldline.kernel.host import Finding, Host
@@ -47,15 +48,11 @@ class Crew:
     """One worker for each role, so that roles share no memory."""
 
     def __init__(
-        self, tree: Path, spec: str, package: str, level: str, seconds: float, hash_seed: int = 0
-    ):
-        self.tree, self.spec, self.level, self.seconds, self.hash_seed = (
-            tree,
-            spec,
-            level,
-            seconds,
-            hash_seed,
-        )
+        self, tree: Path, spec: str, package: str, seconds: float, start: Callable[[str], Start]
+    ) -> None:
+        """`start` gives the way to run some code in the tree's sandbox."""
+        self.tree, self.spec, self.seconds = tree, spec, seconds
+        self._command, self._env = start("from worldline.attest.worker import main; main()")
         self.codec = wire.Codec(package)
         self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
         self.numbers = itertools.count()
@@ -69,20 +66,13 @@ class Crew:
                 f"attestation runs at most {MAX_WORKERS} roles. Use a smaller scenario."
             )
         ours, theirs = socket.socketpair()
-        code = "from worldline.attest.worker import main; main()"
         with theirs:
             process = subprocess.Popen(
-                [
-                    *sandbox.confine(self.level, self.tree),
-                    *sandbox.python(code),
-                    str(self.tree),
-                    self.spec,
-                    role,
-                ],
+                [*self._command, self.spec, role],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env=sandbox.environment(self.hash_seed),
+                env=self._env,
                 cwd=self.tree,
                 start_new_session=True,
             )

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from worldline.model.errors import InputError
@@ -15,6 +16,8 @@ LEVELS = (BUBBLEWRAP, PROCESS)
 _PACKAGE = Path(__file__).parents[1]
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/ssl/certs")
 
+Start = tuple[list[str], dict[str, str]]
+
 
 def python(code: str) -> list[str]:
     """This interpreter and this Worldline, with nothing from the current folder."""
@@ -22,11 +25,27 @@ def python(code: str) -> list[str]:
     return [sys.executable, "-P", "-B", "-c", f"import sys; sys.path += {path!r}; {code}"]
 
 
-def confine(level: str, tree: Path | None) -> list[str]:
+def python_path(top: Path) -> tuple[list[str], list[str]]:
+    """PYTHONPATH's folders: those in a repository, from its top; and those beside it.
+
+    The first kind must come from a commit, not from the working copy. One that holds the repository
+    is left out, since it would show the working copy too.
+    """
+    entries = [Path(entry).resolve() for entry in _python_path()]
+    inside = [str(path.relative_to(top)) for path in entries if path.is_relative_to(top)]
+    apart = (p for p in entries if not (p.is_relative_to(top) or top.is_relative_to(p)))
+    return inside, [*map(str, apart)]
+
+
+def _python_path() -> list[str]:
+    return [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+
+
+def confine(level: str, tree: Path | None, libraries: Sequence[str] = ()) -> list[str]:
     """No network, no other process, and no file but Python's and the tree's, read-only."""
     if level == PROCESS:
         return []
-    libraries = (p for p in sys.path if "-packages" in p)
+    libraries = [*libraries, *(p for p in sys.path if "-packages" in p)]
     readable = dict.fromkeys(
         [
             *_SYSTEM,
@@ -49,6 +68,16 @@ def confine(level: str, tree: Path | None) -> list[str]:
     for path in readable:
         command += ["--ro-bind-try", path, path]
     return [*command, "--chdir", "/tmp"]
+
+
+def start(level: str, tree: Path, roots: Sequence[str], hash_seed: int, code: str) -> Start:
+    """The command and the environment for code that runs a tree. `roots` are from its top."""
+    path = [
+        *(str(tree / root) for root in roots),
+    ]
+    env = environment(hash_seed) | {"PYTHONPATH": os.pathsep.join(_python_path())}
+    code = f"import worldline; sys.path[:0] = {path!r}; {code}"
+    return [*confine(level, tree, _python_path()), *python(code)], env
 
 
 def environment(hash_seed: int) -> dict[str, str]:

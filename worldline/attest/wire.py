@@ -7,6 +7,7 @@ import functools
 import socket
 import sys
 from collections import deque
+from collections.abc import Iterable
 from enum import Enum
 from time import monotonic
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from worldline.model.sources import is_user_file
 from worldline.model.values import ATOMS, MAX_DEPTH, is_body
 from worldline.run.loader import PACKAGE_PREFIX
 
+MAX_BASES = 32
 MAX_MESSAGE_BYTES = 8 << 20
 _COLLECTIONS: dict[str, Any] = {
     "tuple": tuple,
@@ -66,7 +68,7 @@ class Codec:
         self.package = package  # What the scenario's folder is imported as, on this side.
 
     def name(self, cls: Any) -> list[str]:
-        if hasattr(cls, "_stands_for"):
+        if "_stands_for" in getattr(cls, "__dict__", ()):
             return list(cls._stands_for)
         return [self.module_name(cls.__module__), cls.__qualname__]
 
@@ -104,6 +106,7 @@ class Codec:
                     "body",
                     *self.name(cls),
                     {f.name: each(getattr(value, f.name)) for f in dataclasses.fields(cls)},
+                    [self.name(base) for base in cls.__mro__[1:-1]],
                 ]
             if isinstance(value, tuple) and hasattr(cls, "_fields"):
                 return ["record", *self.name(cls), [each(item) for item in value]]
@@ -147,7 +150,9 @@ class Codec:
             same = dataclasses.is_dataclass(cls) and [
                 f.name for f in dataclasses.fields(cls)
             ] == list(state)
-            cls = cls if same else _body(rest[0], rest[1], tuple(state))
+            if not same:
+                classes = (cls, *(self.find(*name) for name in rest[3][:MAX_BASES]))
+                cls = _body(rest[0], rest[1], tuple(state), _most_derived(classes))
         elif cls is None:
             return SimpleNamespace(**state)
         instance = object.__new__(cls)
@@ -159,12 +164,18 @@ class Codec:
         return instance
 
 
+def _most_derived(classes: Iterable[Any]) -> tuple[type, ...]:
+    found = [cls for cls in classes if cls is not None]
+    return tuple([c for c in found if not any(x is not c and issubclass(x, c) for x in found)])
+
+
 @functools.lru_cache(maxsize=1024)
-def _body(module: str, name: str, fields: tuple[str, ...]) -> type:
-    """Stands for a body that only the candidate declares. No invariant will take it for its own."""
-    return dataclasses.make_dataclass(
-        name.rpartition(".")[2], fields, frozen=True, namespace={"_stands_for": (module, name)}
-    )
+def _body(module: str, name: str, fields: tuple[str, ...], bases: tuple[type, ...]) -> type:
+    """Stands for a body that only the candidate declares so. It is an instance of each of its
+    bases that this side knows, so an invariant takes it as it would in a plain search."""
+    names, own = {"_stands_for": (module, name)}, name.rpartition(".")[2]
+    made = dataclasses.make_dataclass(own, fields, frozen=True, namespace=names)
+    return type(own, (made, *bases), names) if bases else made
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import operator
-import os
 import pickle
 import resource
 import socket
@@ -68,9 +67,8 @@ class Mirror(Recorder):
 
 
 class Worker:
-    def __init__(self, channel: socket.socket, root: str, spec: str, name: str) -> None:
+    def __init__(self, channel: socket.socket, spec: str, name: str) -> None:
         self.channel, self.spec, self.name = channel, spec, name
-        sys.path[:0] = [root, os.path.join(root, "src")]
         self.codec = wire.Codec(open_folder(Path(spec.rpartition(":")[0]).parent))
         self.mirrors: OrderedDict[int, Mirror] = OrderedDict()
         self.scenario: Any = None

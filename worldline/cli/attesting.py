@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from worldline.attest.rules import RULES
 from worldline.cli.common import Answer, answers, examples, exit_code, expect_option, out_option
 
-_GOOD, _BAD = "bold green", "bold red"
+GOOD, BAD = "bold green", "bold red"
 _AS_VERDICT = {"FAILED": "FAIL", "UNKNOWN": "UNKNOWN"}
 
 private_option = click.option("--key", required=True, metavar="PRIVATE.pem")
@@ -22,19 +23,32 @@ bundle_option = click.option(
     help="The bundle to add to.",
 )
 commit_option = click.option("--commit", default="HEAD", show_default=True, metavar="REV")
+isolation_option = click.option(
+    "--isolation",
+    type=click.Choice(["auto", "bubblewrap", "process"]),
+    default="auto",
+    show_default=True,
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 3600),
+    default=10,
+    show_default=True,
+    help="Seconds that one handler may take.",
+)
 
 
 def _record_lines(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     from worldline.attest.claims import evidence_digest
 
     if record["type"] == "revocation":
-        yield f"REVOKED  {record['of']} {record['value']}: {record['reason']}", _BAD
+        yield f"REVOKED  {record['of']} {record['value']}: {record['reason']}", BAD
         return
     title = (
         f"{record['kind']}  {record['scenario']} at {record['subject']['commit'][:12]}, from the"
         f" {record['producer']}"
     )
-    yield title, _GOOD if record["kind"] == "ATTESTED" else _BAD
+    yield title, GOOD if record["kind"] == "ATTESTED" else BAD
     for check in record.get("checks", ()):
         yield f"  {check['verdict']:<8}{check['name']:<20}{check['detail']}".rstrip(), ""
     if "isolation" in record:
@@ -64,9 +78,7 @@ def keygen(private: str, public: str) -> Answer:
     )
 )
 @click.argument("scenario")
-@click.option(
-    "--base", required=True, metavar="REV", help="The protected revision that holds the failure."
-)
+@click.option("--base", required=True, metavar="REV", help="The protected revision.")
 @commit_option
 @click.option(
     "--schedule",
@@ -79,19 +91,10 @@ def keygen(private: str, public: str) -> Answer:
     "--claim", "claim_path", metavar="FILE", help="Write the result unsealed, for `worldline seal`."
 )
 @click.option("--branches", type=click.IntRange(1), default=100_000, show_default=True)
-@click.option(
-    "--isolation",
-    type=click.Choice(["auto", "bubblewrap", "process"]),
-    default="auto",
-    show_default=True,
-)
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0.1, 3600),
-    default=10,
-    show_default=True,
-    help="Seconds that one handler may take.",
-)
+@click.option("--allow", multiple=True, type=click.Choice(RULES), help="A rule to waive.")
+@click.option("--under-test", multiple=True, metavar="GLOB", help="As the policy's under_test.")
+@isolation_option
+@timeout_option
 @expect_option
 @answers
 def attest(
@@ -102,7 +105,7 @@ def attest(
     expect: str | None,
     **request: Any,
 ) -> Answer:
-    """Recompute, from git, that a commit repairs the scenario folder SCENARIO."""
+    """Recompute, from git, that a commit repairs SCENARIO, or keeps it passing."""
     import os
 
     from worldline.attest import claims
@@ -174,53 +177,10 @@ def verify(bundle: str, key: str) -> Answer:
     try:
         count = len(bundles.read(bundle, public).records)
     except bundles.Invalid as error:
-        return Answer(1, {"valid": False, "reason": str(error)}, [(f"INVALID  {error}", _BAD)])
+        return Answer(1, {"valid": False, "reason": str(error)}, [(f"INVALID  {error}", BAD)])
     reason = f"key {keys.key_id(public)} signed its {count:,} record{'s' * (count != 1)}"
     return Answer(
-        0, {"valid": True, "reason": reason, "records": count}, [(f"VALID  {reason}", _GOOD)]
-    )
-
-
-@click.command(
-    epilog=examples("authorize bundle.wlb --key public.pem --policy policy.toml --commit HEAD")
-)
-@click.argument("bundle")
-@public_option
-@click.option("--policy", required=True, metavar="P.toml")
-@commit_option
-@click.option("--base", metavar="REV", help="The protected revision, in place of the policy's.")
-@click.option(
-    "--heads", metavar="FILE", help="Where to remember the bundles seen.  [default: in .git]"
-)
-@answers
-def authorize(
-    bundle: str, key: str, policy: str, commit: str, base: str | None, heads: str | None
-) -> Answer:
-    """Decide whether the evidence lets a commit of this repository ship."""
-    import time
-    from pathlib import Path
-
-    from worldline.attest import git
-    from worldline.attest.gate import Gate, remember_head
-    from worldline.attest.policy import read_policy
-    from worldline.evidence import bundle as bundles
-    from worldline.evidence import keys
-
-    rules, public, repository = read_policy(policy), keys.read_public(key), git.Repository()
-    gate = Gate(rules, repository, commit, base, time.time())
-    try:
-        opened = bundles.read(bundle, public)
-        memory = Path(heads) if heads else repository.private_file("worldline-heads.json")
-        reasons = [*remember_head(opened, memory), *gate.reasons(opened)]
-    except bundles.Invalid as error:
-        reasons = [f"the bundle is invalid: {error}"]
-    decision = "DENIED" if reasons else "AUTHORIZED"
-    lines = [
-        (f"{decision}  {gate.commit[:12]}", _BAD if reasons else _GOOD),
-        *((f"  {r}", "") for r in reasons),
-    ]
-    return Answer(
-        int(bool(reasons)), {"decision": decision, "reasons": reasons, **gate.subject}, lines
+        0, {"valid": True, "reason": reason, "records": count}, [(f"VALID  {reason}", GOOD)]
     )
 
 
@@ -297,7 +257,7 @@ def inspect(bundle: str, key: str | None) -> Answer:
             ]
     except (bundles.Invalid, KeyError, TypeError, ValueError) as error:
         reason = str(error) if isinstance(error, bundles.Invalid) else "a record is malformed"
-        return Answer(1, {"valid": False, "reason": reason}, [(f"INVALID  {reason}", _BAD)])
+        return Answer(1, {"valid": False, "reason": reason}, [(f"INVALID  {reason}", BAD)])
     return Answer(0, data, lines or [("It holds no records.", "")])
 
 

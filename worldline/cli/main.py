@@ -8,7 +8,7 @@ import sys
 import click
 
 from worldline import __version__
-from worldline.cli import attesting, finding, showing
+from worldline.cli import attesting, finding, gating, showing
 from worldline.cli.common import EXIT, examples
 
 
@@ -39,7 +39,7 @@ def cli() -> None:
     """
 
 
-for module in (finding, showing, attesting):
+for module in (finding, showing, attesting, gating):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -21,7 +21,7 @@ def envelope(record: dict[str, Any], key: SigningKey) -> dict[str, Any]:
         "subject": [
             {
                 "name": record["scenario"],
-                "digest": {"gitCommit": subject["commit"], "sha256": subject["tree"]},
+                "digest": {"gitCommit": subject["commit"]},
             }
         ],
         "predicateType": PREDICATE_TYPE,

@@ -184,7 +184,7 @@ class Kernel(Races):
                     f"{role} never started: {host}:{port} never listened. {advice}",
                     self.plan.lines[role],
                 )
-            quiet = not any(map(self._is_live, self.pending()))
+            quiet = not any(map(self.is_live, self.pending()))
             for role in self.hosts:
                 if self.ended is None and self.hosts[role].is_process and role not in self.away:
                     self.cause = -1
@@ -486,7 +486,7 @@ class Kernel(Races):
 
     # Questions about the state
 
-    def _is_live(self, entry: Any) -> bool:
+    def is_live(self, entry: Any) -> bool:
         """False for a timer that was cancelled, replaced or lost, and for an armed fault."""
         if type(entry) is Timer:
             return self.timers.get((entry.role, entry.name)) is entry
@@ -497,7 +497,7 @@ class Kernel(Races):
         return self.hosts[role].is_process and any(
             (entry.route.to == role and entry.stage <= LATE)
             if type(entry) is Message
-            else (type(entry) is Timer and entry.role == role and self._is_live(entry))
+            else (type(entry) is Timer and entry.role == role and self.is_live(entry))
             for entry in map(named, self.due)
         )
 

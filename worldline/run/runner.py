@@ -56,6 +56,8 @@ class Runner:
 
     def __init__(self, scenario: Scenario, case: str | None = None, budget: int | None = None):
         self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
+        # In place of what the scenario declares. Set them before the first world.
+        self.overrides: dict[str, int] = {} if budget is None else {"budget": budget}
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
         self._apart = Apart()
@@ -71,8 +73,8 @@ class Runner:
 
     def build(self, schedule: Schedule = ()) -> Plan:
         plan = self.scenario.build(self.case, _picks(schedule))
-        if self.budget is not None:
-            plan.budget = self.budget
+        for name, value in self.overrides.items():
+            setattr(plan, name, value)
         return plan
 
     def plan(self, schedule: Schedule = ()) -> Plan:

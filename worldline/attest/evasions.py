@@ -1,0 +1,110 @@
+"""Ways to make a failure go away without mending it. Each gives what it found, or nothing."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from random import Random
+
+from worldline.kernel.kernel import Kernel
+from worldline.model.interventions import Schedule
+from worldline.model.targets import MessageTarget, OutputTarget
+from worldline.model.values import schemas_of
+from worldline.model.verdicts import FAIL, PASS
+from worldline.run.run import Run
+from worldline.run.runner import Runner
+from worldline.search.executor import Executor
+from worldline.search.tasks import OPENINGS, Task
+
+COMPARED_WORLDS = 16
+MAX_EXTENSIONS = 3  # Work that was put off may set a timer of its own.
+MAX_LATE_STEPS = 20_000
+
+
+def _assertions(path: Path) -> Counter[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return Counter()
+    return Counter(ast.unparse(node.test) for node in nodes if isinstance(node, ast.Assert))
+
+
+def lost_assertions(base: Path, candidate: Path, files: Iterable[str], loaded: set[str]) -> str:
+    """An assertion in code that the scenario loads may move to any file, and may not go."""
+    sources = [file for file in files if file.endswith(".py")]
+    before = sum((_assertions(base / file) for file in sources if file in loaded), Counter[str]())
+    after = sum((_assertions(candidate / file) for file in sources), Counter[str]())
+    return "; ".join(f"`assert {test}` is gone" for test in list(before - after)[:5])
+
+
+def _schemas(runs: Iterable[Run]) -> set[str]:
+    bodies = {type(r.body): r.body for run in runs for r in run.log if r.kind == "send"}
+    return {name for body in bodies.values() for name in schemas_of(body)}
+
+
+def lost_targets(base: Runner, candidate: Runner, schedules: Sequence[Schedule]) -> str:
+    """A schema that a fault or a known schedule names, and that the candidate no longer sends."""
+    targets = [hit.target for schedule in schedules for hit in schedule]
+    named = {t.schema for t in targets if isinstance(t, MessageTarget | OutputTarget)}
+    named.update(name for fault in base.plan().faults for name in fault.on or ())
+    before, after = (_schemas(map(side.replay, [(), *schedules])) for side in (base, candidate))
+    gone = sorted((before - after).intersection(named))
+    return f"nothing sends {', '.join(gone)} any more, so no fault can strike it" if gone else ""
+
+
+def _pending_at_stop(runner: Runner, schedule: Schedule) -> tuple[Run, int]:
+    """The run, and the last tick at which something that it left is due."""
+    dues = [0]
+
+    def drive(kernel: Kernel) -> None:
+        kernel.run()
+        dues.extend(x.due for x in kernel.pending() if kernel.is_live(x))
+
+    return runner.run(schedule, None, lambda: drive), max(dues)
+
+
+def put_off(make: Callable[[], Runner], schedule: Schedule) -> str:
+    """Run on past the stop, until the work that was pending there is done."""
+    run, due = _pending_at_stop(make(), schedule)
+    stop, steps = run.plan.stop, run.steps
+    liveness = {check.name for check in run.plan.invariants if check.mode == "eventually"}
+    for _ in range(MAX_EXTENSIONS):
+        if stop is None or due <= run.plan.stop:  # type: ignore[operator]
+            return ""
+        runner = make()
+        runner.overrides = {"stop": due, "max_steps": 4 * steps + MAX_LATE_STEPS}
+        run, due = _pending_at_stop(runner, schedule)
+        if failed := [name for name in run.names(FAIL) if name not in liveness]:
+            return f"{failed[0]} fails once the work that is pending at the stop, {stop}, is done"
+        if run.is_endless:
+            return f"work is pending at the stop, {stop}, and is too far off to be run"
+    return ""
+
+
+def _decides_after(run: Run, tick: int) -> bool:
+    return any(run.log[position].tick >= tick for position in run.decided)
+
+
+def lost_progress(base: Runner, candidate: Runner, seed: int) -> str:
+    """Of the worlds in which the base passed and went on to decide, in most the candidate must."""
+    executor, random = Executor(base), Random(seed)
+    counts, compared, stalled = executor.execute(Task(detail=OPENINGS)).site_counts, 0, []
+    for _ in range(COMPARED_WORLDS):
+        task = Task(sample=("count", random.getrandbits(62), counts))
+        before = base.replay(executor.execute(task).world(task)[0])
+        faults = [(hit, site.tick) for hit, site in before.struck if not hit.is_free]
+        if faults and before.verdict == PASS and _decides_after(before, faults[0][1]):
+            compared += 1
+            after = candidate.replay(before.applied)
+            if not _decides_after(after, min(faults[0][1], after.last_tick + 1)) and (
+                len(after.decided) < len(before.decided)
+            ):
+                stalled.append("; ".join(hit.phrase() for hit, _ in faults))
+    if 2 * len(stalled) <= compared:
+        return ""
+    return (
+        f"in {len(stalled)} of {compared} worlds where the base went on to decide, it decides "
+        f"nothing after the first fault, as under: {min(stalled, key=len)}"
+    )
