@@ -14,17 +14,17 @@ from worldline.search.guided import corpus, mutators, strategy
 SMALL = """price_feed relay_retries quorum_read shard_lease dedup_cache three_phase_commit
 kafka_replication raft""".split()
 # The scenarios, how many seeds, and the cap.
-GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 5, 500)}
+GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 4, 500)}
 STORMS_ONLY = ((1 << 62, ["storm"]),)
 WITHOUT: dict[str, Any] = {
     "nothing": contextlib.nullcontext(),
     "aimed moves": patch.multiple(strategy, _TURNS=STORMS_ONLY, LARGE=0),
     "bursts": patch.object(mutators._Pushes, "__iter__", lambda _: iter(())),
     "cuts": patch.object(mutators, "_cuts", lambda _: ()),
-    "overdrawing": patch.object(corpus, "STRENGTHS", (1,)),
+    "even storms": patch.multiple(strategy, EVEN_FIRST=0, EVEN_LAST=0),
+    "uneven storms": patch.multiple(strategy, EVEN_FIRST=9, EVEN_LAST=9),
     "rare behaviours": patch.object(corpus, "AFRESH", 1),
     "swarms": patch.object(storm.Stormer, "_swarm", lambda self: [*self.space.open_faults(())]),
-    "following retries and copies": patch.multiple(storm, REPEATS=(0,), SPREADS=(0,)),
     "substitutes": patch.object(descent, "MAX_SUBSTITUTES", 0),
 }
 ONLY_SMALL = ("aimed moves", "bursts", "cuts")  # A long world gets only a few aimed moves.

@@ -40,7 +40,9 @@ LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which worke
 LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
 TRACED_ACTS, TRACED_IN_TURN = 400, 0.5
-EVEN = 0.4  # The share of storms that spread their faults evenly.
+# The share of storms that spread their faults evenly: at first, in the end, and the turn at which
+# it is halfway. Where such storms find a failure, they find it early.
+EVEN_FIRST, EVEN_LAST, EVEN_TURN = 0.8, 0.3, 200
 MAX_ENDLESS = 2  # After so many worlds outside the space have not ended, it stops overdrawing.
 
 # Whose turn it is. The longer that guidance has found nothing, the more go to coverage.
@@ -140,7 +142,8 @@ class Guided:
     def _storm(self) -> Task:
         """Faults spread evenly over the whole run find what the others' bursts and focus miss."""
         cores = self._descents.cores
-        if self._random.random() < EVEN / (1 + len(cores) / 8):
+        even = EVEN_LAST + (EVEN_FIRST - EVEN_LAST) / (1 + self._turn / EVEN_TURN)
+        if self._random.random() < even / (1 + len(cores) / 8):
             return Task(sample=self._sampler.sample(OVERDRAW), sights=True, loose=True)
         return self._corpus.storm(cores)
 
