@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
@@ -16,6 +17,7 @@ import worldline as wl
 from worldline.kernel.agenda import Message, Output
 from worldline.report.explain import knowledge
 from worldline.report.explain.explanation import explanation_of
+from worldline.report.explain.phrases import value_text
 from worldline.report.terminal import failure_lines, plain
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
@@ -225,3 +227,16 @@ def test_a_finding_leaves_as_a_test_that_fails_until_the_fix_and_as_sarif(cli, w
 def test_the_readme_shows_a_real_output(cli):
     shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
     assert len(shown.splitlines()) > 15 and cli("explore", "raft").stdout.startswith(shown)
+
+
+def test_any_state_can_be_shown_and_in_one_order():
+    @dataclass(frozen=True)
+    class Holder:
+        items: list
+
+    ring = []
+    ring.append(ring)
+    state = {"a": Holder([{"y", "x"}]), "b": ring, "c": 7**9999, "d": object()}
+    assert value_text(state, 99, 4) == (
+        "{'a': Holder([{'x', 'y'}]), 'b': [[[…]]], 'c': a large int, 'd': <object>}"
+    )

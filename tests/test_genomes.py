@@ -166,3 +166,11 @@ def test_a_bad_genome_is_refused(write, text, cause):
 def test_a_genome_saved_by_an_editor_loads(tmp_path, encoding):
     (tmp_path / "g.json").write_bytes(GOOD.replace("\n", "\r\n").encode(encoding))
     assert load_genome(tmp_path / "g.json") == json.loads(GOOD)
+
+
+def test_the_schema_takes_every_fault_that_a_genome_can_hold():
+    schema = json.loads(SCHEMA.read_text())
+    known = schema["properties"]["selectors"]["items"]["properties"]["fault"]["enum"]
+    faults = [getattr(wl, name) for name in wl.__all__ if hasattr(getattr(wl, name), "kind")]
+    costly = {fault.kind for fault in faults if getattr(fault, "is_free", True) is False}
+    assert costly - {"reseed"} == set(known)  # A seed is no place, so no selector names one.

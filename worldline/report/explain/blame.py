@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from worldline.api.invariants import Invariant
+from worldline.hosts.children import ProcessDied
 from worldline.kernel.kernel import RAISED
 from worldline.machine import ambient
+from worldline.model.errors import InputError
 from worldline.model.interventions import Schedule
 from worldline.model.verdicts import FAIL, PASS
 from worldline.run.run import Run
@@ -91,8 +94,11 @@ def strangeness(run: Run, baseline: Run) -> dict[int, float]:
     since = max(0, min(site.tick for _, site in run.struck))
     most = min(MAX_NEIGHBOURS, MAX_NEIGHBOUR_STEPS // max(1, run.steps))
     most = MAX_FORKED_NEIGHBOURS if run.runner.forks(run.schedule) else most
-    nearby = [run.runner.replay(each) for each in islice(filter(None, _neighbours(run)), most)]
-    passing = [first_shown(other, since) for other in nearby if other.verdict == PASS]
+    passing = []
+    for schedule in islice(filter(None, _neighbours(run)), most):
+        with suppress(InputError, ProcessDied):  # Trouble in another world must not hide this one.
+            if (other := run.runner.replay(schedule)).verdict == PASS:
+                passing.append(first_shown(other, since))
     usual = first_shown(baseline, 0).keys() | first_shown(baseline, since).keys()
     scores: dict[int, float] = defaultdict(float)
     for behaviour, (_, _, position) in first_shown(run, since).items():

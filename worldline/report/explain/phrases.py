@@ -6,6 +6,7 @@ import dataclasses
 import re
 from collections import deque
 from collections.abc import Mapping
+from enum import Enum
 from itertools import groupby, islice
 from typing import Any
 
@@ -13,7 +14,7 @@ from worldline.kernel.frames import frame_of
 from worldline.model import events
 from worldline.model.events import Record
 from worldline.model.segments import Abort, Connect, Data, Encrypted, Eof
-from worldline.model.values import ATOMS, brief, is_body
+from worldline.model.values import ATOMS, brief
 from worldline.report.explain.steps import Step, Steps
 
 WIDTH = 56
@@ -21,15 +22,17 @@ _CLOSINGS = {Eof: "closes", Abort: "resets", Connect: "opens"}
 
 
 def value_text(value: Any, width: int = WIDTH, depth: int = 3) -> str:
-    """Any state, the same under every hash seed. It calls none of the user's code."""
+    """Any state, the same under every hash seed. It never calls the user's `__repr__`."""
 
     def texts(items: Any) -> list[str]:
         return [value_text(item, width, depth - 1) for item in islice(items, width // 2)]
 
-    if type(value) in ATOMS:
+    if type(value) is int and value.bit_length() > 4 * width:
+        text = "a large int"
+    elif type(value) in ATOMS:
         text = repr(value)
-    elif is_body(value) or hasattr(type(value), "_member_map_"):
-        text = brief(value, width)
+    elif isinstance(value, Enum):
+        text = str(value.name).lower()
     elif depth == 0:
         text = "…"
     elif isinstance(value, dict):
@@ -45,7 +48,7 @@ def value_text(value: Any, width: int = WIDTH, depth: int = 3) -> str:
         parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
         text = f"{type(value).__name__}({', '.join(texts(parts))})"
     else:
-        text = f"a {type(value).__name__}"
+        text = f"<{type(value).__name__}>"
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

@@ -39,7 +39,7 @@ EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
 LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which workers can share out.
 LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
-TRACED_ACTS, TRACED_IN_TURN = 400, 0.5
+TRACED_ACTS, TRACED_IN_TURN = 400, 0.5  # How many steps it may trace: at first, and more a turn.
 # The share of storms that spread their faults evenly: at first, in the end, and the turn at which
 # it is halfway. Where such storms find a failure, they find it early.
 EVEN_FIRST, EVEN_LAST, EVEN_TURN = 0.8, 0.3, 200
