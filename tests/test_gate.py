@@ -226,3 +226,18 @@ def test_a_hung_agent_is_stopped_with_its_children(team):
         ["ps", "-o", "stat=", "-p", attempt["agent_said"].strip()], capture_output=True
     )
     assert state.stdout.strip()[:1] in (b"", b"Z")
+
+
+def test_a_command_is_judged_by_the_commit_s_code(team):
+    assert team.cli("new", "api", "--service").returncode == 0
+    app = (team.path / "api/app.py").read_text()
+    team.commit({}).git("branch", "--force", "main", "HEAD")
+    lost = {"kind": "reset", "from": "api", "to": "customer", "schema": "Response"}
+    regression = {"api/regressions/r.json": json.dumps([lost | {"subject": "POST /orders/1"}])}
+    team.commit({"api/app.py": app.replace("len(charges)", "len(set(charges))")} | regression)
+    (team.path / "api/app.py").write_text(app)  # The working copy has no say.
+    claim = team.cli(
+        "attest", "api", "--base", "main", "--branches", 12, "--claim", "../c.json"
+    ).json
+    assert (claim["evidence"], claim["isolation"]) == ("ATTESTED", "process"), claim["checks"]
+    assert any(text.startswith("pytest ") for text in claim["assumptions"])

@@ -13,6 +13,7 @@ from worldline.model.files import read_text
 class Server(NamedTuple):
     kind: str  # The name of its file under `services/`.
     setup: str | Callable[[str], Any] | None = None
+    setup_file: str = ""  # Where `setup` was read from.
 
 
 def read_setup(setup: Any, home: str) -> Any:

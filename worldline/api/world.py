@@ -126,7 +126,8 @@ class World:
 
         That is SQL text, a `Path` to it, or a function of the database's URL.
         """
-        self._add_process(name, Server("postgres", read_setup(setup, self._home)), 0, None)
+        file = os.path.join(self._home, setup) if isinstance(setup, os.PathLike) else ""
+        self._add_process(name, Server("postgres", read_setup(setup, self._home), file), 0, None)
 
     def redis(self, name: str) -> None:
         """Add a real Redis or Valkey server at `name:6379`. Each world starts with no keys."""

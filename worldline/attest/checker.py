@@ -19,9 +19,10 @@ from typing import Any
 
 from worldline import __version__
 from worldline.api.world import ProcessSpec
-from worldline.attest import claims, evasions, git, protection, rules, sandbox
+from worldline.attest import claims, evasions, git, programs, protection, rules, sandbox
 from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
 from worldline.attest.wire import MAX_MESSAGE_BYTES, Codec
+from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError
 from worldline.model.files import write_json
@@ -97,6 +98,15 @@ class Checker:
         self.package = package_of(self.scenario)
         self.plans = {case: self.scenario.build(case, {}) for case in self.scenario.cases}
         self._find_roles()
+        self.has_programs, self.working_copy = (
+            programs.has_programs(self.plans.values()),
+            repository.root,
+        )
+        if self.has_programs and request["insists"]:
+            raise InputError(
+                "a command or a real server runs in no sandbox. Use --isolation process or auto."
+            )
+        self._runners: list[Runner] = []
         self._crews: dict[tuple[str, int], Crew] = {}
         self.search: Exploration | None = None
 
@@ -130,6 +140,10 @@ class Checker:
         if self.under_test:  # A role's arguments may come from it, so each worker declares its own.
             self.editable = set()
 
+    def _opened(self) -> set[Path]:
+        """The user's files that commands have read."""
+        return {Path(file) for runner in self._runners for file in runner.command_files()}
+
     def _spec(self, side: str) -> str:
         return f"{self.roots[side] / self.entry}:{str(self.scenario.spec).rpartition(':')[2]}"
 
@@ -147,7 +161,10 @@ class Checker:
                 partial(self._start, side, hash_seed),
             )
             self._crews[side, hash_seed] = self.cleanup.enter_context(closing(crew))
-        return RemoteRunner(self.scenario, case, self._crews[side, hash_seed], self.editable)
+        crew = self._crews[side, hash_seed]
+        runner = RemoteRunner(self.scenario, case, crew, self.editable, self.roots["base"])
+        self._runners.append(runner)
+        return runner
 
     def _explore(self, side: str = "candidate") -> Exploration:
         # The candidate's own tree picks the seed, so no repair can be fitted to one sample.
@@ -187,6 +204,15 @@ class Checker:
         )
         yield self._protected_paths(struck)
         yield self._passes("baseline", [()], "")
+        if stray := sorted(
+            file for file in self._opened() if file.is_relative_to(self.working_copy)
+        ):
+            name = stray[0].relative_to(self.working_copy)
+            yield (
+                "commit_ran",
+                UNKNOWN,
+                f"a command read {name} from the working copy, not the commit",
+            )
         yield self._failing_schedule()
         yield self._regressions()
         yield from self._rules()
@@ -239,7 +265,9 @@ class Checker:
     def _rules(self) -> Iterator[Check]:
         root, known = self.roots["base"], [*self.regressions, *filter(None, [self.failing])]
         files = (file for file in imported_files() if file.is_relative_to(root))
+        ran = (file for file in self._opened() if file.is_relative_to(self.roots["candidate"]))
         loaded = {file.relative_to(root).as_posix() for file in files}
+        loaded.update(file.relative_to(self.roots["candidate"]).as_posix() for file in ran)
         seed = int(self.digests["candidate"][:15], 16)
 
         def found(rule: str, case: str) -> str:
@@ -269,7 +297,11 @@ class Checker:
 
     def _plain_search(self) -> Check:
         """`explore` itself, in the sandbox. The candidate could fake a pass, so it only denies."""
-        command, env = self._start("candidate", 0, "from worldline.cli.main import main; main()")
+        code = "from worldline.cli.main import main; main()"
+        command, env = self._start("candidate", 0, code)
+        if self.has_programs:
+            tree, roots = self.roots["candidate"], self.import_roots
+            command, env = sandbox.start(sandbox.PROCESS, tree, roots, 0, code)[0], {**os.environ}
         branches = min(PLAIN_BRANCHES, self.request["branches"])
         with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as answer:
             words = ["explore", self._spec("candidate"), f"--branches={branches}", "--json"]
@@ -323,7 +355,7 @@ class Checker:
                 checks.append(check)
                 if check[1] != PASS:
                     break
-        except WorkerFailed as failure:
+        except (WorkerFailed, ProcessDied) as failure:
             checks.append(("workers", UNKNOWN, str(failure)))
         search = self.search
         assumed = [text for plan in self.plans.values() for text in plan.assumptions]
@@ -355,11 +387,12 @@ class Checker:
                 f"worldline {__version__}",
                 claims.DETERMINISM,
                 *dict.fromkeys(assumed),
+                *(programs.versions() if self.has_programs else ()),
                 *(rules.WAIVED + rule for rule in self.waived),
                 *(rules.UNDER_TEST + path for path in self.under_test),
             ],
             "search_digest": search and search.digest,
-            "isolation": self.request["isolation"],
+            "isolation": sandbox.PROCESS if self.has_programs else self.request["isolation"],
             "time": started,
         }
 

@@ -51,6 +51,7 @@ def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
     """Run the checker, in a process of its own that is given no key."""
     inside, outside = sandbox.python_path(git.Repository().root)
     request = {"allow": (), "under_test": (), **request, "import_roots": inside}
+    request["insists"] = request["isolation"] == sandbox.BUBBLEWRAP
     request["isolation"] = sandbox.choose(request["isolation"])
     env = os.environ | {"PYTHONPATH": os.pathsep.join(outside)}
     with tempfile.TemporaryDirectory(prefix="worldline-") as folder:

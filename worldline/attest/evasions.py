@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from random import Random
 
+from worldline.kernel.frames import frame_of
 from worldline.kernel.kernel import Kernel
 from worldline.model.interventions import Schedule
 from worldline.model.targets import MessageTarget, OutputTarget
@@ -40,7 +41,8 @@ def lost_assertions(base: Path, candidate: Path, files: Iterable[str], loaded: s
 
 
 def _schemas(runs: Iterable[Run]) -> set[str]:
-    bodies = {type(r.body): r.body for run in runs for r in run.log if r.kind == "send"}
+    sends = (record for run in runs for record in run.log if record.kind == "send")
+    bodies = {(type(r.body), (frame_of(r.body) or " ")[0]): r.body for r in sends}
     return {name for body in bodies.values() for name in schemas_of(body)}
 
 

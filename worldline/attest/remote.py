@@ -15,11 +15,9 @@ from time import monotonic
 from typing import Any
 from unittest import mock
 
-from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
-from worldline.api.servers import Server
 from worldline.api.world import Plan, ProcessSpec
-from worldline.attest import wire
+from worldline.attest import programs, wire
 from worldline.attest.sandbox import Start
 from worldline.hosts.ports import KernelPort
 from worldline.kernel.context import Context
@@ -218,22 +216,24 @@ def _pickled(value: Any) -> bytes:
 class RemoteRunner(Runner):
     """The base's scenario, scheduler and invariants, around roles that run in workers."""
 
-    def __init__(self, scenario: Scenario, case: str, crew: Crew, editable: set[str]) -> None:
+    def __init__(
+        self, scenario: Scenario, case: str, crew: Crew, editable: set[str], base: Path
+    ) -> None:
+        """`base` is the tree that the scenario was loaded from."""
         super().__init__(scenario, case)
-        self.crew, self.editable = crew, editable
+        self.crew, self.editable, self.base = crew, editable, base
         self._recipes: dict[str, dict[str, list[Any]]] = {}
         self._modules = sorted(editable)
 
     def build(self, schedule: Schedule = ()) -> Plan:
         plan = super().build(schedule)
-        if any(isinstance(role, Command | Server) for role in plan.roles.values()):
-            raise InputError(
-                "a scenario with a command or a real server cannot be attested. Use world.process."
-            )
         key = repr(plan.chosen)
         if key not in self._recipes:
             self._recipes[key] = self._find_recipes(schedule, plan)
         for name, role in plan.roles.items():
+            if programs.is_program(role):
+                plan.roles[name] = programs.moved(role, self.base, self.crew.tree)
+                continue
             self.crew.start(name)
             recipe, is_process = self._recipes[key][name], isinstance(role, ProcessSpec)
             plan.roles[name] = RemoteHost(self.crew, name, recipe, self._modules, is_process)
