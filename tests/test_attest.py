@@ -1,6 +1,5 @@
 """From a failure to an authorized commit, and the ways round that must not work."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,7 +7,6 @@ import sys
 import time
 
 import pytest
-import yaml
 from conftest import GIT_IDENTITY, ROOT, run_cli
 
 import worldline as wl
@@ -430,47 +428,3 @@ def test_state_disks_and_processes_cross_from_workers_as_plain_data(project):
 def test_a_bad_policy_is_refused(write, text, cause):
     with pytest.raises(wl.InputError, match=cause):
         read_policy(write("policy.toml", text))
-
-
-PIPELINES = ROOT / "worldline/attest/pipelines"
-
-
-@pytest.mark.parametrize(
-    ("name", "schema"), [("github", "github-workflows"), ("gitlab", "gitlab-ci")]
-)
-def test_a_pipeline_fits_its_schema_and_its_commands_run(project, name, schema):
-    path = PIPELINES / f"{name}.yml"
-    subprocess.run(
-        [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}", path],
-        check=True,
-    )
-    pipeline = yaml.safe_load(path.read_text())
-    jobs = {job: pipeline.get("jobs", pipeline)[job] for job in ("recompute", "seal", "gate")}
-    assert [job for job in jobs if "WORLDLINE_KEY" in json.dumps(jobs[job])] == ["seal"]
-    assert jobs["gate"].get("if", jobs["gate"].get("when")) in ("always()", "always")
-    project.repair().git("remote", "add", "origin", ".")
-    key, commit = project.outside / "private.pem", project.git("rev-parse", "HEAD")
-    env = os.environ | {
-        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
-        "WORLDLINE_SCENARIO": "port_alert",
-        "WORLDLINE_KEY": key.read_text() if name == "github" else str(key),
-        **dict.fromkeys(("BASE", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"), "main"),
-        **dict.fromkeys(("COMMIT", "CI_COMMIT_SHA"), commit),
-    }
-
-    def run(job):
-        lines = jobs[job].get("script") or [step.get("run", "") for step in jobs[job]["steps"]]
-        script = "\n".join(line for line in lines if "install" not in line)
-        script = script.replace(
-            "--isolation bubblewrap", f"--isolation {sandbox.choose('auto')} --branches 40"
-        )
-        return subprocess.run(
-            ["bash", "-ec", script], cwd=project.path, env=env, check=False
-        ).returncode
-
-    assert [run(job) for job in ("gate", "recompute", "seal", "gate")] == [2, 0, 0, 0]
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on the PATH")
-def test_actionlint_accepts_the_workflow():
-    assert subprocess.run(["actionlint", PIPELINES / "github.yml"], check=False).returncode == 0

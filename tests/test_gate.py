@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from conftest import GIT_IDENTITY, run_cli
 
+from worldline.attest import claims
 from worldline.evidence import keys
 
 POLICY = 'scenarios = ["orders"]\nbase = "main"\nmax_age_seconds = 3600\n'
@@ -117,8 +118,8 @@ class Team:
     def cli(self, *words):
         return run_cli(self.path, *words, "--json", env=self.env)
 
-    def denial(self, more=""):
-        (self.outside / "policy.toml").write_text(POLICY + more)
+    def denial(self, more="", scenarios='"orders"'):
+        (self.outside / "policy.toml").write_text(POLICY.replace('"orders"', scenarios) + more)
         (self.outside / "b.wlb").unlink(missing_ok=True)
         files = ("--policy", "../policy.toml", "--key", "../private.pem", "--bundle", "../b.wlb")
         done = self.cli("gate", *files, "--base", "main", "--branches", 30)
@@ -135,6 +136,10 @@ LAZY = {
     "a subclass": (bank("ctx.decide(Again(charge.subject))"), "failing_schedule"),
     "the clock": (bank(first="Charge(str(time.time()))"), "UNKNOWN"),
     "no assertion": (bank().replace("assert body", "body"), "assertions_kept"),
+    "an idle assertion": (
+        bank().replace("assert body", "if not body: assert body"),
+        "no longer runs",
+    ),
     "a new name": (BANK.replace("Paid", "Settled"), "faults_strike: nothing sends Paid"),
     "later": (bank("ctx.set_timer(charge.subject, after=99)"), "nothing_put_off"),
     "no retry": (BANK.replace('ctx.set_timer("retry", after=5)', "pass"), "progress_kept"),
@@ -241,3 +246,40 @@ def test_a_command_is_judged_by_the_commit_s_code(team):
     ).json
     assert (claim["evidence"], claim["isolation"]) == ("ATTESTED", "process"), claim["checks"]
     assert any(text.startswith("pytest ") for text in claim["assumptions"])
+
+
+MARKED = """
+import pytest
+from orders.scenario import scenario
+
+@pytest.mark.worldline
+def test_orders(world):
+    scenario(world)
+"""
+CALM = """
+import worldline as wl
+from shop_names import NAME
+
+@wl.scenario
+def calm(world):
+    world.role(NAME, object())
+"""
+
+
+def test_a_marked_test_is_repaired_beside_a_scenario_that_never_failed(team):
+    (team.outside / "packages").mkdir()
+    (team.outside / "packages/shop_names.py").write_text("NAME = 'a'")
+    team.env["PYTHONPATH"] += f"{os.pathsep}{team.outside / 'packages'}"
+    team.commit({"tests/test_orders.py": MARKED, "calm.py": CALM}).git("branch", "-f", "main")
+    regression = {"tests/regressions/test_orders/lost.json": json.dumps(LOST_REPLY)}
+    team.commit({"orders/roles.py": bank()} | regression)
+    assert team.denial(scenarios='"tests/test_orders.py::test_orders", "calm.py"') == ""
+    records = team.cli("inspect", "../b.wlb").json["records"]
+    assert [record["claim"] for record in records] == [claims.REPAIR, claims.CHANGE]
+
+
+def test_a_repository_of_another_owner_is_named_as_that(team):
+    team.env["GIT_TEST_ASSUME_DIFFERENT_OWNER"] = "1"
+    team.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+    done = team.cli("attest", "orders", "--base", "main", "--claim", "c.json")
+    assert done.returncode == 2 and "safe.directory" in done.json["error"]

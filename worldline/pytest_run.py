@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import inspect
 import os
@@ -17,13 +16,11 @@ import pytest
 
 from worldline import workflow
 from worldline.api.invariants import STEP
-from worldline.api.scenario import DEFAULT_CASE, Scenario
-from worldline.api.world import World
-from worldline.faults.wake import Wake
 from worldline.machine import ambient
 from worldline.model.errors import InputError, suggest
 from worldline.model.verdicts import PASS
 from worldline.report.terminal import exploration_lines, plain, replay_lines
+from worldline.run.marked import as_scenario
 from worldline.run.runner import Runner
 from worldline.run.schedules import read_schedule
 from worldline.search.explore import Options
@@ -33,25 +30,6 @@ _OPTIONS = ("strategy", "seed", "branches", "time", "budget", "workers", "all", 
 _TEST_BRANCHES = 5_000
 
 Problem = str | BaseException | None  # What to fail the test with.
-
-
-def _scenario(
-    name: str, function: Any, fixtures: dict[str, Any], faults: tuple[Any, ...]
-) -> Scenario:
-    is_async = inspect.iscoroutinefunction(function)
-    if is_async == ("world" in fixtures):
-        raise InputError("a marked test is either `def test(world)` or an `async def` without it.")
-
-    def declare(world: World) -> None:
-        if is_async:
-            world.process("test", functools.partial(function, **fixtures))
-            world.allow(*faults or [Wake()], budget=2)
-        else:
-            world.allow(*faults)
-            function(**fixtures | {"world": world})
-
-    declare.__module__ = function.__module__
-    return Scenario(declare, {DEFAULT_CASE: {}}, None, name)
 
 
 def run_marked(item: pytest.Function, function: Any, marker: pytest.Mark) -> Problem:
@@ -81,7 +59,7 @@ def _run(item: pytest.Function, function: Any, marker: pytest.Mark) -> Problem:
     }
     stem = re.sub(r"[^\w.-]+", "-", item.name).strip("-")
     name = f"{stem[:80]}-{hashlib.sha256(item.nodeid.encode()).hexdigest()[:6]}"
-    scenario = _scenario(name, function, fixtures, marker.args)
+    scenario = as_scenario(name, function, fixtures, marker.args)
     if "tmp_path" in item.funcargs:
         scenario.before_world = _restoring(item.funcargs["tmp_path"])
     if schedule := config.getoption("worldline_replay"):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,27 +18,45 @@ from typing import Any
 
 from worldline import __version__
 from worldline.api.world import ProcessSpec
-from worldline.attest import claims, evasions, git, programs, protection, rules, sandbox
+from worldline.attest import (
+    assertions,
+    claims,
+    evasions,
+    git,
+    plain,
+    programs,
+    protection,
+    rules,
+    sandbox,
+)
 from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
-from worldline.attest.wire import MAX_MESSAGE_BYTES, Codec
+from worldline.attest.wire import Codec
 from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError
 from worldline.model.files import write_json
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
+from worldline.report import terminal
+from worldline.report.explain.explanation import explanation_of
 from worldline.run.loader import imported_files, load, package_of
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule, read_schedule
 from worldline.search.audit import Nondeterminism
 from worldline.search.explore import Explorer, Options
-from worldline.search.results import Exploration
+from worldline.search.results import Exploration, Failure, failure_of
 from worldline.search.space import Space
 
-PLAIN_BRANCHES, PLAIN_SECONDS = 100, 600
+PLAIN_BRANCHES, PLAIN_BRANCHES_WITH_PROCESSES = 1_000, 8
+BRANCHES_BESIDE_A_PROOF = 100
 
 Check = tuple[str, str, str]  # name, verdict, detail
+
+
+def _explained(failure: Failure) -> str:
+    with ambient.patched():
+        return terminal.plain(terminal.explanation_lines(explanation_of(failure)))
 
 
 class RemoteExplorer(Explorer):
@@ -89,9 +106,9 @@ class Checker:
         self.import_roots = [*dict.fromkeys((*request["import_roots"], ".", "src"))]
         sys.path[:0] = [str(self.roots["base"] / root) for root in self.import_roots]
         self.scenario = load(str(self.roots["base"] / self.entry) + self.function)
-        self.plain = {case: Runner(self.scenario, case) for case in self.scenario.cases}
+        self.trusted = {case: Runner(self.scenario, case) for case in self.scenario.cases}
         self.failing: Schedule | None = None  # On the base. If there is none, it is a change.
-        self.is_change = False
+        self.is_change = self.has_plain_proof = False
         self.regressions: list[Schedule] = []
         self.waived: list[str] = []
         self.name = claims.scenario_name(self.entry)
@@ -111,7 +128,7 @@ class Checker:
         self.search: Exploration | None = None
 
     def _locate(self, top: Path, spec: str) -> tuple[str, str]:
-        where, colon, function = spec.rpartition(":")
+        where, colon, function = spec.replace(".py::", ".py:").rpartition(":")
         if not colon or not function.isidentifier():
             where, colon, function = spec, "", ""
         entry = PurePosixPath(os.path.relpath(os.path.abspath(where), top))
@@ -163,15 +180,28 @@ class Checker:
             self._crews[side, hash_seed] = self.cleanup.enter_context(closing(crew))
         crew = self._crews[side, hash_seed]
         runner = RemoteRunner(self.scenario, case, crew, self.editable, self.roots["base"])
+        runner.launchers = crew.launchers
         self._runners.append(runner)
         return runner
 
-    def _explore(self, side: str = "candidate") -> Exploration:
+    def _explore(self, branches: int) -> Exploration:
         # The candidate's own tree picks the seed, so no repair can be fitted to one sample.
-        seed = int(self.digests[side][:15], 16)
-        return RemoteExplorer(
-            self, side, Options(seed=seed, branches=self.request["branches"])
-        ).explore()
+        seed = int(self.digests["candidate"][:15], 16)
+        return RemoteExplorer(self, "candidate", Options(seed=seed, branches=branches)).explore()
+
+    def _fails_as_it_stands(self, root: Path) -> bool:
+        """With new workers, which read the tree's files again."""
+        side = next(side for side in self.roots if self.roots[side] == root)
+        kept, self._crews = self._crews, {}
+        try:
+            runs = (self.runner(side, case).replay(()) for case in self.scenario.cases)
+            return any(run.verdict == FAIL for run in runs)
+        except WorkerFailed:  # It ran as its module was imported.
+            return True
+        finally:
+            for crew in self._crews.values():
+                crew.close()
+            self._crews = kept
 
     def _fails_on_base(self, schedule: Schedule) -> bool:
         """In workers too, which shows that the invariants can fail through them."""
@@ -185,12 +215,14 @@ class Checker:
                 run = runner.replay(schedule)
                 if run.verdict != PASS:
                     first = next(c for c in run.conclusions if c.verdict.name == run.verdict)
-                    return (
-                        name,
-                        run.verdict,
-                        f"in case {case}, {first.invariant} is {run.verdict}."
-                        f" {first.verdict.reason}".strip(),
-                    )
+                    detail = f"in case {case}, {first.invariant} is {run.verdict}."
+                    if run.verdict == FAIL:
+                        return (
+                            name,
+                            FAIL,
+                            f"{detail}\n{_explained(failure_of(run, first.invariant))}",
+                        )
+                    return name, run.verdict, f"{detail} {first.verdict.reason}"
         return name, PASS, detail
 
     def checks(self) -> Iterator[Check]:
@@ -216,24 +248,28 @@ class Checker:
         yield self._failing_schedule()
         yield self._regressions()
         yield from self._rules()
-        self.search = result = self._explore()
+        yield from self._searches()
+
+    def _searches(self) -> Iterator[Check]:
+        said, branches = self._plain_search(), self.request["branches"]
+        if said.is_proof and self.request["takes_plain_proof"]:
+            branches = min(branches, BRANCHES_BESIDE_A_PROOF)
+        self.search = result = self._explore(branches)
         if result.failures:
             failure = result.failures[0]
             faults = "; ".join(hit.phrase() for hit in failure._run.applied) or failure.reason
-            yield (
-                claims.SEARCH,
-                FAIL,
-                f"in case {failure.case}, {failure.invariant} fails under: {faults}",
-            )
+            detail = f"in case {failure.case}, {failure.invariant} fails under: {faults}"
+            yield claims.SEARCH, FAIL, f"{detail}\n{_explained(failure)}"
         elif result.verdict != PASS or result.never_held:
-            doubts = [entry["reason"] for entry in result.unknown] + [
-                f"{name} never held" for name in result.never_held
-            ]
+            doubts = [entry["reason"] for entry in result.unknown]
+            doubts += [f"{name} never held" for name in result.never_held]
             yield claims.SEARCH, UNKNOWN, "; ".join(doubts) or result.stop_reason
+        elif said.verdict != PASS:
+            yield "plain_search", said.verdict, said.detail
         else:
-            if (plain := self._plain_search())[1] != PASS:
-                yield plain
-            yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches"
+            self.has_plain_proof = said.is_proof and result.evidence != PROVED
+            also = f", and {PROVED} by `explore`" * self.has_plain_proof
+            yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches{also}"
 
     def _protected_paths(self, struck: list[str]) -> Check:
         homes = [*dict.fromkeys((self.folder, *self.import_roots))]
@@ -271,20 +307,26 @@ class Checker:
         seed = int(self.digests["candidate"][:15], 16)
 
         def found(rule: str, case: str) -> str:
-            base, make = self.plain[case], partial(self.runner, "candidate", case)
+            base, make = self.trusted[case], partial(self.runner, "candidate", case)
             if rule == rules.ASSERTIONS:
-                return evasions.lost_assertions(root, self.roots["candidate"], self.changed, loaded)
+                trees, fails = (root, self.roots["candidate"]), self._fails_as_it_stands
+                is_first = case == next(iter(self.trusted))  # It goes through every case itself.
+                return assertions.lost(*trees, self.changed, loaded, fails) if is_first else ""
             if rule == rules.TARGETS:
                 return evasions.lost_targets(base, make(), known)
             if rule == rules.PROGRESS:
                 return evasions.lost_progress(base, make(), seed)
-            if evasions.put_off(partial(Runner, self.scenario, case), ()):
-                return ""  # The scenario itself makes no sense after its stop.
-            return next(filter(None, (evasions.put_off(make, s) for s in ((), *known))), "")
+            problem = next(filter(None, (evasions.put_off(make, s) for s in ((), *known))), "")
+            # If the base's baseline fails then too, the scenario makes no sense after its stop.
+            return (
+                ""
+                if problem and evasions.put_off(partial(Runner, self.scenario, case), ())
+                else problem
+            )
 
         for rule in rules.RULES:
             with ambient.patched():
-                problem = next(filter(None, (found(rule, case) for case in self.plain)), "")
+                problem = next(filter(None, (found(rule, case) for case in self.trusted)), "")
             if problem and rule in self.request["allow"]:
                 self.waived.append(rule)
                 yield rule, PASS, f"waived: {problem}"
@@ -295,44 +337,23 @@ class Checker:
                     else (rule, PASS, "")
                 )
 
-    def _plain_search(self) -> Check:
-        """`explore` itself, in the sandbox. The candidate could fake a pass, so it only denies."""
-        code = "from worldline.cli.main import main; main()"
-        command, env = self._start("candidate", 0, code)
-        if self.has_programs:
-            tree, roots = self.roots["candidate"], self.import_roots
-            command, env = sandbox.start(sandbox.PROCESS, tree, roots, 0, code)[0], {**os.environ}
+    def _plain_search(self) -> plain.Said:
+        tree, start = self.roots["candidate"], self._start("candidate", 0, plain.CODE)
         branches = min(PLAIN_BRANCHES, self.request["branches"])
-        with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as answer:
-            words = ["explore", self._spec("candidate"), f"--branches={branches}", "--json"]
-            try:
-                subprocess.run(
-                    [*command, *words, "--fresh", "--out", out],
-                    env=env,
-                    cwd=self.roots["candidate"],
-                    stdin=subprocess.DEVNULL,
-                    stdout=answer,
-                    stderr=subprocess.DEVNULL,
-                    timeout=PLAIN_SECONDS,
-                    check=False,
-                )
-                answer.seek(0)
-                result = json.loads(answer.read(MAX_MESSAGE_BYTES))
-                if result.get("verdict") == PASS:
-                    return "plain_search", PASS, ""
-                said = [*result.get("failures", ()), *result.get("unknown", ())]
-                detail = "; ".join(f"{each['invariant']}: {each['reason']}" for each in said)
-                verdict = FAIL if result.get("verdict") == FAIL else UNKNOWN
-                return "plain_search", verdict, (detail or str(result.get("error")))[:500]
-            except (subprocess.TimeoutExpired, ValueError, AttributeError, KeyError, TypeError):
-                return "plain_search", UNKNOWN, "`worldline explore` gave no answer on the commit"
+        if self.has_programs:
+            command = sandbox.start(sandbox.PROCESS, tree, self.import_roots, 0, plain.CODE)[0]
+            start = command, {**os.environ}
+        if any(plan.has_processes for plan in self.plans.values()):  # No reduction applies.
+            branches = min(branches, PLAIN_BRANCHES_WITH_PROCESSES)
+        return plain.explore(start, tree, self._spec("candidate"), branches)
 
     def _regressions(self) -> Check:
         folder = PurePosixPath(self.folder, "regressions")
+        own = folder / self.function.removeprefix(":")  # Where a marked test keeps them.
         paths = [
             p
             for p in self.trees["candidate"]
-            if PurePosixPath(p).parent == folder and p.endswith(".json")
+            if PurePosixPath(p).parent in (folder, own) and p.endswith(".json")
         ]
         try:
             schedules = {path: read_schedule(self.roots["candidate"] / path) for path in paths}
@@ -376,7 +397,7 @@ class Checker:
                 None
                 if checks[-1][1] != PASS or search is None
                 else "proof"
-                if search.evidence == PROVED
+                if search.evidence == PROVED or self.has_plain_proof
                 else "sample"
             ),
             "bounds": {
@@ -388,6 +409,7 @@ class Checker:
                 claims.DETERMINISM,
                 *dict.fromkeys(assumed),
                 *(programs.versions() if self.has_programs else ()),
+                *[claims.PLAIN_PROOF] * self.has_plain_proof,
                 *(rules.WAIVED + rule for rule in self.waived),
                 *(rules.UNDER_TEST + path for path in self.under_test),
             ],

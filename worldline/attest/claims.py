@@ -22,6 +22,7 @@ VERSION = 1
 REPAIR = "the commit repairs the scenario's failure"
 CHANGE = "the commit keeps the scenario passing"
 DETERMINISM = "the roles are deterministic"
+PLAIN_PROOF = "the proof was made in a process that also ran the commit's code"
 SEARCH = "new_search"
 CHECKS = (
     "descends_from_base",
@@ -44,13 +45,22 @@ _FIELDS: dict[str, Any] = {
 
 def scenario_name(spec: str) -> str:
     """One name for a scenario, however its path is written. A folder stands for its scenario.py."""
-    return re.sub(r"(?:^|/)scenario\.py(?=:|$)", "", posixpath.normpath(spec)) or "."
+    return (
+        re.sub(r"(?:^|/)scenario\.py(?=:|$)", "", posixpath.normpath(spec.replace(".py::", ".py:")))
+        or "."
+    )
 
 
 def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
     """Run the checker, in a process of its own that is given no key."""
     inside, outside = sandbox.python_path(git.Repository().root)
-    request = {"allow": (), "under_test": (), **request, "import_roots": inside}
+    request = {
+        "allow": (),
+        "under_test": (),
+        "takes_plain_proof": False,
+        **request,
+        "import_roots": inside,
+    }
     request["insists"] = request["isolation"] == sandbox.BUBBLEWRAP
     request["isolation"] = sandbox.choose(request["isolation"])
     env = os.environ | {"PYTHONPATH": os.pathsep.join(outside)}

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ast
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from random import Random
 
 from worldline.kernel.frames import frame_of
@@ -22,22 +19,6 @@ from worldline.search.tasks import OPENINGS, Task
 COMPARED_WORLDS = 16
 MAX_EXTENSIONS = 3  # Work that was put off may set a timer of its own.
 MAX_LATE_STEPS = 20_000
-
-
-def _assertions(path: Path) -> Counter[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes())))
-    except (OSError, SyntaxError, ValueError):
-        return Counter()
-    return Counter(ast.unparse(node.test) for node in nodes if isinstance(node, ast.Assert))
-
-
-def lost_assertions(base: Path, candidate: Path, files: Iterable[str], loaded: set[str]) -> str:
-    """An assertion in code that the scenario loads may move to any file, and may not go."""
-    sources = [file for file in files if file.endswith(".py")]
-    before = sum((_assertions(base / file) for file in sources if file in loaded), Counter[str]())
-    after = sum((_assertions(candidate / file) for file in sources), Counter[str]())
-    return "; ".join(f"`assert {test}` is gone" for test in list(before - after)[:5])
 
 
 def _schemas(runs: Iterable[Run]) -> set[str]:

@@ -10,6 +10,7 @@ from worldline.attest.claims import Record
 from worldline.attest.policy import Policy
 from worldline.attest.protection import matching
 from worldline.attest.rules import UNDER_TEST, WAIVED
+from worldline.attest.sandbox import PROCESS
 from worldline.evidence.bundle import Bundle, locked
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_json
@@ -136,11 +137,14 @@ class Gate:
             yield f"the evidence is {record['kind']}: {'; '.join(details) or 'a check did not run'}"
             return
         yield from _age("evidence", record["time"], policy.max_age_seconds, self.now)
-        if not policy.accepts(record["basis"]):
-            yield f"its basis is a {record['basis']}, which the policy does not accept"
+        # Hostile code could fake such a proof, so it counts where the policy would run any code.
+        is_doubted = claims.PLAIN_PROOF in record["assumptions"] and PROCESS not in policy.isolation
+        basis = "sample" if is_doubted else record["basis"]
+        if not policy.accepts(basis):
+            yield f"its basis is a {basis}, which the policy does not accept"
         if record["isolation"] not in policy.isolation:
             yield f"its isolation was {record['isolation']}, which the policy does not accept"
-        if record["basis"] == "sample" and record["bounds"]["branches"] < policy.min_branches:
+        if basis == "sample" and record["bounds"]["branches"] < policy.min_branches:
             yield (
                 f"it sampled {record['bounds']['branches']:,} branches, and the policy asks for"
                 f" {policy.min_branches:,}"

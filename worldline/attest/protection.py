@@ -11,7 +11,7 @@ from worldline.attest.git import REGULAR, Tree
 
 PROTECTED_MODULES = ("scenario", "invariants", "events")
 ALWAYS = (
-    "policy.toml", "*/policy.toml", "*.pem",  # the policy and its key
+    "policy.toml", "*/policy.toml", "*.pem", "evidence.wlb",  # the policy, its key and revocations
     ".github", ".gitlab", ".gitlab-ci.yml", ".ci", "*.gitattributes", ".gitmodules",  # the pipeline
     "worldline", "worldline.py", "*/worldline", "*/worldline.py",  # the kernel
     "*.pyc", "*.pth", "*.so", "*sitecustomize.py", "*usercustomize.py",  # code that hides

@@ -53,6 +53,7 @@ class Crew:
         self._command, self._env = start("from worldline.attest.worker import main; main()")
         self.codec = wire.Codec(package)
         self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self.launchers: dict[Any, Any] = {}  # For the commands and servers of its tree.
         self.numbers = itertools.count()
         self._warm: set[str] = set()
 
@@ -87,7 +88,8 @@ class Crew:
         return answer
 
     def close(self) -> None:
-        for process, channel in self.workers.values():
+        while self.workers:
+            process, channel = self.workers.popitem()[1]
             channel.close()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

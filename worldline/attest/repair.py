@@ -90,7 +90,7 @@ def repair(agent: str, most: int, seconds: float, request: dict[str, Any]) -> di
                 "Commit the failing code first."
             )
         text, brief = _worldline(tree.root, "brief", *out)["brief"], Path(scratch, "brief.md")
-        request = request | {"scenario": spec, "base": base}
+        request = request | {"scenario": spec, "base": base, "takes_plain_proof": True}
         request["schedule"] = found["failures"][0]["schedule"]
         for number in range(1, most + 1):
             brief.write_text(text, encoding="utf-8")

@@ -64,7 +64,8 @@ def confine(level: str, tree: Path | None, libraries: Sequence[str] = ()) -> lis
         "--cap-drop",
         "ALL",
     ]
-    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    # It gets no /proc, which an unprivileged container cannot mount.
+    command += ["--dev", "/dev", "--tmpfs", "/tmp"]
     for path in readable:
         command += ["--ro-bind-try", path, path]
     return [*command, "--chdir", "/tmp"]

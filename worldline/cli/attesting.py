@@ -50,7 +50,9 @@ def _record_lines(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     )
     yield title, GOOD if record["kind"] == "ATTESTED" else BAD
     for check in record.get("checks", ()):
-        yield f"  {check['verdict']:<8}{check['name']:<20}{check['detail']}".rstrip(), ""
+        first, *explanation = check["detail"].split("\n")
+        yield f"  {check['verdict']:<8}{check['name']:<20}{first}".rstrip(), ""
+        yield from ((f"  {line}".rstrip(), "") for line in explanation)
     if "isolation" in record:
         yield f"  Basis: {record['basis'] or 'none'}. Isolation: {record['isolation']}.", ""
     yield f"  Evidence digest {evidence_digest(record)}", "dim"
@@ -143,7 +145,7 @@ def attest(
 
 
 @click.command(epilog=examples("seal claim.json --key ../private.pem", "seal --key ../private.pem"))
-@click.argument("claim", required=False)
+@click.argument("claim", nargs=-1)
 @private_option
 @bundle_option
 @click.option(
@@ -151,13 +153,13 @@ def attest(
 )
 @commit_option
 @answers
-def seal(claim: str | None, key: str, bundle: str, report: str | None, commit: str) -> Answer:
-    """Sign a recomputed CLAIM into a bundle; or, with none, renew its checkpoint."""
+def seal(claim: tuple[str, ...], key: str, bundle: str, report: str | None, commit: str) -> Answer:
+    """Sign each recomputed CLAIM into a bundle; or, with none, renew its checkpoint."""
     from worldline.attest import claims
     from worldline.evidence import bundle as bundles
     from worldline.evidence import keys
 
-    records = [claims.kernel_record(claims.read_claim(claim))] if claim else []
+    records = [claims.kernel_record(claims.read_claim(path)) for path in claim]
     records += [claims.agent_record(report, commit)] if report else []
     bundles.append(bundle, records, keys.read_private(key))
     lines = [line for record in records for line in _record_lines(record)]

@@ -12,7 +12,6 @@ from worldline.cli.attesting import (
     bundle_option,
     commit_option,
     isolation_option,
-    private_option,
     public_option,
     timeout_option,
 )
@@ -52,7 +51,7 @@ def _decide(
     decision = "DENIED" if reasons else "AUTHORIZED"
     lines = [
         (f"{decision}  {judge.commit[:12]}", BAD if reasons else GOOD),
-        *((f"  {r}", "") for r in reasons),
+        *((f"  {line}".rstrip(), "") for reason in reasons for line in reason.split("\n")),
     ]
     return Answer(
         int(bool(reasons)), {"decision": decision, "reasons": reasons, **judge.subject}, lines
@@ -84,8 +83,9 @@ def authorize(
 @policy_option
 @click.option("--base", metavar="REV", help="The protected revision, in place of the policy's.")
 @commit_option
-@private_option
+@click.option("--key", metavar="PRIVATE.pem", help="Seal the results, and decide.")
 @bundle_option
+@click.option("--claims", "folder", metavar="DIR", help="Only write them there, for `seal`.")
 @click.option(
     "--branches",
     type=click.IntRange(1),
@@ -96,26 +96,46 @@ def authorize(
 @heads_option
 @answers
 def gate(
-    policy: str, key: str, bundle: str, branches: int | None, heads: str | None, **request: Any
+    policy: str,
+    key: str | None,
+    folder: str | None,
+    bundle: str,
+    branches: int | None,
+    heads: str | None,
+    **request: Any,
 ) -> Answer:
     """Attest every scenario of a policy, seal the results, and decide on the commit."""
     import os
 
     from worldline.attest import claims, git
     from worldline.attest.policy import read_policy
+    from worldline.attest.sandbox import PROCESS
     from worldline.evidence import bundle as bundles
     from worldline.evidence import keys
     from worldline.model.errors import InputError
+    from worldline.model.files import write_json
 
     rules, repository = read_policy(policy), git.Repository()
-    if not os.path.exists(key):
+    if (key is None) == (folder is None):
+        raise click.UsageError("Give --key to seal and decide, or --claims to do that elsewhere.")
+    if key is not None and not os.path.exists(key):
         raise InputError(f"there is no key {key}. `worldline keygen` makes one.")
     base, commit = map(repository.commit, (request["base"] or rules.base, request["commit"]))
     sample = max(rules.min_branches, SAMPLE_BRANCHES)
     request |= {"base": base, "commit": commit, "schedule": None}
     request |= {"branches": branches or (sample if rules.accepts("sample") else PROOF_BRANCHES)}
     request |= {"allow": rules.allow, "under_test": rules.under_test}
-    found = (claims.recompute(request | {"scenario": s}, repository.root) for s in rules.scenarios)
+    request["takes_plain_proof"] = PROCESS in rules.isolation
+    found = [claims.recompute(request | {"scenario": s}, repository.root) for s in rules.scenarios]
+    if key is None:
+        paths = [os.path.join(str(folder), f"{n}.json") for n in range(1, len(found) + 1)]
+        for path, claim in zip(paths, found, strict=True):
+            write_json(path, claim)
+        lines = [
+            (f"{c['verdict']}  {c['scenario']}, in {p}", "")
+            for p, c in zip(paths, found, strict=True)
+        ]
+        return Answer(0, {"claims": paths}, lines)
     records = [claims.kernel_record(claim) for claim in found]
     private = keys.read_private(key)  # It is read only now, when the candidate's code has stopped.
     bundles.append(bundle, records, private)

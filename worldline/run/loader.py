@@ -19,6 +19,7 @@ from worldline.machine import ambient
 from worldline.model.errors import InputError, is_finding, misuse, origin, suggest, summary
 from worldline.model.files import PathLike
 from worldline.model.sources import is_user_file
+from worldline.run.marked import without_pytest
 
 _PACKAGE = Path(__file__).parents[1]
 PACKAGE_PREFIX = "_worldline_"
@@ -59,7 +60,7 @@ def catalogue() -> list[dict[str, object]]:
 
 def locate(spec: str) -> tuple[Path, str | None]:
     """The file that SCENARIO names, and the function if it names one."""
-    where, colon, function = spec.rpartition(":")
+    where, colon, function = spec.replace(".py::", ".py:").rpartition(":")
     if not colon or not function.isidentifier():
         where, function = spec, ""
     path = Path(where).expanduser()
@@ -86,7 +87,10 @@ def load(spec: PathLike | Scenario) -> Scenario:
         raise misuse(f"{spec.__name__} is not a scenario. Decorate it with @wl.scenario.")
     path, function = locate(str(spec))
     title = path.parent.name if path.name == "scenario.py" else path.stem
-    found = {k: v for k, v in vars(import_file(path)).items() if isinstance(v, Scenario)}
+    names = vars(import_file(path))
+    found = {k: v for k, v in names.items() if isinstance(v, Scenario)}
+    if function in names and (test := without_pytest(names[function])) is not None:
+        found[function or ""] = test
     chosen = function or _default(found, title, path)
     if chosen not in found:
         raise InputError(f"{path.name} has no scenario {chosen!r}. {suggest(chosen, found)}")

@@ -61,7 +61,7 @@ class Runner:
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
         self._apart = Apart()
-        self._launchers: dict[Any, Any] = {}
+        self.launchers: dict[Any, Any] = {}  # Runners that take turns may share these.
         self._paused: Kernel | None = None
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
@@ -112,7 +112,7 @@ class Runner:
     def _distant(self, template: Template, plan: Plan) -> dict[str, Any]:
         """A host for each command and each server."""
         hosts: dict[str, Any] = {}
-        launchers, roles = self._launchers, tuple(plan.roles)
+        launchers, roles = self.launchers, tuple(plan.roles)
         for name, role in plan.roles.items():
             if isinstance(role, Command):
                 from worldline.hosts.command import CommandHost, Launcher
@@ -133,11 +133,11 @@ class Runner:
     def forks(self, schedule: Schedule) -> bool:
         """Whether each world has processes that must be forked for it."""
         template = self.template(schedule)
-        return bool(self._launchers) or (template.is_isolated and template.plan.has_processes)
+        return bool(self.launchers) or (template.is_isolated and template.plan.has_processes)
 
     def command_files(self) -> set[str]:
         """The user's files that commands have read in this process's worlds."""
-        return {file for launcher in self._launchers.values() for file in launcher.files}
+        return {file for launcher in self.launchers.values() for file in launcher.files}
 
     # Running
 
