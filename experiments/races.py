@@ -1,4 +1,4 @@
-"""Three races between threads, under Worldline and under frontrun, which must be installed."""
+"""Three races between threads, beside frontrun. Run it as `frontrun python -m ...`."""
 
 import threading
 import time
