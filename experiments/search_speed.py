@@ -17,10 +17,9 @@ from experiments.protocols import SETS
 BRANCHES = 1_000
 PROGRAM = f"""
 import sys, time
-from worldline.run.loader import load
-from worldline.search.explore import Explorer, Options
-scenario, started = load(sys.argv[1]), time.process_time()
-result = Explorer(scenario, Options(sys.argv[2], 0, {BRANCHES}, audit=False)).explore()
+import worldline as wl
+started = time.process_time()
+result = wl.explore(sys.argv[1], strategy=sys.argv[2], branches={BRANCHES})
 print(result.branches / (time.process_time() - started))
 """
 

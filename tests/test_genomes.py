@@ -174,3 +174,19 @@ def test_the_schema_takes_every_fault_that_a_genome_can_hold():
     faults = [getattr(wl, name) for name in wl.__all__ if hasattr(getattr(wl, name), "kind")]
     costly = {fault.kind for fault in faults if getattr(fault, "is_free", True) is False}
     assert costly - {"reseed"} == set(known)  # A seed is no place, so no selector names one.
+
+
+def test_a_check_on_latency_is_no_reproduction():
+    immune = load("checkout:fixed")
+
+    @wl.scenario
+    def timed(world):
+        immune(world)
+        world.check(wl.invariant("prompt")(lambda t: all(d.time < 5 for d in t.decisions())))
+
+    assert wl.replay(timed).verdict == "PASS"
+    genome = load_genome(library()["lost_acknowledgement"])
+    genome["selectors"][0] |= {"requires": ["requests"], "prefers": []}
+    result = transfer(genome, timed, audited=False)
+    assert result.outcome == "NOT_REPRODUCED"
+    assert [other["invariant"] for other in result.other_failures] == ["prompt"]

@@ -29,6 +29,12 @@ _DEFINING = {
     "output": ("before_record", "acts_on_reply", "is_record", "mid_handler"),
     "tick": ("corrects", "acts_on_reply", "after_effect", "supports_decision"),
 }
+_CLASSES = {
+    "always": "safety",
+    "step": "safety",
+    "eventually": "liveness",
+    "sometimes": "reachability",
+}
 
 
 def extract(failure: Failure) -> Genome:
@@ -46,7 +52,6 @@ def extract(failure: Failure) -> Genome:
         selectors.append(_selector(hit, moment.relations if moment else frozenset(), amount))
         if baseline is None:
             baseline, preconditions = survey.run, selectors[0]["requires"]
-    mode = next((i.mode for i in run.plan.invariants if i.name == failure.invariant), None)
     symptom = _symptom(baseline or run, run)
     return {
         "version": VERSION,
@@ -54,14 +59,7 @@ def extract(failure: Failure) -> Genome:
         "selectors": selectors,
         "preconditions": list(preconditions),
         "expects": {
-            "failure": (
-                {
-                    "always": "safety",
-                    "step": "safety",
-                    "eventually": "liveness",
-                    "sometimes": "reachability",
-                }.get(mode or "", "built_in")
-            ),
+            "failure": class_of(run, failure.invariant),
             "symptom": symptom,
         },
         "provenance": {
@@ -111,6 +109,11 @@ def _amount(run: Run, before: Survey, hit: Intervention, tick: int, moment: Mome
     if hit.amount == 1:
         return "least"
     return "past_delivery" if any(record.kind == "receive" for record in passed) else "most"
+
+
+def class_of(run: Run, invariant: str) -> str:
+    mode = next((each.mode for each in run.plan.invariants if each.name == invariant), "")
+    return _CLASSES.get(mode, "built_in")
 
 
 def _symptom(baseline: Run, run: Run) -> str:

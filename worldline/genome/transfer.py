@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from worldline.api.scenario import Scenario
+from worldline.genome.extract import class_of
 from worldline.genome.format import MEANING, Genome, read_selector
 from worldline.genome.moments import Moment, Survey
 from worldline.model.faults import Effect
 from worldline.model.interventions import Intervention, Schedule, to_json
-from worldline.model.verdicts import FAIL, PASS, UNKNOWN
+from worldline.model.verdicts import FAIL, PASS
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search import audit
@@ -37,6 +38,7 @@ class Transfer(Result):
     bindings: list[Json] = field(default_factory=list)
     all_bindings_tried: bool = True
     failures: list[Failure] = field(default_factory=list)
+    other_failures: list[Json] = field(default_factory=list)
     run_dir: str | None = None
 
 
@@ -52,11 +54,12 @@ def transfer(genome: Genome, scenario: Scenario, audited: bool = True) -> Transf
         result.branches += binder.branches
         result.bindings += binder.tried
         result.all_bindings_tried &= binder.exhausted
+        result.other_failures += binder.others.values()
         unmet += binder.unmet
         if not binder.unmet:
             result.outcome = NOT_REPRODUCED
         if run is not None:
-            invariant = run.names(FAIL)[0]
+            invariant = binder.as_expected(run)[0]
             failure = shrunk_failure(shrink(Executor(runner), invariant, run), invariant)
             if audited:
                 where = audit.check_elsewhere(
@@ -83,6 +86,7 @@ class Binder:
         self.baseline = baseline or Survey(runner, ())
         self.branches = int(baseline is None)
         self.tried: list[Json] = []
+        self.others: dict[str, Json] = {}  # The first failure of each invariant that is no match.
         self.exhausted = True
         self.unmet = self._unmet()
 
@@ -114,8 +118,26 @@ class Binder:
             )
         return unmet
 
+    def as_expected(self, run: Run) -> list[str]:
+        """The failed invariants that this mechanism could account for.
+
+        A mechanism that breaks safety does not account for a failure of liveness. One that changes
+        what is decided does not, if only the times of decisions differ and no state is read.
+        """
+        expects = self.genome["expects"]
+        reads_state = run.ended is not None or any(kind == "state" for kind, _ in run.trace.focus)
+        before, after = ([r.log[n].body for n in r.decided] for r in (self.baseline.run, run))
+        is_unchanged = before == after and not reads_state
+        if is_unchanged and expects["symptom"] != "wrong_state":
+            return []
+        return [
+            name
+            for name in run.names(FAIL)
+            if expects["failure"] != "safety" or class_of(run, name) != "liveness"
+        ]
+
     def bind(self, limit: int = MAX_BINDINGS) -> Run | None:
-        """Closest match first. Gives the first world that fails."""
+        """Closest match first. Gives the first world that fails as the genome says."""
         serial = itertools.count()
         queue: list[tuple[float, int, int, Schedule]] = []
         seen: set[frozenset[Intervention]] = set()
@@ -144,9 +166,13 @@ class Binder:
             self.tried.append(
                 {"case": self.runner.case, "schedule": to_json(schedule), "verdict": verdict}
             )
-            if verdict == FAIL:
+            if verdict == FAIL and self.as_expected(run):
                 return run
-            if verdict in (PASS, UNKNOWN) and 1 - depth < len(self.selectors):
+            for name, found in run.conclusions if verdict == FAIL else ():
+                if found.name == FAIL:
+                    other = {"invariant": name, "reason": found.reason, "case": self.runner.case}
+                    self.others.setdefault(name, other | {"schedule": to_json(run.applied)})
+            if inside and 1 - depth < len(self.selectors):
                 offer(survey, cost, 1 - depth)
         return None
 

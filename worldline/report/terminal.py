@@ -196,6 +196,10 @@ def transfer_lines(result: Any, replay: str | None) -> Iterator[Line]:
         [f"{plural(len(result.bindings), 'binding')} in {plural(result.branches, 'branch')}{rest}"],
         8,
     )
+    others = [
+        f"{x['invariant']} fails, in another way: {x['reason']}" for x in result.other_failures
+    ]
+    yield from ((text, "yellow") for text, _ in _labelled("Also", others, 8))
     for failure in result.failures:
         yield BLANK
         yield from failure_lines(failure, result.scenario)
