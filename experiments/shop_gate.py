@@ -12,7 +12,7 @@ from typing import Any
 from experiments.common import record
 
 SHOP = Path(__file__).parents[1] / "examples" / "shop"
-SCENARIO, BRANCHES = "scenario.py:oversold", "40"
+SCENARIO, BRANCHES = "scenario.py:oversold", "30"
 POLICY = f"""scenarios = ["{SCENARIO}"]
 base = "main"
 max_age_seconds = 3600

@@ -283,3 +283,12 @@ def test_a_repository_of_another_owner_is_named_as_that(team):
     team.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
     done = team.cli("attest", "orders", "--base", "main", "--claim", "c.json")
     assert done.returncode == 2 and "safe.directory" in done.json["error"]
+
+
+def test_each_way_to_write_a_scenario_s_path_gives_one_name():
+    for name, specs in {
+        ".:a": ("scenario.py:a", "./scenario.py:a", ".:a"),
+        "x": ("x", "./x/", "x/scenario.py"),
+        "t/x.py:a": ("t/x.py::a", "t/x.py:a"),
+    }.items():
+        assert set(map(claims.scenario_name, specs)) == {name}

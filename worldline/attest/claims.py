@@ -45,10 +45,9 @@ _FIELDS: dict[str, Any] = {
 
 def scenario_name(spec: str) -> str:
     """One name for a scenario, however its path is written. A folder stands for its scenario.py."""
-    return (
-        re.sub(r"(?:^|/)scenario\.py(?=:|$)", "", posixpath.normpath(spec.replace(".py::", ".py:")))
-        or "."
-    )
+    path, function = re.fullmatch(r"(.*?)(?:::?(\w+))?", spec, re.DOTALL).groups()  # type: ignore[union-attr]
+    folder, name = posixpath.split(path := posixpath.normpath(path))
+    return ((folder or ".") if name == "scenario.py" else path) + f":{function}" * bool(function)
 
 
 def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
