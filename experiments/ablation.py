@@ -14,7 +14,7 @@ from worldline.search.guided import corpus, mutators, strategy
 SMALL = """price_feed relay_retries quorum_read shard_lease dedup_cache three_phase_commit
 kafka_replication raft""".split()
 # The scenarios, how many seeds, and the cap.
-GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 4, 500)}
+GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 3, 400)}
 STORMS_ONLY = ((1 << 62, ["storm"]),)
 WITHOUT: dict[str, Any] = {
     "nothing": contextlib.nullcontext(),

@@ -38,6 +38,8 @@ def follow(page, folder, done=None):
             (folder / title).write_text(block)
             assert language != "toml" or read_policy(folder / title)
             continue
+        if language == "text":  # It is output, which a test of its own compares.
+            continue
         command = {
             "sh": ["bash", "-c", "\n".join(as_script(block, done))],
             "python": [sys.executable, "-c", block],

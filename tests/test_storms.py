@@ -58,9 +58,9 @@ def losing(trouble):
         world.role("b", Counter())
         for number in range(30):
             world.observe("a", Note(str(number)), at=number)
-        world.allow(wl.Drop(), wl.Delay(up_to=30_000), budget=2)
+        world.allow(wl.Drop(), wl.Delay(up_to=400), budget=2)
         world.check(wl.sometimes("troubled")(lambda trace: bool(trace.decisions())))
-        world.stop(at=120, max_steps=2_000)
+        world.stop(at=500, max_steps=2_000)
 
     return scenario
 

@@ -87,7 +87,7 @@ class Demo:
         schedule = "--schedule .worldline/port_alert/schedule.json"
         self.run(
             f"attest port_alert --base protected --commit {tag} {schedule} --key ../private.pem"
-            f" --bundle ../{bundle}",
+            f" --bundle ../{bundle} --branches 300",
             expected,
         )
         self.authorize(bundle, tag, expected)

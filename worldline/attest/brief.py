@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from worldline.attest.protection import PROTECTED_MODULES
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_atomic
 from worldline.model.verdicts import witness_lines
+from worldline.report.terminal import explanation_lines, plain
 
 
 def fenced(text: str, language: str = "text") -> str:
@@ -21,8 +20,7 @@ def fenced(text: str, language: str = "text") -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def write_brief(folder: Path, newest: int, tell: Callable[[Any], str]) -> tuple[Path, str]:
-    """`tell` puts an explanation into words. A result from the first release has none."""
+def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
     result = read_json(folder / "result.json", "result")
     check_version(result, "result", newest, str(folder / "result.json"))
     if not result.get("failures"):
@@ -38,7 +36,8 @@ def write_brief(folder: Path, newest: int, tell: Callable[[Any], str]) -> tuple[
         f"reason:    {failure['reason']}",
     ]
     witness = witness_lines(failure["witness"])
-    told = [tell(failure["explanation"])] if failure.get("explanation") else []
+    explanation = failure.get("explanation")  # A result from the first release has none.
+    told = [plain(explanation_lines(explanation))] if explanation else []
     commands = [
         ["worldline", "replay", spec, str(regression), "--case", failure["case"]],
         ["worldline", "explore", spec, "--fresh"],

@@ -301,10 +301,9 @@ def brief(run: str | None, out: str) -> Answer:
     """Write the latest failure, or that in the folder RUN, as a task for a coding agent."""
     from worldline.attest.brief import write_brief
     from worldline.report.folder import VERSION, run_file
-    from worldline.report.terminal import explanation_lines, plain
 
     folder = run_file(run, out, "result.json", "failure").parent
-    path, text = write_brief(folder, VERSION, lambda found: plain(explanation_lines(found)))
+    path, text = write_brief(folder, VERSION)
     return Answer(0, {"path": str(path), "brief": text}, [(line, "") for line in text.splitlines()])
 
 

@@ -28,9 +28,7 @@ def report(run: str | None, launch: bool, out: str) -> Answer:
 
 
 @click.command(
-    epilog=examples(
-        "export mermaid", "export junit .worldline/port_alert", "export pytest > test_it.py"
-    )
+    epilog=examples("export mermaid", "export junit .worldline/port_alert", "export pytest")
 )
 @click.argument("form", type=click.Choice(["junit", "sarif", "pytest", "mermaid", "jsonl"]))
 @click.argument("run", required=False)
