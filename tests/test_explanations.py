@@ -240,3 +240,9 @@ def test_any_state_can_be_shown_and_in_one_order():
     assert value_text(state, 99, 4) == (
         "{'a': Holder([{'x', 'y'}]), 'b': [[[…]]], 'c': a large int, 'd': <object>}"
     )
+
+
+def test_a_wrong_state_is_traced_to_the_step_that_left_it():
+    (failure,) = wl.explore("price_feed").failures
+    focus = explanation_of(failure)["focus"]
+    assert (focus["role"], focus["time"]) == ("till", 20)

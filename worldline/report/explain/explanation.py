@@ -76,7 +76,8 @@ class _Explainer:
         absent = selection.missing(steps, usual) if run.applied and is_unexplained else []
         chosen = selection.select(steps, usual, anchors or turns, turns, most - len(absent))
         notes = annotate(run.runner, run.applied, {step.position for step in chosen})
-        focus = next((step for step in (*turns, *anchors[::-1]) if step.outputs), None)
+        taken = [step for step in (*turns, *anchors[::-1]) if step.record.kind in events.STEPS]
+        focus = min(taken, key=lambda step: not step.outputs, default=None)
         shown = {step.position for step in chosen}
         rest = [s for s in steps.all if s.position not in shown and s.record.kind in events.STEPS]
         return {
@@ -102,7 +103,7 @@ class _Explainer:
         events_ = blame.blamed(run, failure.invariant, cited if conclusion.verdict.witness else [])
         anchors = [steps.of[position] for position in events_]
         if run.ended is None:
-            subjects = {step.subject for step in anchors}
+            subjects = {step.subject for step in anchors} - {None}
             words = blame.words_of(run, failure.invariant)
             anchors += selection.last_writes(steps, blame.roles_read(run), subjects, words)
         return sorted({step.position: step for step in anchors}.values(), key=lambda s: s.position)

@@ -56,7 +56,9 @@ class Steps:
             self.of[position] = owner
         last: dict[Any, Step] = {}
         for step in self.all:
-            if step.record.kind in events.STEPS:
+            if step.record.kind == "truth":
+                step.subject = subject_of(step.record.body)
+            elif step.record.kind in events.STEPS:
                 role, step.subject = step.record.role, self._subject(step)
                 step.earlier = last.get((role, step.subject)) or last.get((role, None))
                 if step.outputs or step.record.kind != "timer":
