@@ -11,26 +11,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from worldline import __version__
-from worldline.api.world import ProcessSpec
 from worldline.attest import (
     assertions,
     claims,
     evasions,
-    git,
     plain,
     programs,
     protection,
     rules,
     sandbox,
 )
-from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
-from worldline.attest.wire import Codec
+from worldline.attest.remote import WorkerFailed
+from worldline.attest.sides import Sides
 from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError
@@ -39,7 +37,7 @@ from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
 from worldline.report import terminal
 from worldline.report.explain.explanation import explanation_of
-from worldline.run.loader import imported_files, load, package_of
+from worldline.run.loader import imported_files
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule, read_schedule
@@ -79,129 +77,21 @@ class RemoteExplorer(Explorer):
         return "fresh workers"
 
 
-class Checker:
+class Checker(Sides):
     def __init__(self, request: dict[str, Any], scratch: Path, cleanup: ExitStack) -> None:
-        self.request, self.cleanup = request, cleanup
         given = request["schedule"]
         self.schedule = None if given is None else parse_schedule(given, "--schedule")
-        repository = git.Repository()
-        self.commit, self.base = (
-            repository.commit(request["commit"]),
-            repository.commit(request["base"]),
-        )
-        self.descends = self.commit != self.base and repository.is_ancestor(self.base, self.commit)
-        if not self.descends and self.commit != self.base and repository.is_shallow():
-            raise InputError(
-                "this clone is shallow, and does not show that the commit descends from the base. "
-                "Run `git fetch --unshallow`."
-            )
-        self.trees = {"base": repository.tree(self.base), "candidate": repository.tree(self.commit)}
-        self.roots = {side: scratch / side for side in self.trees}
-        self.digests = {
-            side: repository.digest(self.trees[side], self.roots[side]) for side in self.trees
-        }
-        self.changed = git.changed(self.trees["base"], self.trees["candidate"])
-        self.entry, self.function = self._locate(repository.root, request["scenario"])
-        self.folder = str(PurePosixPath(self.entry).parent)
-        self.import_roots = [*dict.fromkeys((*request["import_roots"], ".", "src"))]
-        sys.path[:0] = [str(self.roots["base"] / root) for root in self.import_roots]
-        self.scenario = load(str(self.roots["base"] / self.entry) + self.function)
-        self.trusted = {case: Runner(self.scenario, case) for case in self.scenario.cases}
+        super().__init__(request, scratch, cleanup)
         self.failing: Schedule | None = None  # On the base. If there is none, it is a change.
         self.is_change = self.has_plain_proof = False
         self.regressions: list[Schedule] = []
         self.waived: list[str] = []
-        self.name = claims.scenario_name(self.entry)
-        self.package = package_of(self.scenario)
-        self.plans = {case: self.scenario.build(case, {}) for case in self.scenario.cases}
-        self._find_roles()
-        self.has_programs, self.working_copy = (
-            programs.has_programs(self.plans.values()),
-            repository.root,
-        )
-        if self.has_programs and request["insists"]:
-            raise InputError(
-                "a command or a real server runs in no sandbox. Use --isolation process or auto."
-            )
-        self._runners: list[Runner] = []
-        self._crews: dict[tuple[str, int], Crew] = {}
         self.search: Exploration | None = None
-
-    def _locate(self, top: Path, spec: str) -> tuple[str, str]:
-        where, colon, function = spec.replace(".py::", ".py:").rpartition(":")
-        if not colon or not function.isidentifier():
-            where, colon, function = spec, "", ""
-        entry = PurePosixPath(os.path.relpath(os.path.abspath(where), top))
-        entry = entry if entry.suffix == ".py" else entry / "scenario.py"
-        if self.trees["base"].get(str(entry), ("",))[0] not in git.REGULAR:
-            raise InputError(
-                f"the base revision has no {entry}. Commit the scenario on the base first, with"
-                " its roles in a file of their own."
-            )
-        return str(entry), colon + function
-
-    def _find_roles(self) -> None:
-        roles = (role for plan in self.plans.values() for role in plan.roles.values())
-        owners = [
-            x for r in roles for x in ([r.main] if isinstance(r, ProcessSpec) else type(r).__mro__)
-        ]
-        modules = [sys.modules.get(getattr(owner, "__module__", "")) for owner in owners]
-        files = {Path(f): m for m in modules if (f := getattr(m, "__file__", None))}
-        root = self.roots["base"]
-        own = protection.own_files(self.entry)
-        role_files = {f for f in files if f.is_relative_to(root)} - {root / file for file in own}
-        judging = protection.judging_files(root, self.entry, self.import_roots, role_files)
-        opened = protection.matching(judging - {*own}, self.request["under_test"])
-        self.judging, self.under_test = judging - {*opened}, sorted({*opened} & {*self.changed})
-        self.editable = {Codec.module_name(files[f].__name__) for f in role_files}  # type: ignore[union-attr]
-        if self.under_test:  # A role's arguments may come from it, so each worker declares its own.
-            self.editable = set()
-
-    def _opened(self) -> set[Path]:
-        """The user's files that commands have read."""
-        return {Path(file) for runner in self._runners for file in runner.command_files()}
-
-    def _spec(self, side: str) -> str:
-        return f"{self.roots[side] / self.entry}:{str(self.scenario.spec).rpartition(':')[2]}"
-
-    def _start(self, side: str, hash_seed: int, code: str) -> sandbox.Start:
-        level = self.request["isolation"]
-        return sandbox.start(level, self.roots[side], self.import_roots, hash_seed, code)
-
-    def runner(self, side: str, case: str, hash_seed: int = 0) -> Runner:
-        if (side, hash_seed) not in self._crews:
-            crew = Crew(
-                self.roots[side],
-                self._spec(side),
-                self.package,
-                self.request["timeout"],
-                partial(self._start, side, hash_seed),
-            )
-            self._crews[side, hash_seed] = self.cleanup.enter_context(closing(crew))
-        crew = self._crews[side, hash_seed]
-        runner = RemoteRunner(self.scenario, case, crew, self.editable, self.roots["base"])
-        runner.launchers = crew.launchers
-        self._runners.append(runner)
-        return runner
 
     def _explore(self, branches: int) -> Exploration:
         # The candidate's own tree picks the seed, so no repair can be fitted to one sample.
         seed = int(self.digests["candidate"][:15], 16)
         return RemoteExplorer(self, "candidate", Options(seed=seed, branches=branches)).explore()
-
-    def _fails_as_it_stands(self, root: Path) -> bool:
-        """With new workers, which read the tree's files again."""
-        side = next(side for side in self.roots if self.roots[side] == root)
-        kept, self._crews = self._crews, {}
-        try:
-            runs = (self.runner(side, case).replay(()) for case in self.scenario.cases)
-            return any(run.verdict == FAIL for run in runs)
-        except WorkerFailed:  # It ran as its module was imported.
-            return True
-        finally:
-            for crew in self._crews.values():
-                crew.close()
-            self._crews = kept
 
     def _fails_on_base(self, schedule: Schedule) -> bool:
         """In workers too, which shows that the invariants can fail through them."""
