@@ -36,6 +36,7 @@ SMALL_FRONTIER = 150  # Below this, enumeration is nearly done and a jump may on
 PATIENCE = 6  # After this many moves in a row that would show nothing new, coverage has the turn.
 OPENING_TURNS = 5  # These go to aimed moves, however long a world is.
 EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
+PROGRAM_TURNS = 60  # Until then, a world with processes has no storms.
 LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which workers can share out.
 LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
@@ -133,7 +134,9 @@ class Guided:
             return "cover"
         if who != "cover" and turn > OPENING_TURNS and not self._may_trace():
             who = "storm"
-        if who == "storm" and (self._size < LARGE or self._endless >= MAX_ENDLESS):
+        # A search of real programs is short, and a descent would take up much of it.
+        is_early = turn < PROGRAM_TURNS and self._space_for(()).plan.has_processes
+        if who == "storm" and (is_early or self._size < LARGE or self._endless >= MAX_ENDLESS):
             who = "sample" if turn % 3 == 0 else "best"
         if who == "sample" and (coverage.foreseen >= turn or self._repeats * 4 > turn + 20):
             return "best" if turn < LATE else "cover"
