@@ -54,12 +54,15 @@ class Mirror(Recorder):
         return kind in self.points
 
     def point(self, kind: str, name: str) -> bool:
-        wire.send(self.worker.channel, ["point", self.take_effects(), kind, name])
-        return bool(wire.receive(self.worker.channel))
+        return bool(self._ask("point", kind, name))
 
     def choose(self, name: str, tokens: Sequence[Token]) -> int:
-        wire.send(self.worker.channel, ["choose", self.take_effects(), name, tokens])
-        return int(wire.receive(self.worker.channel))
+        return int(self._ask("choose", name, tokens))
+
+    def _ask(self, what: str, *details: Any) -> Any:
+        with ambient.outside():  # A process asks from one of its threads, which has no real socket.
+            wire.send(self.worker.channel, [what, self.take_effects(), *details])
+            return wire.receive(self.worker.channel)
 
     def close(self) -> None:
         if self.host is not None:

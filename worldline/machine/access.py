@@ -7,9 +7,9 @@ from typing import Any
 
 from worldline.kernel.context import Context
 from worldline.machine import tracking
+from worldline.machine.ambient import outside
 from worldline.machine.files import Folder
 from worldline.machine.process import Process
-from worldline.machine.threads import outside
 from worldline.machine.virtual import current
 from worldline.model.errors import misuse
 

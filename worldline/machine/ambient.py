@@ -189,6 +189,17 @@ class _Names:
 _real_acquire, _real_release = (vars(type(threading.Lock()))[n] for n in ("acquire", "release"))
 
 
+@contextmanager
+def outside() -> Iterator[None]:
+    """Do something on the real machine, from inside a process."""
+    saved = state.thread, state.source, state.running
+    state.thread, state.source, state.running = None, None, False
+    try:
+        yield
+    finally:
+        state.thread, state.source, state.running = saved
+
+
 class Patch:
     """Changes that are in place while anyone is inside `applied`."""
 

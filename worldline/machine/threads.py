@@ -11,8 +11,7 @@ import sys
 from asyncio import _get_running_loop, _set_running_loop
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from operator import itemgetter
 from traceback import walk_stack
 from typing import Any
@@ -39,17 +38,6 @@ def unsupported(
     if state.thread is not None:  # A library may catch it and carry on. It is still reported.
         state.thread.scheduler.errors.insert(0, error)
     return error
-
-
-@contextmanager
-def outside() -> Iterator[None]:
-    """Do something on the real machine, from inside a process."""
-    saved = state.thread, state.source, state.running
-    state.thread, state.source, state.running = None, None, False
-    try:
-        yield
-    finally:
-        state.thread, state.source, state.running = saved
 
 
 def either(real: Callable[..., Any], virtual: Callable[..., Any]) -> Callable[..., Any]:

@@ -18,9 +18,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from worldline.kernel.volume import FILE, FOLDER, LINK, Node
-from worldline.machine.ambient import state
+from worldline.machine.ambient import outside, state
 from worldline.machine.native import Attributes, Change, Redirect, original
-from worldline.machine.threads import Thread, either, outside
+from worldline.machine.threads import Thread, either
 from worldline.model.assumptions import UNSEEN_WRITE
 
 ANYTHING = "*"

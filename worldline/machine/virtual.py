@@ -30,11 +30,12 @@ from worldline.machine import (
     tls,
     tracking,
 )
+from worldline.machine.ambient import outside
 from worldline.machine.loop import GeneratorHooks
 from worldline.machine.native import Attributes, Constructor, Redirect, original
 from worldline.machine.network import NetworkLoop
 from worldline.machine.process import Process
-from worldline.machine.threads import Thread, either, outside, unsupported
+from worldline.machine.threads import Thread, either, unsupported
 
 # These parts of the standard library run a program only to learn about the machine.
 _PROBES = ("platform", "ctypes.util", "uuid", "_osx_support")
