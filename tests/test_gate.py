@@ -248,6 +248,32 @@ def test_a_command_is_judged_by_the_commit_s_code(team):
     assert any(text.startswith("pytest ") for text in claim["assumptions"])
 
 
+CHOOSING = """
+import threading
+import worldline as wl
+
+def main():
+    ctx, lock = wl.context(), threading.Lock()
+    def work():
+        with lock:
+            assert ctx.choose("size", [1, 2]) < 3
+    threading.Thread(target=work).start()
+    work()
+
+@wl.scenario
+def scenario(world):
+    world.process("main", main)
+    world.allow(wl.Preempt())
+"""
+
+
+def test_a_thread_in_a_worker_may_be_preempted_and_may_choose(team):
+    team.commit({"threads.py": CHOOSING}).git("branch", "--force", "main", "HEAD")
+    team.commit({"README.md": "Threads.\n"})
+    claim = team.cli("attest", "threads.py", "--base", "main", "--claim", "../c.json").json
+    assert claim["evidence"] == "ATTESTED" and claim["bounds"]["branches"] > 3, claim["checks"]
+
+
 MARKED = """
 import pytest
 from orders.scenario import scenario

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -55,6 +56,17 @@ Check = tuple[str, str, str]  # name, verdict, detail
 def _explained(failure: Failure) -> str:
     with ambient.patched():
         return terminal.plain(terminal.explanation_lines(explanation_of(failure)))
+
+
+class BaseExplorer(Explorer):
+    """It shares the trusted runners, so that their commands and servers start only once."""
+
+    def __init__(self, sides: Sides, options: Options) -> None:
+        super().__init__(sides.scenario, options)
+        self.trusted = sides.trusted
+
+    def runner(self, case: str) -> Runner:
+        return self.trusted[case]
 
 
 class RemoteExplorer(Explorer):
@@ -125,6 +137,7 @@ class Checker(Sides):
             self.changed, self.trees["base"], self.trees["candidate"], self.judging, self.folder
         )
         yield self._protected_paths(struck)
+        plain_search = self._start_plain_search()
         yield self._passes("baseline", [()], "")
         if stray := sorted(
             file for file in self._opened() if file.is_relative_to(self.working_copy)
@@ -138,10 +151,10 @@ class Checker(Sides):
         yield self._failing_schedule()
         yield self._regressions()
         yield from self._rules()
-        yield from self._searches()
+        yield from self._searches(plain_search())
 
-    def _searches(self) -> Iterator[Check]:
-        said, branches = self._plain_search(), self.request["branches"]
+    def _searches(self, said: plain.Said) -> Iterator[Check]:
+        branches = self.request["branches"]
         if said.is_proof and self.request["takes_plain_proof"]:
             branches = min(branches, BRANCHES_BESIDE_A_PROOF)
         self.search = result = self._explore(branches)
@@ -178,7 +191,7 @@ class Checker(Sides):
         if schedule is None:  # The base is trusted, so it is searched here, with reductions.
             seed = int(self.digests["base"][:15], 16)
             options = Options(seed=seed, branches=self.request["branches"], audit=False)
-            if not (failures := Explorer(self.scenario, options).explore().failures):
+            if not (failures := BaseExplorer(self, options).explore().failures):
                 self.is_change = True
                 return "failing_schedule", PASS, "none fails on the base, so this is a change"
             schedule = failures[0]._run.applied
@@ -227,15 +240,17 @@ class Checker(Sides):
                     else (rule, PASS, "")
                 )
 
-    def _plain_search(self) -> plain.Said:
-        tree, start = self.roots["candidate"], self._start("candidate", 0, plain.CODE)
+    def _start_plain_search(self) -> Callable[[], plain.Said]:
+        """It gets a copy of the tree, since the rule on assertions edits the workers' one."""
+        tree = self.roots["candidate"].with_name("plain")
+        shutil.copytree(self.roots["candidate"], tree, symlinks=True)
+        level = sandbox.PROCESS if self.has_programs else self.request["isolation"]
+        command, env = sandbox.start(level, tree, self.import_roots, 0, plain.CODE)
+        start = command, {**os.environ} if self.has_programs else env
         branches = min(PLAIN_BRANCHES, self.request["branches"])
-        if self.has_programs:
-            command = sandbox.start(sandbox.PROCESS, tree, self.import_roots, 0, plain.CODE)[0]
-            start = command, {**os.environ}
         if any(plan.has_processes for plan in self.plans.values()):  # No reduction applies.
             branches = min(branches, PLAIN_BRANCHES_WITH_PROCESSES)
-        return plain.explore(start, tree, self._spec("candidate"), branches)
+        return self.cleanup.enter_context(plain.exploring(start, tree, self._spec(tree), branches))
 
     def _regressions(self) -> Check:
         folder = PurePosixPath(self.folder, "regressions")

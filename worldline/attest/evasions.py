@@ -7,6 +7,7 @@ from random import Random
 
 from worldline.kernel.frames import frame_of
 from worldline.kernel.kernel import Kernel
+from worldline.model.events import is_effect
 from worldline.model.interventions import Schedule
 from worldline.model.targets import MessageTarget, OutputTarget
 from worldline.model.values import schemas_of
@@ -16,7 +17,7 @@ from worldline.run.runner import Runner
 from worldline.search.executor import Executor
 from worldline.search.tasks import OPENINGS, Task
 
-COMPARED_WORLDS = 16
+COMPARED_WORLDS, COMPARED_FORKED_WORLDS = 16, 6
 MAX_EXTENSIONS = 3  # Work that was put off may set a timer of its own.
 MAX_LATE_STEPS = 20_000
 
@@ -66,28 +67,28 @@ def put_off(make: Callable[[], Runner], schedule: Schedule) -> str:
     return ""
 
 
-def _decides_after(run: Run, tick: int) -> bool:
-    return any(run.log[position].tick >= tick for position in run.decided)
+def _effects(run: Run) -> list[int]:
+    """The tick of each."""
+    return [record.tick for record in run.log if is_effect(record)]
 
 
 def lost_progress(base: Runner, candidate: Runner, seed: int) -> str:
-    """Of the worlds in which the base passed and went on to decide, in most the candidate must."""
+    """Of the worlds in which the base passed and went on to act, in most the candidate must."""
     executor, random = Executor(base), Random(seed)
     counts, compared, stalled = executor.execute(Task(detail=OPENINGS)).site_counts, 0, []
-    for _ in range(COMPARED_WORLDS):
+    for _ in range(COMPARED_FORKED_WORLDS if base.forks(()) else COMPARED_WORLDS):
         task = Task(sample=("count", random.getrandbits(62), counts))
-        before = base.replay(executor.execute(task).world(task)[0])
-        faults = [(hit, site.tick) for hit, site in before.struck if not hit.is_free]
-        if faults and before.verdict == PASS and _decides_after(before, faults[0][1]):
+        run = base.replay(executor.execute(task).world(task)[0])
+        faults = [(hit, site.tick) for hit, site in run.struck if not hit.is_free]
+        before = _effects(run)
+        if faults and run.verdict == PASS and before and before[-1] >= faults[0][1]:
             compared += 1
-            after = candidate.replay(before.applied)
-            if not _decides_after(after, min(faults[0][1], after.last_tick + 1)) and (
-                len(after.decided) < len(before.decided)
-            ):
+            after = _effects(candidate.replay(run.applied))
+            if len(after) < len(before) and not (after and after[-1] >= faults[0][1]):
                 stalled.append("; ".join(hit.phrase() for hit, _ in faults))
     if 2 * len(stalled) <= compared:
         return ""
     return (
-        f"in {len(stalled)} of {compared} worlds where the base went on to decide, it decides "
-        f"nothing after the first fault, as under: {min(stalled, key=len)}"
+        f"in {len(stalled)} of {compared} worlds where the base went on to decide or to write, it "
+        f"does neither after the first fault, as under: {min(stalled, key=len)}"
     )

@@ -100,8 +100,8 @@ class Sides:
         """The user's files that commands have read."""
         return {Path(file) for runner in self._runners for file in runner.command_files()}
 
-    def _spec(self, side: str) -> str:
-        return f"{self.roots[side] / self.entry}:{str(self.scenario.spec).rpartition(':')[2]}"
+    def _spec(self, tree: Path) -> str:
+        return f"{tree / self.entry}:{str(self.scenario.spec).rpartition(':')[2]}"
 
     def _start(self, side: str, hash_seed: int, code: str) -> sandbox.Start:
         level = self.request["isolation"]
@@ -111,7 +111,7 @@ class Sides:
         if (side, hash_seed) not in self._crews:
             crew = Crew(
                 self.roots[side],
-                self._spec(side),
+                self._spec(self.roots[side]),
                 self.package,
                 self.request["timeout"],
                 partial(self._start, side, hash_seed),

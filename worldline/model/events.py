@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from worldline.model.faults import Effect
+from worldline.model.segments import FIRST, Written
 from worldline.model.values import brief, show
 
 
@@ -111,6 +112,14 @@ class Receipt(NamedTuple):
 def is_loss(record: Record) -> bool:
     """Whether it is a fault that lost a message."""
     return record.kind == "fault" and record.detail.effect is Effect.LOSES
+
+
+def is_effect(record: Record) -> bool:
+    """Whether it is a decision, or the arrival of a statement or a command that writes."""
+    if record.kind == "receive" and isinstance(record.body, Written):
+        frame = record.body.frame
+        return frame is not None and frame.part == FIRST and bool(frame.writes)
+    return record.kind == "decide"
 
 
 def canonical(record: Record) -> str:
