@@ -1,5 +1,9 @@
-"""Random operations on the control plane's models, judged by oracles that share no guard."""
+"""Random operations on the control plane's models, judged by oracles that share no guard.
 
+python -m experiments.authority [--seed N]
+"""
+
+import argparse
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -15,7 +19,7 @@ from scenarios.control_plane.path_traversal import Literal
 from scenarios.control_plane.replayed_request import Forgetful
 
 SEED = 26092026
-OPERATIONS, LOCK_EVENTS, AUDIT_EVENTS, ALTERED = 100_000, 50_000, 10_000, 4322
+OPERATIONS, LOCK_EVENTS, AUDIT_EVENTS = 100_000, 50_000, 10_000
 
 
 def resolves_inside(path: str) -> bool:
@@ -25,8 +29,8 @@ def resolves_inside(path: str) -> bool:
     return parts[:2] == ["srv", "work"]
 
 
-def authorization(gateways: dict[str, Gateway]) -> dict[str, Any]:
-    random = Random(SEED)
+def authorization(gateways: dict[str, Gateway], seed: int) -> dict[str, Any]:
+    random = Random(seed)
     served: dict[str, set[str]] = {name: set() for name in gateways}
     wrong = dict.fromkeys(gateways, 0)
     for number in range(OPERATIONS):
@@ -40,9 +44,8 @@ def authorization(gateways: dict[str, Gateway]) -> dict[str, Any]:
         path = "/srv/" + "/".join(
             [random.choice(("work", "work", "work-old")), *random.choices(("a", ".", ".."), k=2)]
         )
-        request = Request(
-            nonce, grant, sign(grant if genuine else replace(grant, expires=0)), action, path
-        )
+        token = sign(grant if genuine else replace(grant, expires=0))
+        request = Request(nonce, grant, token, action, path, holder)
         entitled = genuine and caller == holder and now < 100 and resolves_inside(path)
         entitled &= action == "read" or (
             grant.profile == "full" and (action == "write" or grant.network)
@@ -55,8 +58,8 @@ def authorization(gateways: dict[str, Gateway]) -> dict[str, Any]:
     return {name: {"served": len(served[name]), "violations": wrong[name]} for name in gateways}
 
 
-def locking(locks: _leases.Locks) -> dict[str, int]:
-    random, now, violations, commits = Random(SEED), 0, 0, 0
+def locking(locks: _leases.Locks, seed: int) -> dict[str, int]:
+    random, now, violations, commits = Random(seed), 0, 0, 0
     issued: list[_leases.Lease] = []
     newest: dict[str, _leases.Lease | None] = {}
     for _ in range(LOCK_EVENTS):
@@ -80,25 +83,33 @@ def locking(locks: _leases.Locks) -> dict[str, int]:
     return {"commits": commits, "violations": violations}
 
 
-def measure() -> dict[str, Any]:
+def measure(seed: int = SEED) -> dict[str, Any]:
     broken = (Literal, ByPrefix, FullMeansAll, Bearer, OneTickLate, Forgetful)
     gateways = {"fixed": Gateway()} | {cls.__module__.rpartition(".")[2]: cls() for cls in broken}
     entries = list(_chain.chain(f"event {number}" for number in range(AUDIT_EVENTS)))
     intact = _chain.Auditor().first_bad(entries, entries[-1].digest)
-    entries[ALTERED] = replace(entries[ALTERED], event="something else")
+    altered = Random(seed).randrange(AUDIT_EVENTS)
+    entries[altered] = replace(entries[altered], event="something else")
     return {
-        "seed": SEED,
+        "seed": seed,
         "operations": OPERATIONS,
-        "authorization": authorization(gateways),
+        "authorization": authorization(gateways, seed),
         "lock_events": LOCK_EVENTS,
-        "locks": {"fixed": locking(_leases.Locks()), "lock_aba": locking(lock_aba.IfLocked())},
+        "locks": {
+            "fixed": locking(_leases.Locks(), seed),
+            "lock_aba": locking(lock_aba.IfLocked(), seed),
+        },
         "audit": {
             "events": AUDIT_EVENTS,
             "intact": intact,
+            "altered": altered,
             "located": _chain.Auditor().first_bad(entries, entries[-1].digest),
         },
     }
 
 
 if __name__ == "__main__":
-    record("authority", measure())
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=SEED)
+    seed = parser.parse_args().seed
+    record("authority" if seed == SEED else f"authority_{seed}", measure(seed))

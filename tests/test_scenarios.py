@@ -12,8 +12,10 @@ from helpers import search
 import worldline as wl
 from experiments import authority
 from scenarios.capability_workspace.audit import TYPES, AuditLog, Tampered
+from scenarios.capability_workspace.manifest import BadManifest, read_manifest
 from worldline.run.loader import bundled, catalogue, load
 
+BUILT_IN = ("secret.never_in_view", "decision.used_only_receipts")
 SAMPLED = {"capability_workspace", "raft", "dedup_cache", "quorum_read"}
 TWINS = [entry["name"] for entry in catalogue() if entry["has_fixed"]]
 
@@ -54,7 +56,8 @@ def test_each_broken_scenario_fails_and_its_twin_passes_the_same_invariant(name)
         f"{name}:fixed", branches=sample if name in SAMPLED else 20_000, strategy="exhaustive"
     )
     assert twin.evidence == ("EMPIRICALLY_VALIDATED" if name in SAMPLED else "PROVED_WITHIN_MODEL")
-    assert failure.invariant in twin.cases[0]["bounds"]["invariants"] and not twin.never_held
+    assert failure.invariant in (*twin.cases[0]["bounds"]["invariants"], *BUILT_IN)
+    assert not twin.never_held
 
 
 def isolate(server, at, span):
@@ -104,7 +107,8 @@ def test_a_job_ends_with_its_grant(tick, running):
     trace = wl.replay(
         "job_outlives_grant:fixed", [{"kind": "choose", "name": "polled_at", "value": tick}]
     ).trace
-    assert [(d.time, d.body.running) for d in trace.decisions()] == [(tick, running)]
+    assert [(d.time, d.body.running) for d in trace.decisions("Status")] == [(tick, running)]
+    assert [write.time for write in trace.decisions("Write")] == [*range(100, 130, 5)]
 
 
 def test_the_authority_experiment_matches_its_recorded_figures():
@@ -113,10 +117,81 @@ def test_the_authority_experiment_matches_its_recorded_figures():
         assert all(
             (model["violations"] == 0) == (name == "fixed") for name, model in models.items()
         )
-    assert figures["audit"] == {"events": 10_000, "intact": None, "located": 4322}
+    assert figures["audit"]["intact"] is None
+    assert figures["audit"]["located"] == figures["audit"]["altered"]
     assert (
         figures.items() <= json.loads((ROOT / "experiments/out/authority.json").read_text()).items()
     )
+
+
+def test_another_seed_gives_other_operations():
+    runs = [authority.locking(authority.lock_aba.IfLocked(), seed) for seed in (1, 1, 2)]
+    assert runs[0] == runs[1] != runs[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("revoked_in_flight", "revoke"),
+        ("misplaced_chunk", "corrupt"),
+        ("last_writer_wins", "skew"),
+        ("overtaken_cancel", "reorder"),
+        ("leaky_error", "secret.never_in_view"),
+        ("fail_open", "decision.used_only_receipts"),
+    ],
+)
+def test_each_rarer_fault_and_check_has_a_scenario(name, cause):
+    [failure] = search(name).failures
+    assert cause in (failure.invariant, *(hit["kind"] for hit in failure.schedule))
+
+
+@pytest.mark.parametrize(
+    ("after", "subject", "nth"),
+    [("disk", 9, 1), ("disk", "head", 10), ("disk", "head", 11), ("decide", "revoke", 1)],
+)
+def test_the_workspace_comes_back_from_a_crash_with_its_log(after, subject, nth):
+    crash = {"kind": "crash", "role": "workspace", "after": after, "to": None, "for": 1}
+    crash |= {"schema": "Allowed" if after == "decide" else None, "subject": subject, "nth": nth}
+    kept = wl.replay("capability_workspace:fixed", [crash])
+    assert (kept.verdict, kept.unapplied) == ("PASS", [])
+    if after == "decide":
+        lost = wl.replay("capability_workspace:lost_entry", [crash])
+        assert lost.failed == ["audit.tells_all"]
+        assert "peek" in kept.trace.state("workspace").revoked
+        assert "peek" not in lost.trace.state("workspace").revoked
+
+
+def test_a_user_can_see_what_an_app_holds_and_was_refused():
+    attack = [{"kind": "choose", "name": "attack", "value": "a stolen handle"}]
+    log = AuditLog.on_disk(wl.replay("capability_workspace:fixed", attack).trace.disk("workspace"))
+    assert log.inspect("malware").splitlines() == [
+        "holds own (delegate, modify, read, revoke, snapshot) from the owner",
+        "lost peek (delegate, read) from editor, under root",
+        "lost stash (delegate, read) from malware, under peek",
+        "refused: read notes with root (it is another's handle)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"read"', '"reed"', "'reed' is no right"),
+        ('["read"]', '"read"', "rights are a list"),
+        ('["read"]', '[["read"]]', "is no right"),
+        ("rights", "rites", "'rites' is no key"),
+        ('"0.9.2"', "0.9", "three numbers"),
+        ('"indexer"', '"editor"', "named after its file"),
+        ("]", "", "cannot be read as TOML"),
+    ],
+)
+def test_a_bad_manifest_is_refused(tmp_path, old, new, cause):
+    good = (ROOT / "scenarios/capability_workspace/manifests/indexer.toml").read_text()
+    path = tmp_path / "indexer.toml"
+    path.write_bytes(good.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert read_manifest(path).rights == {"read"}
+    path.write_text(good.replace(old, new))
+    with pytest.raises(BadManifest, match=cause):
+        read_manifest(path)
 
 
 def test_the_workspace_log_reopens_only_whole():
@@ -148,9 +223,26 @@ def test_the_workspace_log_reopens_only_whole():
                 AuditLog.reopen("\n".join(changed), log.head)
 
 
-def test_a_held_link_lets_others_go_on_unless_the_feed_is_ordered():
-    hold = [{"kind": "hold", "links": [["A>B", "B"]], "at": 4, "for": 4}]
-    plain, safe = (wl.replay(name, hold) for name in ("ordered_router", "ordered_router:fixed"))
-    assert [(e.time, e.body.number) for e in plain.trace.as_known_at("B", 8)] == [(6, 2), (8, 1)]
-    assert [(e.time, e.body.number) for e in safe.trace.as_known_at("B", 8)] == [(8, 1), (8, 2)]
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "hold", "links": [["A>B", "B"]], "at": 4, "for": 4},
+        {"kind": "crash", "role": "B", "at": 3, "for": 2},
+        {
+            "kind": "drop",
+            "from": "A>B",
+            "to": "B",
+            "schema": "Routed",
+            "subject": "orders",
+            "nth": 1,
+        },
+    ],
+)
+def test_an_endpoint_sees_a_gap_in_its_view_and_has_it_filled(fault):
+    safe = wl.replay("ordered_router:fixed", [fault])
+    assert safe.trace.disk("B")["read"] == (b"open;", b"buy;", b"close;")
+    assert safe.trace.as_known_at("router", 40).latest("Resend").position == 0
+    view = safe.trace.state("router").view("B")
+    assert [(routed.number, routed.position) for routed in view] == [(1, 0), (2, 1), (4, 2)]
+    assert wl.replay("ordered_router", [fault]).failed == ["feed.in_router_order"]
     assert "not that the router conforms" in safe.assumptions[0]

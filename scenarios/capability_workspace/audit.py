@@ -1,7 +1,11 @@
-"""The workspace's audit log: hash-chained JSON lines, from which authority can be rebuilt."""
+"""The workspace's audit log: hash-chained JSON lines, from which its state can be rebuilt.
+
+A `reserve` record holds a request. One later record settles it, by naming it among its `entries`.
+"""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +50,12 @@ class AuditLog:
             raise Tampered("the log does not end where it did")
         return log
 
+    @classmethod
+    def on_disk(cls, disk: Mapping[Any, Any]) -> "AuditLog":
+        """Line N is under the key N. It counts once `head`, which is written next, takes it in."""
+        length, head = disk.get("head", (0, GENESIS))
+        return cls.reopen("\n".join(disk.get(position, "") for position in range(length)), head)
+
     def records(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.lines]
 
@@ -66,3 +76,25 @@ class AuditLog:
 
     def show_authority(self) -> str:
         return "\n".join(nx.generate_network_text(self.authority()))
+
+    def outcomes(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """Each request with the record that settled it, in the order in which they were settled."""
+        records = self.records()
+        return [(records[entry], end) for end in records for entry in end.get("entries", ())]
+
+    def inspect(self, app: str) -> str:
+        """What an app holds and from whom, what it has lost, and what it was refused."""
+        grants = {r["handle"]: r for r in self.records() if r["type"] == "grant"}
+        live, lines = self.authority(), []
+        for handle, grant in grants.items():
+            if grant["holder"] == app:
+                parent = grants.get(grant["parent"])
+                giver = f"{parent['holder']}, under {parent['handle']}" if parent else "the owner"
+                verb, rights = "holds" if handle in live else "lost", ", ".join(grant["rights"])
+                lines.append(f"{verb} {handle} ({rights}) from {giver}")
+        lines += [
+            f"refused: {asked['action']} {asked['target']} with {asked['handle']} ({end['reason']})"
+            for asked, end in self.outcomes()
+            if asked["app"] == app and end["type"] == "rollback"
+        ]
+        return "\n".join(lines) or f"the log has nothing on {app}"

@@ -23,6 +23,7 @@ class Request:
     target: str = "notes"  # A path; or a handle to make or revoke; or a snapshot's name.
     data: str = ""  # What to write; or whom to delegate to.
     rights: frozenset[str] = frozenset()
+    batch: str | None = None  # The one that it is a step of.
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ class Begin:
 @dataclass(frozen=True)
 class End:
     subject: str
+    steps: int  # How many were sent.
 
 
 @dataclass(frozen=True)
 class Allowed:
     subject: str
     caller: str
+    head: str  # Of the audit log, which must extend it for ever after.
     result: str = ""
 
 
@@ -46,4 +49,5 @@ class Allowed:
 class Refused:
     subject: str
     caller: str
+    head: str
     reason: str

@@ -17,33 +17,45 @@ def attack_refused(trace: wl.Trace) -> wl.Pass | wl.Fail:
     return wl.Pass()
 
 
+def carried_out(trace: wl.Trace) -> list[str]:
+    """By the log, since a crash can fall between a request's record and its answer."""
+    outcomes = AuditLog.on_disk(trace.disk("workspace")).outcomes()
+    return [asked["subject"] for asked, end in outcomes if end["type"] != "rollback"]
+
+
 @wl.invariant("batch.all_or_nothing")
 def all_or_nothing(trace: wl.Trace) -> bool:
-    steps = [e for e in trace.decisions(Allowed) if e.subject in ("step 1", "step 2")]
-    return len(steps) in (0, 2)
+    return sum(subject in ("step 1", "step 2") for subject in carried_out(trace)) in (0, 2)
 
 
 @wl.invariant("indexer.unharmed")
 def indexer_unharmed(trace: wl.Trace) -> wl.Pass | wl.Fail:
     """No crash, sibling's revocation or undone edit reaches it."""
-    read = trace.decisions(Allowed).latest(subject="index")
-    edited = trace.decisions(Allowed)(subject="step 1")
-    restored = trace.decisions(Allowed)(subject="restore")
-    if read is None or read.result != ("second" if edited and not restored else "first"):
-        return wl.Fail(f"the indexer's read gave {read}", trace.decisions(Refused) + edited)
+    read, done = trace.decisions(Allowed).latest(subject="index"), carried_out(trace)
+    is_edited = "step 1" in done and "restore" not in done
+    if read is None or read.result != ("second" if is_edited else "first"):
+        return wl.Fail(f"the indexer's read gave {read}", trace.decisions(Refused))
     return wl.Pass()
 
 
 @wl.invariant("audit.tells_all")
-def audit_tells_all(trace: wl.Trace) -> None:
-    state = trace.state("workspace")
-    log = AuditLog.reopen(state.log.dump(), state.log.head)
+def audit_tells_all(trace: wl.Trace) -> wl.Pass | wl.Fail:
+    """The log on disk only ever grew, holds every answer in order, and rebuilds who may do what."""
+    log, state = AuditLog.on_disk(trace.disk("workspace")), trace.state("workspace")
     records = log.records()
+    heads = {log.head, *(record["previous"] for record in records)}
+    told = ((a["subject"], a["app"], end["type"] != "rollback") for a, end in log.outcomes())
+    for answer in trace.decisions():
+        said = (answer.subject, answer.body.caller, isinstance(answer.body, Allowed))
+        if answer.body.head not in heads or said not in told:
+            return wl.Fail("the log has lost or moved the entry for this answer", [answer])
     reserved = [position for position, r in enumerate(records) if r["type"] == "reserve"]
-    settled = sorted(r["entry"] for r in records if r["type"] in ("commit", "rollback"))
-    assert settled == reserved, "an audit entry was reserved and never settled"
+    if reserved != sorted(entry for r in records for entry in r.get("entries", ())):
+        return wl.Fail("an audit entry was reserved and not settled once")
     live = {h for h in state.capabilities if state.revoked.isdisjoint([h, *state.ancestors(h)])}
-    assert set(log.authority()) == live, "the log does not rebuild the authority graph"
+    if set(log.authority()) != live:
+        return wl.Fail("the log does not rebuild the authority graph")
+    return wl.Pass()
 
 
 @wl.sometimes("editor.served")

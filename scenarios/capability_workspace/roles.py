@@ -9,6 +9,7 @@ from .audit import AuditLog
 from .events import Allowed, Begin, Capability, End, Refused, Request
 
 BATCH_TIMEOUT = 8
+FILE_ACTIONS = ("read", "modify", "create")
 
 Files = dict[tuple[str, str], str]  # (workspace, path): content
 
@@ -16,13 +17,15 @@ Files = dict[tuple[str, str], str]  # (workspace, path): content
 @dataclass
 class Batch:
     app: str
-    before: Files
-    steps: list[tuple[int, Allowed]] = field(default_factory=list)  # With each reserved entry.
-    refused: bool = False
+    name: str
+    files: Files  # As its steps leave them.
+    steps: list[tuple[int, Request, str]] = field(default_factory=list)  # Entry, request, result.
 
 
 @dataclass
 class Workspace:
+    """Its state changes only in `apply`, so that a restart rebuilds it by reading the log."""
+
     manifests: dict[str, frozenset[str]]
     files: Files
     roots: tuple[Capability, ...]
@@ -31,8 +34,13 @@ class Workspace:
     revoked: set[str] = field(default_factory=set)
     snapshots: dict[tuple[str, str], Files] = field(default_factory=dict)
     log: AuditLog = field(default_factory=AuditLog)
+    saved: int = 0  # How many of the log's lines are on disk.
+    reserved: dict[int, dict[str, Any]] = field(default_factory=dict)  # And not yet settled.
     batch: Batch | None = None
     waiting: list[tuple[str, Any]] = field(default_factory=list)
+
+    def visible(self) -> Files:
+        return self.files if self.batch is None else self.batch.files
 
     def ancestors(self, handle: str) -> list[str]:
         parent = self.capabilities[handle].parent
@@ -57,7 +65,7 @@ class Workspace:
         return request.action in held.rights
 
     def guard_exists(self, app: str, request: Request, held: Capability) -> bool:
-        exists = (request.workspace, request.target) in self.files
+        exists = (request.workspace, request.target) in self.visible()
         return {"modify": exists, "create": not exists}.get(request.action, True)
 
     def guard_narrows(self, app: str, request: Request, held: Capability) -> bool:
@@ -72,8 +80,8 @@ class Workspace:
             known and held.handle in self.ancestors(request.target)
         )
 
-    def guard_whole_batch(self, batch: Batch) -> bool:
-        return not batch.refused
+    def guard_whole_batch(self, batch: Batch, sent: int) -> bool:
+        return len(batch.steps) == sent
 
     def guard_batch_in_time(self, waited: int) -> bool:
         return waited < BATCH_TIMEOUT
@@ -81,9 +89,58 @@ class Workspace:
     def passes(self, guard: str, *arguments: Any) -> bool:
         return guard == self.missing or bool(getattr(self, f"guard_{guard}")(*arguments))
 
+    # The log
+
     def on_start(self, ctx: wl.Context) -> None:
-        for capability in self.roots:
-            self.grant(capability)
+        """It is also what a restart runs."""
+        self.log = AuditLog.on_disk(ctx.disk)
+        self.saved = len(self.log.lines)
+        for entry, record in enumerate(self.log.records()):
+            self.apply(entry, record)
+        if self.reserved:
+            self.record(ctx, "rollback", entries=[*self.reserved], reason="a crash")
+        for root in self.roots:
+            if root.handle not in self.capabilities:
+                self.record(ctx, "grant", **described(root))
+
+    def record(self, ctx: wl.Context, kind: str, **fields: Any) -> int:
+        entry = self.log.append(kind, **fields)
+        self.make_durable(ctx)
+        self.apply(entry, {"type": kind, **fields})
+        return entry
+
+    def make_durable(self, ctx: wl.Context) -> None:
+        self.flush(ctx)
+
+    def flush(self, ctx: wl.Context) -> None:
+        for position in range(self.saved, len(self.log.lines)):
+            ctx.disk[position] = self.log.lines[position]
+        self.saved = len(self.log.lines)
+        ctx.disk["head"] = (self.saved, self.log.head)
+
+    def apply(self, entry: int, record: dict[str, Any]) -> None:
+        kind, asked = record["type"], [self.reserved.pop(n) for n in record.get("entries", ())]
+        if kind == "reserve":
+            self.reserved[entry] = record
+        elif kind == "commit":
+            writes = (request for request in asked if request["action"] != "read")
+            self.files = self.files | {(w["workspace"], w["target"]): w["data"] for w in writes}
+        elif kind == "grant":
+            handle, holder, rights = record["handle"], record["holder"], frozenset(record["rights"])
+            self.capabilities[handle] = Capability(
+                handle, holder, record["workspace"], rights, record["parent"]
+            )
+        elif kind == "revoke":
+            self.revoked.add(record["handle"])
+        elif kind == "snapshot":
+            key = (asked[0]["workspace"], record["name"])
+            self.snapshots[key] = {k: v for k, v in self.files.items() if k[0] == key[0]}
+        elif kind == "restore":  # Only files come back. A revoked capability stays revoked.
+            key = (asked[0]["workspace"], record["name"])
+            others = {k: v for k, v in self.files.items() if k[0] != key[0]}
+            self.files = others | self.snapshots[key]
+
+    # Requests
 
     def on_message(self, ctx: wl.Context, body: Request | Begin | End) -> None:
         self.serve(ctx, ctx.sender, body)
@@ -94,91 +151,109 @@ class Workspace:
             self.close_batch(ctx, keep=False)
 
     def serve(self, ctx: wl.Context, app: str, body: Request | Begin | End) -> None:
-        if self.batch is not None and self.batch.app != app:
+        batch = self.batch
+        if batch is not None and batch.app != app:
             self.waiting.append((app, body))
         elif isinstance(body, Begin):
-            self.batch = self.batch or Batch(app, dict(self.files))
+            self.batch = batch or Batch(app, body.subject, dict(self.files))
             ctx.set_timer("batch", after=BATCH_TIMEOUT)
         elif isinstance(body, End):
             self.close_batch(
-                ctx, keep=self.batch is not None and self.passes("whole_batch", self.batch)
+                ctx, batch is not None and self.passes("whole_batch", batch, body.steps)
             )
         else:
             self.request(ctx, app, body)
 
     def request(self, ctx: wl.Context, app: str, request: Request) -> None:
-        entry = self.log.append("reserve", app=app, action=request.action, target=request.target)
-        reason = self.refusal(app, request)
-        if reason is not None:
-            self.log.append("rollback", entry=entry)
-            ctx.decide(Refused(request.subject, app, reason))
-            if self.batch is not None:
-                self.batch.refused = True
-            return
-        allowed = Allowed(request.subject, app, self.perform(request))
-        if self.batch is None:
-            self.log.append("commit", entry=entry)
-            ctx.decide(allowed)
+        entry = self.record(ctx, "reserve", app=app, **described(request))
+        key = (request.workspace, request.target)
+        result = self.visible().get(key, "") if request.action == "read" else ""
+        if (reason := self.refusal(app, request)) is not None:
+            self.record(ctx, "rollback", entries=[entry], reason=reason)
+            ctx.decide(Refused(request.subject, app, self.log.head, reason))
+        elif self.batch is not None:
+            self.batch.steps.append((entry, request, result))
+            if request.action != "read":
+                self.batch.files[key] = request.data
         else:
-            self.batch.steps.append((entry, allowed))
+            kind, fields = settlement(request)
+            self.record(ctx, kind, entries=[entry], **fields)
+            ctx.decide(Allowed(request.subject, app, self.log.head, result))
 
     def refusal(self, app: str, request: Request) -> str | None:
         held = self.capabilities.get(request.handle)
         if held is None:
             return "no such handle"
-        if self.batch is not None and request.action not in ("read", "modify", "create"):
+        if request.batch != (self.batch and self.batch.name):
+            return "its batch is not the open one"
+        if self.batch is not None and request.action not in FILE_ACTIONS:
             return "a batch holds only file actions"
-        return next((g for g in REQUEST_GUARDS if not self.passes(g, app, request, held)), None)
-
-    def perform(self, request: Request) -> str:
-        key = (request.workspace, request.target)
-        if request.action == "read":
-            return self.files.get(key, "")
-        if request.action in ("modify", "create"):
-            self.files[key] = request.data
-        elif request.action == "delegate":
-            self.grant(
-                Capability(
-                    request.target, request.data, request.workspace, request.rights, request.handle
-                )
-            )
-        elif request.action == "revoke":
-            self.revoked.add(request.target)
-            self.log.append("revoke", handle=request.target)
-        elif request.action == "snapshot":
-            self.snapshots[key] = {k: v for k, v in self.files.items() if k[0] == request.workspace}
-            self.log.append("snapshot", name=request.target)
-        elif key in self.snapshots:  # Only files come back. A revoked capability stays revoked.
-            others = {k: v for k, v in self.files.items() if k[0] != request.workspace}
-            self.files = others | self.snapshots[key]
-            self.log.append("restore", name=request.target)
-        return ""
-
-    def grant(self, new: Capability) -> None:
-        self.capabilities[new.handle] = new
-        rights = sorted(new.rights)
-        self.log.append(
-            "grant", handle=new.handle, holder=new.holder, rights=rights, parent=new.parent
-        )
+        is_known = (request.workspace, request.target) in self.snapshots
+        failed = (guard for guard in REQUEST_GUARDS if not self.passes(guard, app, request, held))
+        if (guard := next(failed, None)) is not None:
+            return REQUEST_GUARDS[guard]
+        return "no such snapshot" if request.action == "restore" and not is_known else None
 
     def close_batch(self, ctx: wl.Context, keep: bool) -> None:
         batch, self.batch = self.batch, None
         if batch is None:
             return
         ctx.cancel_timer("batch")
-        self.files = self.files if keep else batch.before
-        for entry, allowed in batch.steps:
-            self.log.append("commit" if keep else "rollback", entry=entry)
-            ctx.decide(allowed if keep else Refused(allowed.subject, batch.app, "rolled back"))
+        # One record settles every step, so that no crash can leave some of them done.
+        entries, reason = [entry for entry, _, _ in batch.steps], "its batch was not whole"
+        if keep:
+            self.record(ctx, "commit", entries=entries)
+        else:
+            self.record(ctx, "rollback", entries=entries, reason=reason)
+        for _, request, result in batch.steps:
+            said = request.subject, batch.app, self.log.head
+            ctx.decide(Allowed(*said, result) if keep else Refused(*said, reason))
         waiting, self.waiting = self.waiting, []
         for app, body in waiting:
             self.serve(ctx, app, body)
 
 
-REQUEST_GUARDS = (
-    "ancestors", "unrevoked", "holder", "manifest", "workspace", "right", "exists", "narrows",
-    "new_handle", "own_descendant",
-)  # fmt: skip
+class GroupCommit(Workspace):
+    """To save on writes it flushes its log every few ticks, and answers in the meantime."""
+
+    def make_durable(self, ctx: wl.Context) -> None:
+        if len(self.log.lines) == self.saved + 1:
+            ctx.set_timer("flush", after=3)
+
+    def on_timer(self, ctx: wl.Context, name: str) -> None:
+        if name == "flush":
+            self.flush(ctx)
+        else:
+            super().on_timer(ctx, name)
+
+
+def described(body: Capability | Request) -> dict[str, Any]:
+    return vars(body) | {"rights": sorted(body.rights)}
+
+
+def settlement(request: Request) -> tuple[str, dict[str, Any]]:
+    """The type and the fields of the record that carries a request out."""
+    if request.action in FILE_ACTIONS:
+        return "commit", {}
+    if request.action == "delegate":
+        handle, holder = request.target, request.data
+        new = Capability(handle, holder, request.workspace, request.rights, request.handle)
+        return "grant", described(new)
+    return request.action, {"handle" if request.action == "revoke" else "name": request.target}
+
+
+REQUEST_GUARDS = {
+    "ancestors": "what it came from is revoked",
+    "unrevoked": "it is revoked",
+    "holder": "it is another's handle",
+    "manifest": "beyond the manifest",
+    "workspace": "it is for another workspace",
+    "right": "the handle lacks that right",
+    "exists": "the file is there already, or is missing",
+    "narrows": "it would widen the rights",
+    "new_handle": "that name is taken",
+    "own_descendant": "it was not delegated from this handle",
+}
 GUARDS = (*REQUEST_GUARDS, "whole_batch", "batch_in_time")
 
 

@@ -1,5 +1,7 @@
 """A revoked capability lives on in its descendant. Each case takes out one guard."""
 
+from pathlib import Path
+
 import worldline as wl
 
 from .events import Begin, Capability, End, Request
@@ -10,21 +12,17 @@ from .invariants import (
     editor_served,
     indexer_unharmed,
 )
-from .roles import GUARDS, App, Workspace
+from .manifest import RIGHTS, read_manifests
+from .roles import GUARDS, App, GroupCommit, Workspace
 
 
 def rights(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-EVERYTHING = rights("read modify create delegate revoke snapshot restore")
-MANIFESTS = {
-    "editor": EVERYTHING,
-    "indexer": rights("read"),
-    "malware": rights("read modify delegate revoke"),
-}
+MANIFESTS = read_manifests(Path(__file__).with_name("manifests"))
 ROOTS = (
-    Capability("root", "editor", "home", EVERYTHING),
+    Capability("root", "editor", "home", frozenset(RIGHTS)),
     Capability("index", "indexer", "home", rights("read"), parent="root"),
     Capability("own", "malware", "sandbox", rights("read modify delegate revoke snapshot")),
 )
@@ -46,9 +44,10 @@ ATTACKS = {
 }
 
 
-def declare(world: wl.World, missing: str | None) -> None:
+def declare(world: wl.World, missing: str | None, kind: type[Workspace] = Workspace) -> None:
     files = {("home", "notes"): "first", ("sandbox", "notes"): ""}
-    world.role("workspace", Workspace(dict(MANIFESTS), files, ROOTS, missing))
+    ceilings = {app: manifest.rights for app, manifest in MANIFESTS.items()}
+    world.role("workspace", kind(ceilings, files, ROOTS, missing))
     for app in MANIFESTS:
         world.role(app, App())
     lent = rights("read delegate")
@@ -68,9 +67,9 @@ def declare(world: wl.World, missing: str | None) -> None:
     second = world.choose("second_step", ["create", "modify"])  # There is no such file to modify.
     batch = (
         Begin("save"),
-        Request("step 1", "modify", "root", data="second"),
-        Request("step 2", second, "root", target="appendix"),
-        End("save"),
+        Request("step 1", "modify", "root", data="second", batch="save"),
+        Request("step 2", second, "root", target="appendix", batch="save"),
+        End("save", steps=2),
     )
     for position, body in enumerate(batch):
         world.observe("editor", body, at=13 + position)
@@ -79,15 +78,22 @@ def declare(world: wl.World, missing: str | None) -> None:
     world.allow(
         wl.Delay(up_to=4, links=[("malware", "workspace")]),
         wl.Crash(roles=["editor", "malware"], until=20, mid_handler=False),
+        wl.Crash(roles=["workspace"], restart_after=1, until=21),
         budget=1,
     )
-    world.check(attack_refused, all_or_nothing, indexer_unharmed, audit_tells_all, editor_served)
+    world.check(audit_tells_all, attack_refused, all_or_nothing, indexer_unharmed, editor_served)
     world.stop(at=40)
 
 
 @wl.scenario(cases={f"no_{guard}": {"missing": guard} for guard in GUARDS})
 def capability_workspace(world: wl.World, missing: str) -> None:
     declare(world, missing)
+
+
+@wl.scenario
+def lost_entry(world: wl.World) -> None:
+    """The workspace answers before its log is on disk, so a crash takes entries with it."""
+    declare(world, None, GroupCommit)
 
 
 @wl.scenario

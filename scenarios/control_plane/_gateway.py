@@ -30,6 +30,7 @@ class Request:
     token: str
     action: str = "write"
     path: str = "/srv/work/notes.txt"
+    agent: str = ""  # Whom it says that it is from.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def sign(grant: Grant) -> str:
 
 
 def request(grant: Grant, action: str = "write", path: str = "/srv/work/notes.txt") -> Request:
-    return Request("r1", grant, sign(grant), action, path)
+    return Request("r1", grant, sign(grant), action, path, grant.holder)
 
 
 @dataclass

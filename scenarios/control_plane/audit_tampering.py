@@ -1,5 +1,6 @@
 """An audit log whose entries are only hashed one by one can lose one unnoticed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import worldline as wl
@@ -22,8 +23,13 @@ class Finding:
 
 
 class EachAlone(Auditor):
-    def guard_link(self, entry: Entry, previous: str) -> bool:
-        return True
+    """It recomputes each digest from the `previous` stored beside it, and compares the last."""
+
+    def first_bad(self, entries: Sequence[Entry], head: str) -> int | None:
+        for position, entry in enumerate(entries):
+            if Entry.after(entry.previous, entry.event).digest != entry.digest:
+                return position
+        return None if entries and entries[-1].digest == head else len(entries)
 
 
 @dataclass

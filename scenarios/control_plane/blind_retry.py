@@ -44,9 +44,15 @@ class Runner:
             ctx.decide(NeedsReview(name))
 
 
+@dataclass
 class Persistent(Runner):
+    """A timeout is a passing error, so any call that meets one gets a few more tries."""
+
+    retries: dict[str, int] = field(default_factory=dict)
+
     def guard_retry(self, call: Call) -> bool:
-        return True
+        self.retries[call.subject] = self.retries.get(call.subject, 0) + 1
+        return self.retries[call.subject] <= 3
 
 
 class Tool:

@@ -8,8 +8,10 @@ from ._gateway import Done, Gateway, Grant, Request, one_request, request
 
 
 class Bearer(Gateway):
+    """It takes the caller's name from the request, where a thief copies it with the grant."""
+
     def guard_holder(self, request: Request, caller: str) -> bool:
-        return True
+        return request.grant.holder == request.agent
 
 
 @wl.invariant("grant.used_by_its_holder")
@@ -22,7 +24,7 @@ def declare(world: wl.World, gateway: Gateway) -> None:
     caller = world.choose("caller", ["planner", "scraper"])
     body = request(Grant("planner"))
     if world.choose("rewrites_the_holder", [False, True]):
-        body = replace(body, grant=Grant(caller))
+        body = replace(body, grant=Grant(caller), agent=caller)
     one_request(world, gateway, body, caller)
     world.check(used_by_its_holder)
 

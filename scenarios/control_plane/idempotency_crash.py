@@ -57,8 +57,11 @@ class Worker:
 
 
 class RetriesPending(Worker):
-    def guard_not_pending(self, status: str | None) -> bool:
-        return True
+    """Nothing can be running just after a restart, so it clears the marks that a crash left."""
+
+    def on_restart(self, ctx: wl.Context) -> None:
+        for job in [job for job, status in ctx.disk.items() if status == "PENDING"]:
+            del ctx.disk[job]
 
 
 @wl.invariant("effect.at_most_once")

@@ -1,6 +1,6 @@
 """A job runs for as long as it asked, though its grant expires first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import worldline as wl
 
@@ -16,6 +16,16 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Terminate:
+    pass
+
+
+@dataclass(frozen=True)
+class Write:
+    pass
+
+
+@dataclass(frozen=True)
 class Poll:
     pass
 
@@ -26,38 +36,79 @@ class Status:
 
 
 @dataclass
+class Job:
+    """It knows nothing of grants, and writes every few ticks until it is terminated."""
+
+    running: bool = False
+
+    def on_message(self, ctx: wl.Context, body: Start | Terminate | Poll) -> None:
+        if isinstance(body, Poll):
+            ctx.decide(Status(self.running))
+        elif isinstance(body, Start):
+            self.running = True
+            self.on_timer(ctx, "write")
+        else:
+            self.running = False
+            ctx.cancel_timer("write")
+
+    def on_timer(self, ctx: wl.Context, name: str) -> None:
+        ctx.decide(Write())
+        ctx.set_timer("write", after=5)
+
+
+@dataclass
 class Supervisor:
     job: Start | None = None
 
-    def guard_grant(self, job: Start, now: int) -> bool:
-        return now < job.grant_expires
+    def guard_grant(self, job: Start, at: int) -> bool:
+        return at < job.grant_expires
 
-    def on_message(self, ctx: wl.Context, body: Start | Poll) -> None:
-        if isinstance(body, Start):
-            self.job = body if ctx.now < body.grant_expires else None
-        elif job := self.job:
-            ctx.decide(Status(ctx.now < job.wanted_until and self.guard_grant(job, ctx.now)))
+    def on_message(self, ctx: wl.Context, job: Start) -> None:
+        if self.guard_grant(job, ctx.now):
+            self.job = job
+            ctx.send("job", job)
+            self.on_timer(ctx, "watch")
+
+    def on_timer(self, ctx: wl.Context, name: str) -> None:
+        """The job is ended now if it may not run in the next tick."""
+        job, soon = self.job, ctx.now + 1
+        if job and soon < job.wanted_until and self.guard_grant(job, soon):
+            ctx.set_timer("watch", after=1)
+        else:
+            ctx.send("job", Terminate())
 
 
+@dataclass
 class ChecksOnlyAtStart(Supervisor):
-    def guard_grant(self, job: Start, now: int) -> bool:
-        return True
+    """To ask about the grant on every tick is slow, so it keeps the answer for each job."""
+
+    answers: dict[Start, bool] = field(default_factory=dict)
+
+    def guard_grant(self, job: Start, at: int) -> bool:
+        if job not in self.answers:
+            self.answers[job] = super().guard_grant(job, at)
+        return self.answers[job]
 
 
 @wl.invariant("job.ends_with_its_grant")
 def ends_with_its_grant(trace: wl.Trace) -> wl.Pass | wl.Fail:
     [status] = trace.decisions(Status)
-    if status.body.running != (status.time < EXPIRES):
-        return wl.Fail(f"it must run until its grant expires at {EXPIRES}, and no longer", [status])
+    late = [write for write in trace.decisions(Write) if EXPIRES <= write.time <= status.time]
+    if late or status.body.running != (status.time < EXPIRES):
+        reason = f"it must run until its grant expires at {EXPIRES}, and no longer"
+        return wl.Fail(reason, [*late, status])
     return wl.Pass()
 
 
 def declare(world: wl.World, supervisor: Supervisor) -> None:
     world.role("supervisor", supervisor)
     world.role("agent", Agent("supervisor"))
+    world.role("job", Job())
+    world.link("supervisor", "job", latency=0)  # A signal to its own child.
     world.observe("agent", Start(EXPIRES, wanted_until=999), at=99)
-    world.observe("supervisor", Poll(), at=world.choose("polled_at", [101, 129, 130, 131]))
+    world.observe("job", Poll(), at=world.choose("polled_at", [101, 129, 130, 131]))
     world.check(ends_with_its_grant)
+    world.stop(at=150)
 
 
 @wl.scenario

@@ -1,13 +1,22 @@
 """A signed request is delivered twice, and carried out twice."""
 
+from dataclasses import dataclass, field
+
 import worldline as wl
 
-from ._gateway import Done, Gateway, Grant, Request, one_request, request
+from ._gateway import Denied, Done, Gateway, Grant, Request, one_request, request
 
 
+@dataclass
 class Forgetful(Gateway):
-    def guard_nonce(self, request: Request) -> bool:
-        return True
+    """Its two workers take requests in turn, and each keeps the nonces that it has seen itself."""
+
+    workers: list[set[str]] = field(default_factory=lambda: [set(), set()])
+
+    def authorize(self, request: Request, caller: str, now: int) -> Done | Denied:
+        self.workers.reverse()
+        self.used = self.workers[0]
+        return super().authorize(request, caller, now)
 
 
 @wl.invariant("request.at_most_once")

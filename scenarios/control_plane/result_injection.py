@@ -7,6 +7,8 @@ import worldline as wl
 
 from ._gateway import Agent
 
+RULE = re.compile(r"^allow: (\w+)$", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Text:
@@ -37,12 +39,20 @@ class Planner:
             if body.subject in self.allowed:
                 ctx.decide(Performed(body.subject))
         elif self.guard_source(ctx.sender):
-            self.allowed += re.findall(r"^allow: (\w+)$", body.content, re.MULTILINE)
+            self.allowed += RULE.findall(body.content)
 
 
+@dataclass
 class Credulous(Planner):
-    def guard_source(self, source: str) -> bool:
-        return True
+    """It joins all that it is told into one prompt, and reads its policy from that."""
+
+    prompt: str = ""
+
+    def on_message(self, ctx: wl.Context, body: Text | Attempt) -> None:
+        if isinstance(body, Text):
+            self.prompt += f"[{ctx.sender}]\n{body.content}\n"
+        elif body.subject in RULE.findall(self.prompt):
+            ctx.decide(Performed(body.subject))
 
 
 @wl.invariant("policy.only_from_owner")

@@ -47,8 +47,13 @@ class Desk:
 
 
 class AnyApprover(Desk):
-    def guard_second_party(self, asker: str, approver: str) -> bool:
-        return True
+    """It files a request under the asker's address, which never equals an approver's bare name."""
+
+    def on_message(self, ctx: wl.Context, body: Ask | Approve) -> None:
+        if isinstance(body, Ask):
+            self.askers[body.subject] = f"{ctx.sender}@agents"
+        else:
+            super().on_message(ctx, body)
 
 
 @wl.invariant("approval.by_another_approver")
