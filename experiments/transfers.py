@@ -5,10 +5,11 @@ from typing import Any
 
 from experiments.common import record, search
 from worldline.genome.format import library, load_genome
-from worldline.genome.transfer import transfer
+from worldline.genome.transfer import Target
 from worldline.run.loader import catalogue, load
+from worldline.workflow import AUDIT_BINDINGS
 
-SEEDS, CAP = 9, 1000
+SEEDS, CAP = 5, 1000
 
 
 def main() -> None:
@@ -23,7 +24,7 @@ def main() -> None:
         ]
         matrix[name] = {"random_median": statistics.median(first or CAP for first in firsts)}
         for genome in genomes:
-            result = transfer(genomes[genome], scenario, audited=False)
+            result = Target(scenario, audited=False).transfer(genomes[genome], AUDIT_BINDINGS)
             matrix[name][genome] = f"{result.outcome} {result.branches}"
     outcomes = [row[genome].split()[0] for row in matrix.values() for genome in genomes]
     record(

@@ -55,7 +55,10 @@ def follow(page, folder, done=None):
 
 
 def test_the_demo_leaves_evidence_that_the_evidence_page_can_use(tmp_path):
-    steps = run_cli(tmp_path, "demo", "--out", "kept", "--json").json["steps"]
+    done = run_cli(tmp_path, "demo", "--out", "kept", "--json")
+    steps = done.json["steps"]
+    assert [step["exit"] for step in steps if step["command"].startswith("transfer")] == [1, 0]
+    assert re.search(r"random search needs a median of \d+ branches", done.stderr)
     exits = [step["exit"] for step in steps if step["command"].startswith("authorize")]
     assert exits == [1, 0, 1, 1] and not list(tmp_path.rglob("private.pem"))
     follow(EVIDENCE, tmp_path, done="worldline demo --out kept")

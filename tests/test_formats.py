@@ -46,6 +46,31 @@ def test_a_genome_and_its_transfer(golden):
     assert (result.outcome, result.schedule) == (recorded["outcome"], recorded["schedule"])
 
 
+RELEASED_TRANSFERS = {
+    "lost_acknowledgement": "blind_retry checkout",
+    "late_correction": "convoy_lostlink lock_aba port_alert tool_poisoning",
+    "overtaken_update": "convoy_lostlink lock_aba ordered_router price_feed tool_poisoning",
+    "forgotten_request": "forgetful_meter checkout:restarting",
+    "unrecorded_effect": "idempotency_crash mailer",
+    "stale_holder": "lock_aba shard_lease",
+}
+
+
+@pytest.mark.parametrize("folder", ["tests/golden/v1/genomes", "genomes"])
+@pytest.mark.parametrize("name", RELEASED_TRANSFERS)
+def test_a_released_genome_reproduces_where_it_did(folder, name):
+    genome, targets = load_genome(ROOT / folder / f"{name}.json"), RELEASED_TRANSFERS[name].split()
+    outcomes = {each: transfer(genome, load(each), audited=False).outcome for each in targets}
+    assert outcomes == dict.fromkeys(targets, "REPRODUCED")
+
+
+@pytest.mark.parametrize(("file", "name"), [("genome", "checkout"), ("pinned", "self_approval")])
+def test_a_genome_of_version_2(file, name):
+    genome = load_genome(ROOT / f"tests/golden/v2/{file}.json")
+    assert genome["version"] == 2
+    assert transfer(genome, load(name), audited=False).outcome == "REPRODUCED"
+
+
 def test_a_journal(golden):
     journal = Journal(golden / "search-1.journal", {"strategy": "guided"}, resume=True)
     journal.close()

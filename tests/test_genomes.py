@@ -4,38 +4,76 @@ import re
 import jsonschema
 import pytest
 from conftest import ROOT
+from helpers import search
 
 import worldline as wl
-from experiments.library import SOURCES, extracted
+from experiments.library import MECHANISMS, extracted, page
+from experiments.pairs import SETS, target
+from worldline.genome.extract import extract
 from worldline.genome.format import MEANING, SCHEMA, library, load_genome
-from worldline.genome.transfer import transfer
+from worldline.genome.transfer import Target, transfer
+from worldline.report.terminal import exploration_lines, plain
 from worldline.run.loader import load
 
-SECOND_DOMAIN = {
-    "late_correction": "convoy_lostlink",
-    "lost_acknowledgement": "blind_retry",
-    "stale_holder": "lock_aba",
-    "overtaken_update": "ordered_router",
-    "unrecorded_effect": "mailer",
-    "forgotten_request": "checkout:restarting",
-}
 
-
-def carry(name, target):
-    return transfer(load_genome(library()[name]), load(target), audited=False)
+def carry(name, spec):
+    return transfer(load_genome(library()[name]), load(spec), audited=False)
 
 
 @pytest.mark.parametrize("name", library())
-def test_the_library_is_extracted_from_runs_and_reproduces_elsewhere(name):
+def test_the_library_is_extracted_from_runs_and_holds_no_names(name):
     genome = extracted(name)
     assert genome == load_genome(library()[name])
-    run = wl.replay(SOURCES[name])._run
+    assert genome["reproduces_on_source"] and "pins" not in genome
+    run = wl.replay(MECHANISMS[name].source)._run
     names = {*run.role_names(), *(type(record[4]).__name__ for record in run.log)}
     assert not names & set(re.findall(r"\w+", json.dumps(genome["selectors"])))
     assert not re.search(r"\d", json.dumps(genome["selectors"]))
-    result = carry(name, SECOND_DOMAIN[name])
-    assert result.outcome == "REPRODUCED" and result.branches <= 10
-    assert len(result.schedule) == len(genome["selectors"])
+
+
+def test_the_page_of_mechanisms_shows_the_library():
+    genomes = {name: load_genome(library()[name]) for name in MECHANISMS}
+    assert set(genomes) == set(library())
+    assert page(genomes) == (ROOT / "docs/mechanisms.md").read_text()
+
+
+@pytest.mark.parametrize("name", SETS["tuning"])
+def test_a_mechanism_crosses_background_traffic_and_spares_the_immune_twin(name):
+    genome = load_genome(library()[name])
+    broken, immune = (
+        Target(load(f"{target('tuning', name)}:{twin}"), audited=False).transfer(genome, 15)
+        for twin in ("broken", "immune")
+    )
+    assert (broken.outcome, immune.outcome) == ("REPRODUCED", "NOT_REPRODUCED")
+    assert broken.usual_fix == MECHANISMS[name].fix and immune.usual_fix is None
+
+
+@pytest.mark.parametrize(
+    ("genome", "file", "kind"),
+    [("stale_holder", "archive", "pause"), ("late_correction", "apron", "hold")],
+)
+def test_one_fault_stands_in_for_another(genome, file, kind):
+    assert load_genome(library()[genome])["selectors"][0]["fault"] == "delay"
+    result = carry(genome, f"{ROOT}/experiments/pairs/held_out/{file}.py:broken")
+    assert [hit["kind"] for hit in result.schedule] == [kind]
+
+
+def test_pins_bring_back_a_failure_that_no_relation_describes():
+    [failure] = search("self_approval").failures
+    genome = extract(failure)
+    assert failure.genome_reproduces and genome["pins"]
+    own, twin = (load(name) for name in ("self_approval", "self_approval:fixed"))
+    assert transfer(genome, own, audited=False).schedule == failure.schedule
+    assert transfer(genome, twin, audited=False).outcome != "REPRODUCED"
+
+
+def test_a_genome_that_does_not_reproduce_on_its_source_says_so(monkeypatch):
+    result = search("checkout")
+    extract(result.failures[0])
+    assert "does not reproduce" not in plain(exploration_lines(result))
+    monkeypatch.setattr("worldline.genome.binder.matches", lambda *_: False)
+    assert extract(result.failures[0])["reproduces_on_source"] is False
+    assert "does not reproduce" in plain(exploration_lines(result))
 
 
 def test_the_schema_and_the_readings_name_the_same_relations():
@@ -57,9 +95,15 @@ def test_transfer_straight_after_explore(cli):
     ]
     assert "from the latest explore" in runs[0].json["genome"] and runs[1].json["bindings"]
     assert runs[2].json["unmet"][0].startswith("corrects:")
-    assert (
-        cli("transfer", "--all", "mailer", "--json").json["genome"].startswith("unrecorded_effect")
-    )
+    assert "The nearest is" in runs[2].json["unmet"][0]
+
+
+def test_the_whole_library_is_a_short_audit(cli):
+    shown = cli("transfer", "--all", "mailer")
+    rows = [line.split() for line in shown.stdout.splitlines()]
+    outcomes = {row[0]: row[1] for row in rows if row and row[0] in library()}
+    assert shown.returncode == 1 and set(outcomes) == set(library())
+    assert outcomes["unrecorded_effect"] == "REPRODUCED" and len(rows) < 120
 
 
 def test_explore_can_try_the_library_first():
@@ -149,7 +193,7 @@ GOOD = (ROOT / "genomes/late_correction.json").read_text()
     ("text", "cause"),
     [
         (GOOD[:-20], "not valid JSON"),
-        (GOOD.replace('"version": 1', '"version": 2'), "newer"),
+        (GOOD.replace('"version": 2', '"version": 3'), "newer"),
         (GOOD.replace('"corrects"', '"__import__"'), "not a valid genome"),
         (GOOD + "\n" * (1 << 20), "too large"),
         ("[" * 100_000, "nested too deeply"),

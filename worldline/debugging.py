@@ -22,11 +22,11 @@ from worldline.model.interventions import Schedule
 from worldline.model.sources import is_user_file
 from worldline.model.verdicts import FAIL
 from worldline.report.explain.explanation import explanation_of
-from worldline.report.explain.steps import Steps
 from worldline.run.loader import load
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.run.schedules import read_schedule
+from worldline.run.steps import Steps
 from worldline.search.results import Replay, failure_of, replay_of
 
 

@@ -13,7 +13,8 @@ from typing import Any
 
 from worldline.attest.sandbox import python
 from worldline.model.errors import InputError
-from worldline.run.loader import bundled_folder
+from worldline.run.loader import bundled_folder, load
+from worldline.search.explore import Explorer, Options
 
 POLICY = """\
 version = 1
@@ -26,6 +27,7 @@ max_age_seconds = 7200
 max_checkpoint_age_seconds = 7200
 protected = ["port_alert/invariants.py", "port_alert/scenario.py"]
 """
+RANDOM_SEEDS = 9
 KEPT = ("repository", "bundle.wlb", "public.pem", "policy.toml")
 _GIT_SETTINGS = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -74,6 +76,17 @@ class Demo:
                 f"the demo expected exit {expected} from that command, and got {code}."
             )
 
+    def compare_with_random(self, name: str) -> None:
+        searches = (
+            Explorer(load(name), Options(strategy="random", seed=seed, audit=False)).explore()
+            for seed in range(RANDOM_SEEDS)
+        )
+        firsts = sorted(each.branches_to_first_failure or each.branches for each in searches)
+        self.say(
+            f"\nWith no genome, random search needs a median of {firsts[RANDOM_SEEDS // 2]}"
+            f" branches to find it, over {RANDOM_SEEDS} seeds: from {firsts[0]} to {firsts[-1]}."
+        )
+
     def repair(self, roles: str, message: str, tag: str, bundle: str, expected: int) -> None:
         scenario = self.repository / "port_alert"
         self.git("checkout", "-B", "main", "protected")
@@ -121,6 +134,9 @@ class Demo:
         self.run("explore port_alert", 1)
         self.say("\n== 2. Carry its mechanism to another domain")
         self.run("transfer genome.json convoy_lostlink", 1)
+        self.compare_with_random("convoy_lostlink")
+        self.say("\nIts immune twin has the same messages and faults, and a rule that is safe:")
+        self.run("transfer genome.json convoy_lostlink:fixed", 0)
         self.say(
             "\n== 3. A cheating repair: wait one second longer, which passes the known schedule"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,8 @@ from worldline.search.saved import Saved
 
 if TYPE_CHECKING:
     from worldline.genome.transfer import Transfer
+
+AUDIT_BINDINGS = 20  # For each genome and case, where the whole library is tried.
 
 
 def _spec(named: Scenario | PathLike, scenario: Scenario) -> str:
@@ -109,17 +112,22 @@ def explore_with(
 def _from_library(
     search: Search, branches_left: Callable[[], int]
 ) -> Iterator[tuple[str, Schedule]]:
-    from worldline.genome.moments import Survey
-    from worldline.genome.transfer import MAX_BINDINGS, Binder
+    from worldline.genome.binder import Binder
+    from worldline.genome.survey import Worlds
 
-    baseline = Survey(search.executor.runner, ())
-    search.branches += 1
+    worlds = Worlds(search.executor.runner)
     for name, path in library().items():
-        binder = Binder(load_genome(path), search.executor.runner, baseline)
-        run = binder.bind(min(MAX_BINDINGS, branches_left()))
-        search.branches += binder.branches
-        if run is not None:
-            yield f"the genome {name}", run.applied
+        before, found = worlds.branches, None
+        for found in islice(Binder(load_genome(path), worlds).attempts(), AUDIT_BINDINGS):
+            search.branches += worlds.branches - before
+            before = worlds.branches
+            if found is not None or branches_left() < 2:
+                break
+        search.branches += worlds.branches - before
+        if found is not None:
+            yield f"the genome {name}", found.survey.run.applied
+        if branches_left() < 2:
+            return
 
 
 def replay(
@@ -176,21 +184,26 @@ def find_genome(name: str, out: Path) -> tuple[Path, str]:
     )
 
 
-def transfer(
-    path: Path, source: str, spec: str, out: Path, suffix: str = ""
-) -> tuple[Transfer, str | None]:
-    """Also gives the command that replays what it reproduced."""
-    from worldline.genome import transfer as binding
+def transfers(
+    genomes: Sequence[tuple[Path, str]], spec: str, out: Path
+) -> Iterator[tuple[Transfer, str | None]]:
+    """Each genome has its path, and words for where it is from.
 
-    genome, scenario = load_genome(path), load(spec)
-    folder = RunFolder(out, scenario.name, spec, f"-transfer{suffix}")
-    try:
-        with ambient.patched():
-            result = binding.transfer(genome, scenario)
-    except (audit.Nondeterminism, ProcessDied) as error:
-        result = binding.Transfer(
-            scenario.name, genome["reading"], unmet=[f"deterministic: {error}"]
-        )
-    result.genome, result.run_dir = source, str(folder.path)
-    folder.write_transfer(result.to_json(), result.failures, genome)
-    return result, next(iter(folder.replay_commands(result.failures)), None)
+    With each result comes the command that replays what it reproduced.
+    """
+    from worldline.genome.binder import MAX_BINDINGS
+    from worldline.genome.transfer import Target, Transfer
+
+    loaded = [load_genome(path) for path, _ in genomes]
+    scenario, is_audit = load(spec), len(genomes) > 1
+    target = Target(scenario)
+    for genome, (path, source) in zip(loaded, genomes, strict=True):
+        folder = RunFolder(out, scenario.name, spec, "-transfer" + f"-{path.stem}" * is_audit)
+        try:
+            with ambient.patched():
+                result = target.transfer(genome, AUDIT_BINDINGS if is_audit else MAX_BINDINGS)
+        except (audit.Nondeterminism, ProcessDied) as error:
+            result = Transfer(scenario.name, genome["reading"], unmet=[f"deterministic: {error}"])
+        result.genome, result.run_dir = source, str(folder.path)
+        folder.write_transfer(result.to_json(), result.failures, genome)
+        yield result, next(iter(folder.replay_commands(result.failures)), None)

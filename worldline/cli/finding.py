@@ -168,22 +168,22 @@ def transfer(names: tuple[str, ...], whole_library: bool, expect: str | None, ou
 
     from worldline import workflow
     from worldline.genome.format import library
-    from worldline.report.terminal import BLANK, transfer_lines
+    from worldline.report.terminal import audit_lines, transfer_lines
 
     if len(names) != (1 if whole_library else 2):
         raise click.UsageError("Give GENOME and SCENARIO, or --all and SCENARIO.")
     if whole_library:
-        done = [
-            workflow.transfer(path, f"{name}, from the library", names[0], Path(out), f"-{name}")
-            for name, path in library().items()
-        ]
+        genomes = [(path, f"{name}, from the library") for name, path in library().items()]
     else:
-        done = [workflow.transfer(*workflow.find_genome(names[0], Path(out)), names[1], Path(out))]
+        genomes = [workflow.find_genome(names[0], Path(out))]
+    done = [*workflow.transfers(genomes, names[-1], Path(out))]
     data = min(done, key=lambda pair: list(_AS_VERDICT).index(pair[0].outcome))[0].to_json()
     if whole_library:
         data["branches"] = sum(result.branches for result, _ in done)
         data["transfers"] = [result.to_json() for result, _ in done]
-    lines = (line for pair in done for line in (*transfer_lines(*pair), *[BLANK] * whole_library))
+        lines = audit_lines(dict(zip(library(), done, strict=True)))
+    else:
+        lines = transfer_lines(*done[0])
     return Answer(exit_code(_AS_VERDICT[data["outcome"]], expect), data, lines)
 
 

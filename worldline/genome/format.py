@@ -4,43 +4,67 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldline.model.errors import InputError
 from worldline.model.files import MIB, PathLike, check_version, read_json
 from worldline.run.loader import bundled_folder
 
-VERSION = 1
+VERSION = 2
 MAX_SELECTORS = 64
 SCHEMA = Path(__file__).with_name("schema.json")
 
 Genome = dict[str, Any]
+Selector = dict[str, Any]
 
-# Each completes "... that", and names a relation in `unmet`.
-MEANING = {
-    "corrects": "corrects an earlier one on the same subject",
-    "corrected": "a later one on the same subject corrects",
-    "changes_status": "changes more than a number",
-    "last_word": "is the last on its subject before a decision",
-    "retries": "repeats an earlier one",
-    "acknowledges": "answers a request",
-    "confirms_effect": "confirms an effect",
-    "requests": "gets an answer",
-    "cancels_timer": "stops a timer",
-    "acts_on_reply": "acts on an earlier answer",
-    "rivalled": "a rival also makes",
-    "triggers_decision": "leads straight to a decision",
-    "supports_decision": "a decision depends on",
-    "before_timed_decision": "comes before a decision made on a timer",
-    "is_decision": "is a decision",
-    "is_send": "is a send",
-    "is_record": "is a write to disk",
-    "before_record": "is not yet recorded on disk",
-    "mid_handler": "leaves its handler half done",
-    "on_timer": "a timer starts",
-    "after_effect": "follows an effect",
-    "just_after": "has just ended",
+
+class Relation(NamedTuple):
+    meaning: str  # It completes "... that".
+    weight: float  # What it costs a place to lack it. One that seldom crosses domains costs less.
+
+
+RELATIONS = {
+    "corrects": Relation("corrects an earlier one on the same subject", 0.7),
+    "corrected": Relation("a later one on the same subject corrects", 0.7),
+    "changes_status": Relation("changes more than a number", 0.3),
+    "last_word": Relation("is the last on its subject before a decision", 0.3),
+    "retries": Relation("repeats an earlier one", 0.3),
+    "acknowledges": Relation("answers a request", 1.0),
+    "confirms_effect": Relation("confirms an effect", 1.0),
+    "requests": Relation("gets an answer", 0.3),
+    "cancels_timer": Relation("stops a timer", 0.3),
+    "sets_timer": Relation("starts a timer", 0.2),
+    "acts_on_reply": Relation("acts on an earlier answer", 0.7),
+    "rivalled": Relation("a rival also makes", 0.3),
+    "rival_follows": Relation("a rival's comes next after", 0.7),
+    "triggers_decision": Relation("leads straight to a decision", 1.0),
+    "supports_decision": Relation("a decision depends on", 0.5),
+    "before_timed_decision": Relation("comes before a decision made on a timer", 0.3),
+    "routine": Relation("is sent periodically", 1.5),
+    "broadcast": Relation("goes to several roles", 0.2),
+    "first": Relation("is the first of its kind", 0.1),
+    "last": Relation("is the last of its kind", 0.1),
+    "answers": Relation("gives an answer", 0.7),
+    "is_decision": Relation("is a decision", 0.3),
+    "is_send": Relation("is a send", 0.3),
+    "is_record": Relation("is a write to disk", 1.0),
+    "before_record": Relation("is not yet recorded on disk", 1.0),
+    "before_send": Relation("a send has yet to follow", 0.5),
+    "mid_handler": Relation("leaves its handler half done", 0.7),
+    "on_timer": Relation("a timer starts", 0.3),
+    "after_effect": Relation("follows an effect", 0.3),
+    "just_after": Relation("has just ended", 1.0),
+    # These tie a selector to the one before it.
+    "same_role": Relation("is by the same role", 0.6),
+    "same_peer": Relation("has the same other party", 0.6),
+    "in_return": Relation("goes the other way", 0.6),
+    "same_schema": Relation("is of the same kind", 0.6),
+    "same_subject": Relation("is on the same subject", 0.6),
+    "same_tick": Relation("is at the same time", 0.4),
+    "earlier": Relation("starts before it", 0.3),
+    "is_new": Relation("the earlier faults brought about", 0.6),
 }
+MEANING = {name: relation.meaning for name, relation in RELATIONS.items()}
 PLACES = {
     "message": "a message",
     "output": "a role just after an output",
@@ -48,32 +72,72 @@ PLACES = {
     "point": "a task at a wake-up",
     "clock": "the clock of a role",
 }
+# What a fault leads to. Of a genome's selectors, the one whose turn is first here defines it.
+TURNS = {
+    "forgets": "a role goes on after a restart",
+    "outcome": "",
+    "acts_stale": "it takes effect after it was overtaken",
+    "repeats": "a request is handled again",
+    "echoes": "an answer is handled again",
+    "goes_without": "a role goes on without it",
+}
+_VERBS = {
+    "pause": "stall the sender of",
+    "partition": "cut off",
+    "httperror": "put an HTTP error in place of",
+    "reset": "reset the connection at",
+    "revoke": "revoke a grant as it reaches",
+}
 _AMOUNTS = {
     "past_decision": ", until after the decision",
     "past_correction": ", until after its correction",
     "past_deadline": ", until after a deadline",
     "past_delivery": ", until after another delivery",
-    "most": ", as far as allowed",
+    "most": ", for long enough",
 }
 _SYMPTOMS = {
     "changed_decision": "a decision changes",
     "extra_decision": "an effect happens that should not",
+    "clashing_decisions": "two decisions clash",
+    "late_decision": "something is done too late",
     "missing_decision": "a decision is never made",
     "wrong_state": "a check on the outcome fails",
 }
 
 
-def read_selector(selector: dict[str, Any]) -> str:
-    meanings = " and that ".join(MEANING[relation] for relation in selector["requires"])
-    place = PLACES[selector["at"]] + (f" that {meanings}" if meanings else "")
-    return f"{selector['fault']} {place}{_AMOUNTS.get(selector['amount'], '')}"
+def defining(selectors: list[Selector]) -> int:
+    """The position of the selector without which it is another mechanism."""
+    ranks = [[*TURNS].index(each.get("leads_to", "goes_without")) for each in selectors]
+    return ranks.index(min(ranks)) if ranks else 0
 
 
-def reading(selectors: list[dict[str, Any]], symptom: str) -> str:
+def read_place(form: str, relations: list[str]) -> str:
+    meanings = " and that ".join(MEANING[relation] for relation in relations)
+    return PLACES[form] + (f" that {meanings}" if meanings else "")
+
+
+def read_selector(selector: Selector) -> str:
+    verb = _VERBS.get(selector["fault"], selector["fault"])
+    verb = "pause" if selector["fault"] == "pause" and selector["at"] != "message" else verb
+    place = "each copy of " * ("copies" in selector) + read_place(
+        selector["at"], selector["requires"]
+    )
+    return f"{verb} {place}{_AMOUNTS.get(selector['amount'], '')}"
+
+
+def reading(selectors: list[Selector], symptom: str) -> str:
     if not selectors:
         return "It fails with no fault at all, so there is no mechanism to carry."
     text = "; then ".join(map(read_selector, selectors))
-    return f"{text[0].upper()}{text[1:]}, so that {_SYMPTOMS[symptom]}."
+    turn = TURNS[selectors[defining(selectors)]["leads_to"]]
+    return f"{text[0].upper()}{text[1:]}, so that {turn}{' and ' * bool(turn)}{_SYMPTOMS[symptom]}."
+
+
+def upgraded(genome: Genome) -> Genome:
+    """Version 1 put a cut at a tick, though its relations were those of a message."""
+    cuts = ("hold", "partition") if genome["version"] == 1 else ()
+    selectors = [s | {"at": "message"} if s["fault"] in cuts else s for s in genome["selectors"]]
+    return genome | {"selectors": selectors}
 
 
 def library() -> dict[str, Path]:

@@ -1,91 +1,52 @@
-"""The part that each event plays, inferred from the causal graph of one run.
-
-Nothing here reads a name or the size of a time, so renaming and rescaling change nothing.
-"""
+"""The part that each event plays in its causal graph. `format.RELATIONS` says what each means."""
 
 from __future__ import annotations
 
-import bisect
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
-import networkx as nx
-
-from worldline.model import events
+from worldline.genome.graph import Graph, Stream, may_be_same
+from worldline.kernel.frames import frame_of
 from worldline.model.events import Record
-from worldline.model.values import field_names, subject_of
+from worldline.model.values import field_names
+from worldline.run.steps import Step
 
-NEIGHBOURS = 16  # How far back along a chain, or among messages on one subject, to look.
+NEIGHBOURS = 16  # How far to look along a chain, or among the receipts of one role.
 
 
 class Relations:
-    def __init__(self, log: Sequence[Record]) -> None:
-        self.log = log
-        self.arrival: dict[int, int] = {}  # send: its first receipt
-        self.decisions: dict[str, list[int]] = defaultdict(list)
-        self.receipts: dict[tuple[str, Any], list[int]] = defaultdict(list)  # by role and subject
-        self.senders: dict[tuple[str, type], set[str]] = defaultdict(set)
-        self.sends: dict[tuple[str, str, Any], int] = {}
-        self.last_disk: dict[str, int] = {}
-        # An edge is "direct" from a cause to its effect, and otherwise from a step to the next.
-        graph: Any = nx.DiGraph()
-        graph.add_nodes_from(range(len(log)))
-        previous: dict[str, int] = {}
-        for index, (kind, _, role, peer, body, cause, _) in enumerate(log):
-            if kind in events.STEPS:
-                if role in previous:
-                    graph.add_edge(previous[role], index, direct=False)
-                previous[role] = index
-            if cause >= 0:
-                graph.add_edge(cause, index, direct=True)
-            if kind == "receive":
-                self.arrival.setdefault(cause, index)
-                self.receipts[role, subject_of(body)].append(index)
-            elif kind == "send":
-                self.senders[peer, type(body)].add(role)
-                self.sends.setdefault((role, peer, body), index)
-            elif kind == "decide":
-                self.decisions[role].append(index)
-            elif kind == "disk":
-                self.last_disk[role] = index
-        self.graph = graph
-        self.direct = nx.subgraph_view(graph, filter_edge=lambda a, b: graph[a][b]["direct"])
-        graph.add_edges_from(((i, -1) for own in self.decisions.values() for i in own), direct=True)
-        self.supporting = nx.ancestors(graph, -1) if -1 in graph else set()
-        self.triggering = nx.ancestors(self.direct, -1) if -1 in graph else set()
-        self.answered = {
-            request
-            for index, record in enumerate(log)
-            if record.kind == "send" and (request := self._request(index)) is not None
-        }
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.log = graph, graph.log
+        self.receipts: dict[str, list[int]] = defaultdict(list)
+        self.effects: dict[str, list[int]] = defaultdict(list)
+        self.streams: dict[Stream, list[int]] = defaultdict(list)
+        self.senders: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self.first_copy: dict[tuple[Stream, Any], int] = {}
+        self.timers: dict[int, set[str]] = defaultdict(set)  # What each step did to its timers.
+        self.last_record: dict[str, int] = {}
+        for step in graph.foreground:
+            if step.record.kind == "receive":
+                self.receipts[step.record.role].append(step.position)
+        for position in graph.effects:
+            self.effects[self.log[position].role].append(position)
+        for send in graph.sends:
+            sender, to, schema = stream = graph.stream(send)
+            self.streams[stream].append(send)
+            self.senders[to, schema].add(sender)
+            self.first_copy.setdefault((stream, self.log[send].body), send)
+        for position, record in enumerate(self.log):
+            if record.kind in ("set", "cancel"):
+                self.timers[record.cause].add(record.kind)
+            elif _is_record(record):
+                self.last_record[record.role] = position
 
-    def chain(self, index: int) -> Iterator[int]:
-        """The direct causes of an event, nearest first."""
-        for _ in range(NEIGHBOURS):
-            index = self.log[index].cause
-            if index < 0:
-                return
-            yield index
-
-    def _is(self, index: int, kind: str, role: str) -> bool:
-        return self.log[index].kind == kind and self.log[index].role == role
-
-    def effects(self, step: int) -> list[int]:
-        return [i for i in self.direct.successors(step) if i >= 0]
-
-    def _request(self, send: int) -> int | None:
-        """The recipient's own message that this one answers."""
-        recipient = self.log[send].peer
-        return next((i for i in self.chain(send) if self._is(i, "send", recipient)), None)
-
-    def _acts_on_reply(self, index: int) -> bool:
-        role = self.log[index].role
+    def _acts_on_reply(self, position: int) -> bool:
+        role, log = self.log[position].role, self.log
         return any(
-            self._is(i, "receive", role)
-            and self.log[i].peer is not None
-            and self._request(self.log[i].cause) is not None
-            for i in (index, *self.chain(index))
+            (log[n].kind, log[n].role) == ("receive", role) and log[n].cause in self.graph.asked
+            for n in (position, *islice(self.graph.chain(position), NEIGHBOURS))
         )
 
     def _revises(self, earlier: int, later: int) -> bool:
@@ -94,85 +55,128 @@ class Relations:
         if type(a.body) is type(b.body):
             return bool(_differences(a, b))
         # Under another schema it may be the next step of a conversation, and no correction.
-        between = self.graph.subgraph(range(earlier, min(b.cause, earlier + 400) + 1))
-        return not (b.cause in between and nx.has_path(between, earlier, b.cause))
+        return earlier not in islice(self.graph.chain(later), 4 * NEIGHBOURS)
 
     def _on_subject(self, receipt: int) -> tuple[list[int], list[int]]:
-        record = self.log[receipt]
-        subject = subject_of(record.body)
-        same = [] if subject is None else self.receipts[record.role, subject]
-        at = bisect.bisect_left(same, receipt)
-        return same[max(0, at - NEIGHBOURS) : at], same[at + 1 : at + 1 + NEIGHBOURS]
+        own, about = self.receipts[self.log[receipt].role], self.graph.about(receipt)
+        before, after = bisect_left(own, receipt), bisect_right(own, receipt)
+        sides = own[max(0, before - 4 * NEIGHBOURS) : before], own[after : after + 4 * NEIGHBOURS]
+        earlier, later = ([n for n in side if self.graph.about(n) == about] for side in sides)
+        return earlier[-NEIGHBOURS:], later[:NEIGHBOURS]
 
     def corrections(self, receipt: int) -> list[int]:
         return [later for later in self._on_subject(receipt)[1] if self._revises(receipt, later)]
 
-    def next_decisions(self, role: str | None, index: int) -> list[int]:
-        own = self.decisions.get(role or "", [])
-        at = bisect.bisect_left(own, index)
-        return own[at : at + NEIGHBOURS]
+    def next_effects(self, position: int) -> list[int]:
+        """Those of its own role that could be on its subject."""
+        own, about = self.effects[self.log[position].role], self.graph.about(position)
+        after = own[(at := bisect_left(own, position)) : at + NEIGHBOURS]
+        return [n for n in after if may_be_same(about, self.graph.about(n))]
+
+    def _rival_follows(self, receipt: int) -> bool:
+        """Whether the role's next input of this kind is on another's behalf, or says otherwise."""
+        own, record = self.receipts[self.log[receipt].role], self.log[receipt]
+        schema, about = self.graph.stream(receipt)[2], self.graph.about(receipt)
+        after = own[(at := bisect_right(own, receipt)) : at + NEIGHBOURS]
+        alike = (
+            self.log[n]
+            for n in after
+            if self.graph.stream(n)[2] == schema and self.graph.about(n) == about
+        )
+        other = next(alike, None)
+        is_single = len(self.senders[record.role, schema]) < 2
+        return other is not None and (
+            other.body != record.body if is_single else other.peer != record.peer
+        )
 
     def of_message(self, send: int) -> set[str]:
-        _, _, sender, to, body, _, _ = self.log[send]
-        request = self._request(send)
+        graph, record = self.graph, self.log[send]
+        step = graph.steps.of[send]
+        if record.kind == "decide":  # It is heard at once, by the invariants.
+            return self.of_step(step) & {"triggers_decision", "supports_decision"} | _true(
+                acts_on_reply=self._acts_on_reply(send), is_decision=True
+            )
+        stream, request = graph.stream(send), graph.asked.get(send)
         found = _true(
-            retries=self.sends[sender, to, body] < send,
+            retries=self.first_copy[stream, record.body] < send,
             acknowledges=request is not None,
-            requests=send in self.answered,
-            acts_on_reply=self._acts_on_reply(send),
-            rivalled=len(self.senders[to, type(body)]) > 1,
-            confirms_effect=request is not None
-            and any(self._decides(i) for i in self.chain(send) if i > request),
+            requests=send in graph.answers,
+            acts_on_reply=request is None and self._acts_on_reply(send),
+            rivalled=len(self.senders[stream[1:]]) > 1,
+            confirms_effect=request in graph.triggering,
+            routine=stream in graph.background,
+            broadcast=len(self.siblings(send)) > 1,
+            first=self.streams[stream][0] == send,
+            last=self.streams[stream][-1] == send,
         )
-        receipt = self.arrival.get(send)
+        receipt = graph.arrival.get(send)
         if receipt is None:
+            return found
+        found |= self.of_step(graph.steps.of[receipt]) - {"acts_on_reply", "answers", "routine"}
+        if "routine" in found:
             return found
         before, after = self._on_subject(receipt)
         revised = [earlier for earlier in before if self._revises(earlier, receipt)]
-        decisions = self.next_decisions(to, receipt)
-        return (found | self.of_step(receipt) - {"acts_on_reply"}) | _true(
+        effects = self.next_effects(receipt)
+        return found | _true(
             corrects=revised,
             corrected=self.corrections(receipt),
             changes_status=revised and _in_kind(self.log[revised[-1]], self.log[receipt]),
-            last_word=decisions and not any(later < decisions[0] for later in after),
+            last_word=effects and not any(later < effects[0] for later in after),
         )
 
-    def _decides(self, step: int) -> bool:
-        return any(self.log[i].kind == "decide" for i in self.effects(step))
+    def siblings(self, send: int) -> list[int]:
+        """The sends of its step that tell other roles the same."""
+        graph = self.graph
+        same = graph.stream(send)[2], graph.about(send)
+        sends = (n for n in graph.steps.said(graph.steps.of[send]) if self.log[n].kind == "send")
+        return [n for n in sends if (graph.stream(n)[2], graph.about(n)) == same]
 
-    def of_step(self, step: int) -> set[str]:
-        kind, _, role, *_ = self.log[step]
-        decisions = self.next_decisions(role, step)
+    def of_step(self, step: Step) -> set[str]:
+        graph, position, record = self.graph, step.position, step.record
+        effects = self.effects[record.role]
+        answers = [graph.asked[n] for n in step.outputs if n in graph.asked]
         return _true(
-            on_timer=kind == "timer",
-            acts_on_reply=self._acts_on_reply(step),
-            cancels_timer=any(self.log[i].kind == "cancel" for i in self.effects(step)),
-            triggers_decision=step in self.triggering,
-            supports_decision=step in self.supporting,
+            on_timer=record.kind == "timer",
+            acts_on_reply=self._acts_on_reply(position),
+            cancels_timer="cancel" in self.timers[position],
+            sets_timer="set" in self.timers[position],
+            triggers_decision=position in graph.triggering,
+            supports_decision=position in graph.supporting,
             before_timed_decision=any(
-                self.log[self.log[i].cause].kind == "timer" for i in decisions
+                graph.steps.of[n].record.kind == "timer" for n in self.next_effects(position)
             ),
-            after_effect=self.decisions.get(role)
-            and self.log[self.decisions[role][0]].cause <= step,
+            after_effect=(effects and graph.steps.of[effects[0]].position <= position)
+            or any(request in graph.triggering for request in answers),
+            answers=answers,
+            routine=graph.is_background(step),
+            rival_follows=record.kind == "receive" and self._rival_follows(position),
         )
 
-    def of_output(self, index: int) -> set[str]:
-        kind, _, role, _, _, step, _ = self.log[index]
-        rest = [self.log[i].kind for i in self.effects(step) if i > index] if step >= 0 else []
-        return _true(
-            is_decision=kind == "decide",
-            is_send=kind == "send",
-            is_record=kind == "disk",
-            before_record=kind != "disk" and self.last_disk.get(role, -1) > index,
-            mid_handler=events.OUTPUTS.intersection(rest),
-            acts_on_reply=self._acts_on_reply(index),
-            triggers_decision=index in self.triggering,
-            after_effect=self.decisions.get(role) and self.decisions[role][0] <= index,
+    def of_output(self, position: int) -> set[str]:
+        graph, record = self.graph, self.log[position]
+        step = graph.steps.of[position]
+        rest = [self.log[n] for n in graph.steps.said(step) if n > position]
+        awaits_server = record.peer in graph.steps.servers
+        return self.of_step(step) - {"sets_timer", "cancels_timer", "after_effect"} | _true(
+            is_decision=record.kind == "decide",
+            is_send=record.kind == "send" and not _is_record(record),
+            is_record=_is_record(record),
+            before_record=not _is_record(record)
+            and self.last_record.get(record.role, -1) > position,
+            before_send=awaits_server or any(later.kind == "send" for later in rest),
+            mid_handler=awaits_server or rest,
+            after_effect=any(n <= position for n in self.effects[record.role][:1]),
         )
 
 
 def _true(**relations: object) -> set[str]:
     return {name for name, holds in relations.items() if holds}
+
+
+def _is_record(record: Record) -> bool:
+    frame = frame_of(record.body)
+    return record.kind == "disk" or (record.kind == "send" and bool(frame and frame.writes))
 
 
 def _differences(a: Record, b: Record) -> list[tuple[Any, Any]]:

@@ -119,6 +119,8 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
         )
         yield f"  {shrinking(failure)} {effort}. Evidence: {result.evidence}", ""
         yield from _labelled("Replay", replays[position : position + 1], 8)
+        if failure.genome_reproduces is False:
+            yield f"  {'Genome':<8} It does not reproduce this failure, even here.", "yellow"
         if position + 1 < len(result.failures):
             yield BLANK
     if not result.failures:
@@ -196,17 +198,44 @@ def transfer_lines(result: Any, replay: str | None) -> Iterator[Line]:
         [f"{plural(len(result.bindings), 'binding')} in {plural(result.branches, 'branch')}{rest}"],
         8,
     )
-    others = [
-        f"{x['invariant']} fails, in another way: {x['reason']}" for x in result.other_failures
-    ]
-    yield from ((text, "yellow") for text, _ in _labelled("Also", others, 8))
+    yield from _also(result.other_failures)
     for failure in result.failures:
         yield BLANK
         yield from failure_lines(failure, result.scenario)
         yield f"  {shrinking(failure)}", ""
+        yield from _labelled("Try", [result.usual_fix] if result.usual_fix else [], 8)
         yield from _labelled("Replay", [replay] if replay else [], 8)
     if result.run_dir is not None:
         yield from _labelled("Record", [f"{result.run_dir}/transfer.json"], 8)
+
+
+def audit_lines(done: dict[str, tuple[Any, str | None]]) -> Iterator[Line]:
+    """The whole library on one scenario: each failure once, and then a line for each genome."""
+    shown, width = set(), max(map(len, done))
+    for result, replay in done.values():
+        if result.failures and result.failures[0].digest not in shown:
+            shown.add(result.failures[0].digest)
+            yield from transfer_lines(result, replay)
+            yield BLANK
+    for name, (result, _) in done.items():
+        if result.failures:
+            note = f"{result.failures[0].invariant} fails"
+        elif result.unmet:
+            note = result.unmet[0].partition(":")[0]
+        else:
+            note = plural(len(result.bindings), "binding")
+            note += "" if result.all_bindings_tried else ", and more remain"
+        style = _STYLES[FAIL] if result.failures else "dim" if result.unmet else ""
+        yield f"  {name:<{width}}  {result.outcome:<19}  {note}", style
+    explained = {f.invariant for result, _ in done.values() for f in result.failures}
+    others = {x["invariant"]: x for result, _ in done.values() for x in result.other_failures}
+    yield from _also([other for name, other in others.items() if name not in explained])
+    yield "  This is no proof. Give one genome's name for more bindings, and its details.", ""
+
+
+def _also(others: Sequence[Json]) -> Iterator[Line]:
+    texts = [f"{x['invariant']} fails, in another way: {x['reason']}" for x in others]
+    yield from ((text, "yellow") for text, _ in _labelled("Also", texts, 8))
 
 
 def plain(lines: Iterator[Line]) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
-from worldline.api.invariants import STEP
+from worldline.api.invariants import STEP, Invariant
 from worldline.api.trace import Event, Trace
 from worldline.api.world import Plan
 from worldline.check import knowledge
@@ -20,7 +20,7 @@ from worldline.kernel.kernel import RAISED, Kernel
 from worldline.kernel.network import target_of
 from worldline.model import events
 from worldline.model.interventions import Schedule
-from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown
+from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown, Verdict
 
 STEP_LIMIT = "world.ends"
 CRASH_UNDONE = "crash.loses_memory"
@@ -41,6 +41,8 @@ class Run:
         self.stranded = kernel.stranded()
         self.hosts: dict[str, Host] = kernel.hosts  # Empty if it ran in another process.
         self.reads: set[str] = set()
+        # For each invariant that failed: its own share of the trace's `focus`, and of `reads`.
+        self.read_by: dict[str, set[tuple[str, str | None]]] = {}
         self.trace = Trace(self)
         self.conclusions: list[Conclusion] = []  # Only those that are not a PASS.
         self.held: list[str] = []  # The `sometimes` that held here.
@@ -139,14 +141,26 @@ class Run:
         self.conclusions += knowledge.check_secrets(self, self.plan.secrets)
         self.conclusions += [Conclusion(*pair) for pair in kernel.undecided.items()]
         for invariant in (each for each in self.plan.invariants if each.mode != STEP):
-            verdict = judge(
-                invariant, self.trace, invariant.mode == "eventually" and kernel.unsettled()
+            verdict = self._judge_one(
+                invariant, invariant.mode == "eventually" and kernel.unsettled()
             )
             if invariant.mode == "sometimes" and verdict.name != UNKNOWN:
                 if verdict:
                     self.held.append(invariant.name)
             elif not verdict:
                 self.conclusions.append(Conclusion(invariant.name, verdict))
+
+    def _judge_one(self, invariant: Invariant, unsettled: bool) -> Verdict:
+        trace = self.trace
+        focus, reads, trace.focus, self.reads = trace.focus, self.reads, set(), set()
+        try:
+            verdict = judge(invariant, trace, unsettled)
+            if verdict.name == FAIL:
+                self.read_by[invariant.name] = trace.focus | {(x, None) for x in self.reads}
+            return verdict
+        finally:
+            trace.focus |= focus
+            self.reads |= reads
 
     def __getstate__(self) -> dict[str, Any]:
         """It leaves its process without the user's live objects."""

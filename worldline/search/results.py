@@ -65,6 +65,7 @@ class Failure(Result):
     failing_worlds: int = 1
     output: list[Json] = field(default_factory=list)
     explanation: Json | None = None  # Only once it has been shown, or written to a run folder.
+    genome_reproduces: bool | None = None  # On its own source. Only once one has been extracted.
     _baseline: Any = _private()
     _run: Any = _private()
     _steps: Any = _private(())

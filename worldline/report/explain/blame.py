@@ -1,4 +1,4 @@
-"""What a violation rests on, and which steps set a failing world apart from passing ones."""
+"""Which steps set a failing world apart from passing ones."""
 
 from __future__ import annotations
 
@@ -8,70 +8,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from worldline.api.invariants import Invariant
 from worldline.hosts.children import ProcessDied
-from worldline.kernel.kernel import RAISED
-from worldline.machine import ambient
 from worldline.model.errors import InputError
 from worldline.model.interventions import Schedule
-from worldline.model.verdicts import FAIL, PASS
+from worldline.model.verdicts import PASS
+from worldline.run.blame import invariant_of
 from worldline.run.run import Run
 from worldline.search.guided.behaviours import first_shown, is_of_decisions
 from worldline.search.space import Space
 
-MAX_DECISIONS = 150  # Each costs one more call of the invariant.
 MAX_NEIGHBOURS = 16
 MAX_NEIGHBOUR_STEPS = 100_000
 MAX_FORKED_NEIGHBOURS = 3
-
-
-def invariant_of(run: Run, name: str) -> Invariant | None:
-    return next((each for each in run.plan.invariants if each.name == name), None)
-
-
-def roles_read(run: Run) -> list[str]:
-    """Those whose state or disk the invariants read."""
-    return [role for role in run.plan.roles if ("state", role) in run.trace.focus]
-
-
-def blamed(run: Run, name: str, cited: list[int]) -> list[int]:
-    """The exception; or the events that the invariant cited, and the decisions that it needs."""
-    if run.ended == RAISED:
-        return [max(n for n, record in enumerate(run.log) if record.kind == "raise")]
-    invariant = invariant_of(run, name)
-    cites_a_decision = any(run.log[n].kind == "decide" for n in cited)
-    if cites_a_decision or invariant is None or (roles_read(run) and not run.hosts):
-        return cited
-    decided, template = run.decided, run.runner.template(run.schedule)
-    try:
-        with ambient.patched(), run.runner.inside(template):
-            return cited + _needed(run, invariant)
-    finally:
-        run.decided = decided
-        run.runner.globals.watch.restore()
-
-
-def _needed(run: Run, invariant: Invariant) -> list[int]:
-    """Of the fewest first decisions that fail in the same way: each without which they do not."""
-
-    def judge(decided: list[int]) -> tuple[str, str]:
-        run.decided = decided
-        verdict = invariant.verdict(run.trace)
-        return verdict.name, verdict.reason
-
-    every = run.decided
-    whole = judge(every)
-    if whole[0] != FAIL or not every:
-        return []
-    is_lacking = judge([]) == whole  # Then it may fail for want of a decision.
-    low, high = len(every) * is_lacking, len(every)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if judge(every[:middle]) == whole else (middle, high)
-    first = every[:high]
-    tried = first[-max(2, min(MAX_DECISIONS, 200_000 // high)) :]
-    without = {n: judge([other for other in first if other != n]) for n in tried}
-    return [n for n in tried if without[n][0] == PASS] or first[-1:] * (not is_lacking)
 
 
 def _neighbours(run: Run) -> Iterator[Schedule]:

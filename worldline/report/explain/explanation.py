@@ -18,8 +18,9 @@ from worldline.model.verdicts import FAIL, PASS
 from worldline.report.explain import blame, knowledge, selection
 from worldline.report.explain.annotation import Notes, annotate, baseline_state
 from worldline.report.explain.phrases import body_text, step_text
-from worldline.report.explain.steps import Step, Steps, schema_of
+from worldline.run.blame import blamed, invariant_of, roles_read
 from worldline.run.run import Run
+from worldline.run.steps import Step, Steps, schema_of
 from worldline.search.results import Failure, Json
 
 MAX_STEPS = 19  # With the heading, the faults and these, a failure fits in 30 lines.
@@ -100,12 +101,12 @@ class _Explainer:
         if conclusion is None:
             return []
         cited = [item["id"] for item in failure.witness if "id" in item]
-        events_ = blame.blamed(run, failure.invariant, cited if conclusion.verdict.witness else [])
+        events_ = blamed(run, failure.invariant, cited if conclusion.verdict.witness else [])
         anchors = [steps.of[position] for position in events_]
         if run.ended is None:
             subjects = {step.subject for step in anchors} - {None}
             words = blame.words_of(run, failure.invariant)
-            anchors += selection.last_writes(steps, blame.roles_read(run), subjects, words)
+            anchors += selection.last_writes(steps, roles_read(run), subjects, words)
         return sorted({step.position: step for step in anchors}.values(), key=lambda s: s.position)
 
     def _reason(self) -> list[str]:
@@ -113,7 +114,7 @@ class _Explainer:
         lines = failure.reason.splitlines()
         if lines and lines[-1].endswith(":"):  # It leads into its witness.
             lines += [item["text"] for item in failure.witness if "id" not in item][-3:]
-        invariant = blame.invariant_of(self.run, failure.invariant)
+        invariant = invariant_of(self.run, failure.invariant)
         code = getattr(invariant and invariant.check, "__code__", None)
         if not lines and code is not None and is_user_file(code.co_filename):
             where = place(code.co_filename, code.co_firstlineno)

@@ -15,7 +15,7 @@ from worldline.model import events
 from worldline.model.events import Record
 from worldline.model.segments import Abort, Connect, Data, Encrypted, Eof
 from worldline.model.values import ATOMS, brief
-from worldline.report.explain.steps import Step, Steps
+from worldline.run.steps import Step, Steps
 
 WIDTH = 56
 _CLOSINGS = {Eof: "closes", Abort: "resets", Connect: "opens"}

@@ -11,7 +11,7 @@ from worldline.kernel.frames import frame_of
 from worldline.model import events
 from worldline.model.segments import Abort
 from worldline.model.values import show
-from worldline.report.explain.steps import Step, Steps
+from worldline.run.steps import Step, Steps
 
 MAX_ANCHORS = 5
 MAX_TURNS = 2

@@ -1,0 +1,1 @@
+"""Targets that were used to build the matching."""

@@ -1,0 +1,240 @@
+"""Binding a genome's selectors to one case of a target, and running each binding."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from worldline.genome import pins
+from worldline.genome.format import Genome, Selector, defining
+from worldline.genome.means import Arsenal, Means
+from worldline.genome.pattern import STALE, WITHOUT, matches, overtaken, pattern_of, turns_in
+from worldline.genome.ranking import Mark, Variety, mark_of, ranked
+from worldline.genome.survey import Moment, Survey, Worlds
+from worldline.model.faults import Effect
+from worldline.model.interventions import Applied, Schedule, to_json
+from worldline.model.targets import MessageTarget
+from worldline.model.verdicts import FAIL, PASS
+from worldline.search.results import Json
+
+MAX_BINDINGS = 60  # For each case.
+MAX_MOMENTS, MAX_MEANS, MAX_LANDINGS = 40, 4, 5
+# What each departure from the closest binding costs.
+NEXT_MEANS, NEXT_AMOUNT, EVERY_COPY, SKIP, NO_TURN = 0.7, 1.2, 0.9, 1.5, 1.5
+
+
+class Binding(NamedTuple):
+    """The interventions of the earlier selectors, and those of the latest."""
+
+    earlier: Schedule
+    hits: Schedule
+    selector: int
+    mark: Mark
+    key: Schedule = ()  # Those of the selector that defines the genome, once it is bound.
+    is_adjusted: bool = False
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.earlier + self.hits
+
+
+class Found(NamedTuple):
+    survey: Survey
+    invariant: str
+
+
+class Binder:
+    """Binds one selector at a time, each in the world that the earlier ones made."""
+
+    def __init__(self, genome: Genome, worlds: Worlds) -> None:
+        self.genome, self.worlds = genome, worlds
+        self.selectors: list[Selector] = genome["selectors"]
+        self.key = defining(self.selectors)
+        self.turn = self.selectors[self.key].get("leads_to") if self.selectors else None
+        self.tried: list[Json] = []
+        self.others: dict[str, Json] = {}  # The first failure of each invariant that is no match.
+        self._queue: list[tuple[float, int, Binding]] = []
+        self._serial, self._seen = itertools.count(), set[Any]()
+
+    @property
+    def has_more(self) -> bool:
+        return any(frozenset(binding.schedule) not in self._seen for *_, binding in self._queue)
+
+    def is_match(self, survey: Survey, invariant: str) -> bool:
+        return matches(self.genome["expects"], self.turn, pattern_of(survey, invariant))
+
+    def attempts(self) -> Iterator[Found | None]:
+        """After each world that it runs: the failure, if that came about as the genome says."""
+        yield from self._pinned()
+        baseline = self.worlds.baseline
+        if self.selectors and baseline.run.verdict == PASS:
+            self._offer_next(baseline, 0.0, None)
+        while self._queue:
+            cost, _, binding = heapq.heappop(self._queue)
+            if (identity := frozenset(binding.schedule)) not in self._seen:
+                self._seen.add(identity)
+                survey, is_inside = self._run(binding.schedule)
+                found = self._judge(survey, binding.key) if is_inside else None
+                if is_inside and found is None:
+                    self._follow(survey, cost, binding)
+                yield found
+
+    def bind(self, limit: int = MAX_BINDINGS) -> Found | None:
+        return next(filter(None, itertools.islice(self.attempts(), limit)), None)
+
+    def _pinned(self) -> Iterator[Found | None]:
+        survey, pinned = self.worlds.baseline, self.genome.get("pins")
+        if pinned is None or pinned["shape"] != pins.shape_of(survey):
+            return
+        for pin in pinned["interventions"]:
+            if (hit := pins.intervention_of(pin, survey)) is None:
+                return
+            survey, is_inside = self._run((*survey.run.applied, hit))
+            if not is_inside:
+                return
+        yield self._judge(survey, None)
+
+    def _run(self, schedule: Schedule) -> tuple[Survey, bool]:
+        survey = self.worlds.survey(schedule)
+        run = survey.run
+        is_inside = not run.void and survey.space.admits(run.struck)
+        verdict = run.verdict if is_inside else "outside the fault space"
+        case = self.worlds.runner.case
+        self.tried.append({"case": case, "schedule": to_json(schedule), "verdict": verdict})
+        return survey, is_inside
+
+    def _judge(self, survey: Survey, key: Schedule | None) -> Found | None:
+        """`key` holds the interventions without which it must not fail. None asks for none."""
+        run = survey.run
+        for name, verdict in run.conclusions:
+            if verdict.name != FAIL:
+                continue
+            if key != () and self.is_match(survey, name):
+                rest = tuple(hit for hit in run.applied if hit not in (key or ()))
+                if key is None or name not in self.worlds.survey(rest).run.names(FAIL):
+                    return Found(survey, name)
+            other = {"invariant": name, "reason": verdict.reason, "case": self.worlds.runner.case}
+            self.others.setdefault(name, other | {"schedule": to_json(run.applied)})
+        return None
+
+    # What to try
+
+    def _push(self, cost: float, binding: Binding) -> None:
+        if binding.selector == self.key:
+            binding = binding._replace(key=binding.hits)
+        heapq.heappush(self._queue, (round(cost, 6), next(self._serial), binding))
+
+    def _offer_next(self, survey: Survey, cost: float, last: Binding | None) -> None:
+        """A target may need less to set the stage, so only the defining selector must be bound."""
+        for index in range(last.selector + 1 if last else 0, len(self.selectors)):
+            offers = [*self.offers(survey, index, last)]
+            # Every domain differs in some relations, so costs count from the closest match.
+            closest = min((own for own, _ in offers), default=0.0)
+            for own, binding in offers:
+                self._push(cost + own - closest, binding)
+            if index == self.key:
+                break
+            room = survey.space.room(survey.space.usage(survey.run.struck), len(self.selectors))
+            cost += (
+                SKIP * (bool(offers) and room[-1] > self.key - index)
+                if index < self.key
+                else SKIP * bool(offers)
+            )
+
+    def offers(
+        self, survey: Survey, index: int, last: Binding | None
+    ) -> Iterator[tuple[float, Binding]]:
+        selector = self.selectors[index]
+        arsenal, variety, left = Arsenal(survey, selector), Variety(survey), MAX_MOMENTS
+        # Any failure goes without something, so there it is the place that defines the mechanism.
+        is_strict = index == self.key and self.turn in (None, WITHOUT)
+        for cost, moment in ranked(survey, selector, last and last.mark) if arsenal.open else ():
+            if is_strict and not moment.relations.issuperset(selector["requires"]):
+                continue
+            if not (ways := arsenal.means(moment)[:MAX_MEANS]):
+                continue
+            cost += variety.surcharge(moment)
+            start = Binding(
+                survey.run.applied, (), index, mark_of(survey, moment), last.key if last else ()
+            )
+            for rank, means in enumerate(ways):
+                amounts = arsenal.amounts(means, moment, index + 1 == len(self.selectors))
+                own = cost + means.cost + NEXT_MEANS * rank
+                for order, amount in enumerate(amounts):
+                    yield own + NEXT_AMOUNT * order, start._replace(hits=(means.hit(amount),))
+                for hits in self._every_copy(survey, moment, means, amounts[0]):
+                    yield (
+                        own + EVERY_COPY * (1 if "copies" in selector else 2),
+                        start._replace(hits=hits),
+                    )
+            if not (left := left - 1):
+                return
+
+    def _every_copy(
+        self, survey: Survey, moment: Moment, means: Means, amount: Any
+    ) -> Iterator[Schedule]:
+        """The same fault on its copies for one recipient; and on those for all the others."""
+        if moment.form != "message" or survey.due.get(moment.position) is not means.site:
+            return
+        graph, send = survey.graph, moment.position
+        siblings = [n for n in survey.relations.siblings(send) if n >= send]
+        copies = [send, *(n for n in survey.copies(send) if n > send)]
+        for group in (copies, siblings):
+            sites = [
+                survey.due[n]
+                for n in group
+                if n in survey.due and means.fault.covers(survey.due[n])
+            ]
+            struck = [Applied(means._replace(site=site).hit(amount), site) for site in sites]
+            while len(struck) > 1 and not survey.space.admits([*survey.run.struck, *struck]):
+                del struck[min(len(struck) - 1, MAX_BINDINGS) :]
+            if len(struck) > 1 and graph.log[send].kind == "send":
+                yield tuple(hit for hit, _ in struck)
+
+    def _follow(self, survey: Survey, cost: float, binding: Binding) -> None:
+        """Offer what this world suggests: the next selector, another amount, or one more copy."""
+        if survey.run.is_endless or not set(binding.hits).intersection(survey.run.applied):
+            return
+        turn = self.selectors[binding.selector].get("leads_to")
+        graph = survey.graph
+        shows = turn in (None, WITHOUT) or turn in turns_in(graph, range(len(graph.log)))
+        self._offer_next(survey, cost + 0.1, binding)
+        if turn == STALE and shows and not binding.is_adjusted:
+            for rank, hits in enumerate(self._landings(survey, binding)):
+                self._push(cost + 0.6 * (1 + rank), binding._replace(hits=hits, is_adjusted=True))
+        for hits in self._one_more_copy(survey, binding):
+            is_usual = "copies" in self.selectors[binding.selector]
+            self._push(
+                cost + EVERY_COPY / (1 + 2 * is_usual) + NO_TURN * (not shows),
+                binding._replace(hits=hits),
+            )
+
+    def _landings(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
+        """What was held back lands just after each of the steps that it let go first."""
+        hit, site = next(pair for pair in survey.run.struck if pair.hit in binding.hits)
+        options, graph = survey.space.amounts(hit, site), survey.graph
+        if not isinstance(options, range) or hit.effect is Effect.KILLS:
+            return
+        late = [*overtaken(graph)]
+        lanes = {graph.log[n].role for n in late}
+        steps = [s.position for s in graph.foreground if s.record.role in lanes]
+        found: dict[int, None] = {}
+        for group in (graph.effects, steps):
+            ticks = survey.ticks_after(site.tick, [n for n in group if not graph.behind[n]])
+            found |= dict.fromkeys(tick + 1 - site.tick for tick in ticks)
+        amounts = [amount for amount in found if amount in options and amount < hit.amount]
+        for amount in amounts[:MAX_LANDINGS]:
+            yield tuple(each._replace(amount=amount) for each in binding.hits)
+
+    def _one_more_copy(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
+        """A retry shows only in the world in which the message before it was struck."""
+        last = binding.hits[-1]
+        if type(last.target) is not MessageTarget or (send := survey.send_of(last.target)) is None:
+            return
+        for site in (survey.due[n] for n in survey.copies(send) if n > send and n in survey.due):
+            again = Applied(last._replace(target=site.target), site)
+            if survey.space.admits([*survey.run.struck, again]):
+                yield (*binding.hits, again.hit)
+            return

@@ -1,0 +1,229 @@
+"""How a failure came about: the turns that its faults led to, and what then went wrong."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from worldline.api.trace import DECISION_TIMES, Event
+from worldline.genome.graph import Graph, Reads, may_be_same
+from worldline.genome.survey import Survey
+from worldline.model.events import Record
+from worldline.model.values import field_names
+from worldline.model.verdicts import FAIL
+from worldline.run.blame import blamed
+
+FORGETS, STALE, REPEATS, ECHOES, WITHOUT, OUTCOME = (
+    "forgets",
+    "acts_stale",
+    "repeats",
+    "echoes",
+    "goes_without",
+    "outcome",
+)
+EXTRA, CHANGED, CLASHING, LATE, MISSING, WRONG_STATE = (
+    "extra_decision",
+    "changed_decision",
+    "clashing_decisions",
+    "late_decision",
+    "missing_decision",
+    "wrong_state",
+)
+MAX_OVERTAKERS = 64
+
+_CLASSES = {
+    "always": "safety",
+    "step": "safety",
+    "eventually": "liveness",
+    "sometimes": "reachability",
+}
+
+
+class Pattern(NamedTuple):
+    failure: str  # The class of the invariant.
+    symptom: str
+    turns: frozenset[str]  # Those in the causal past of what went wrong.
+
+
+def pattern_of(survey: Survey, invariant: str) -> Pattern:
+    run, graph = survey.run, survey.graph
+    mode = next((each.mode for each in run.plan.invariants if each.name == invariant), "")
+    focus = run.read_by.get(invariant, set())
+    reads = Reads.of(focus)
+    verdict = next((c.verdict for c in run.conclusions if c.invariant == invariant), None)
+    cited = [x._index for x in (verdict.witness if verdict else ()) if isinstance(x, Event)]
+    ends = blamed(run, invariant, cited) if invariant in run.names(FAIL) else []
+    if run.ended is not None:
+        reads = Reads(frozenset(), frozenset([graph.log[n].role for n in ends]))
+        if mode == "step":
+            reads = reads._replace(roles=reads.roles | survey.baseline.reads.roles)
+    if reads.schemas and not reads.roles:
+        symptom, ends = _of_decisions(graph, reads, ends, (DECISION_TIMES, None) in focus)
+    else:
+        own = [step.position for step in graph.foreground if step.record.role in reads.roles]
+        symptom = LATE if reads.roles and _only_late(graph, reads.roles) else WRONG_STATE
+        if reads.schemas and _of_decisions(graph, reads, ends, False)[0] == MISSING:
+            symptom = MISSING
+        ends = [*ends, *own] or graph.effects
+    turns = turns_in(graph, graph.past(ends))
+    is_prompted = symptom in (EXTRA, CHANGED, CLASHING) and ends and graph.behind[max(ends)]
+    turns |= set() if is_prompted and STALE in turns else {WITHOUT}
+    return Pattern(_CLASSES.get(mode, "built_in"), symptom, frozenset(turns))
+
+
+def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
+    """Whether a failure came about as a genome says. `turn` is the one that defines the genome."""
+    is_omission = expects["symptom"] == MISSING  # Either class of invariant can state one.
+    if expects["failure"] == "safety" and found.failure == "liveness" and not is_omission:
+        return False
+    if turn not in (None, OUTCOME) and turn not in found.turns:
+        return False
+    if turn == WITHOUT and found.symptom == EXTRA and REPEATS in found.turns:
+        return False
+    pair = {expects["symptom"], found.symptom}
+    if len(pair) == 1 or not pair & {LATE, MISSING}:
+        return True
+    # A check on state may be one that something was done, and the state does not say.
+    return pair == {MISSING, WRONG_STATE} and turn in (None, WITHOUT)
+
+
+# What went wrong
+
+
+def _same_but_later(old: Record, new: Record) -> bool:
+    """Whether two decisions are one, though a field may hold its time or how long it took."""
+    if (old.role, type(old.body)) != (new.role, type(new.body)):
+        return False
+    pairs = ((getattr(old.body, f), getattr(new.body, f)) for f in field_names(type(old.body)))
+    return all(
+        a == b or (type(a) is type(b) is int and b - a == new.tick - old.tick) for a, b in pairs
+    )
+
+
+def _of_decisions(
+    graph: Graph, reads: Reads, ends: list[int], is_timed: bool
+) -> tuple[str, list[int]]:
+    """The symptom, and the events that show it."""
+    baseline, log = graph.baseline or graph, graph.log
+    before, after = (
+        [n for n in g.run.decided if reads.takes(g.log[n].body)] for g in (baseline, graph)
+    )
+    unmatched: dict[Any, list[int]] = defaultdict(list)
+    for n in before:
+        unmatched[baseline.log[n].role, type(baseline.log[n].body), baseline.about(n)].append(n)
+    twins: dict[int, int] = {}  # For each decision, the same one in the baseline.
+    for n in after:
+        left = unmatched[log[n].role, type(log[n].body), graph.about(n)]
+        same = (old for old in left[:MAX_OVERTAKERS] if _same_but_later(baseline.log[old], log[n]))
+        if (twin := next(same, None)) is not None:
+            twins[n] = twin
+            left.remove(twin)
+    gone = {baseline.log[n].role for left in unmatched.values() for n in left}
+    needed = [n for n in ends if log[n].kind == "decide"]
+    new = [n for n in needed or after if n not in twins]
+    if not needed and (not new or len(after) < len(before)):
+        own = [step.position for step in graph.foreground if step.record.role in gone]
+        return (MISSING, own) if gone else (LATE, after)
+    culprit = max(needed or new)
+    if new:
+        kind = type(log[max(new)].body), graph.about(max(new))
+        counts = [
+            sum((type(g.log[n].body), g.about(n)) == kind for n in own)
+            for g, own in ((baseline, before), (graph, after))
+        ]
+        return EXTRA if counts[1] > counts[0] else CHANGED, needed or new
+    overtakers = [
+        n for n in after if n < culprit and twins.get(n, len(baseline.log)) > twins[culprit]
+    ]
+    is_alike = {n: type(log[n].body) is type(log[culprit].body) for n in after}
+    has_rival = any(
+        n != culprit and (is_alike[n] or n in overtakers) for n in needed if n in is_alike
+    )
+    has_rival |= any(
+        not is_alike[n] and may_be_same(graph.about(n), graph.about(culprit)) and n not in needed
+        for n in overtakers
+    )
+    return CLASHING if has_rival or not is_timed else LATE, needed
+
+
+def _only_late(graph: Graph, roles: Collection[str]) -> bool:
+    """Whether these roles got just what they got in the baseline, in that order, only later."""
+    if graph.baseline is None or not any(graph.behind):
+        return False
+
+    def heard(graph: Graph, role: str) -> list[Any]:
+        found: dict[Any, None] = {}  # A second copy of an answer tells nothing new.
+        for step in graph.foreground:
+            kind, _, own, peer, body, cause, _ = step.record
+            if own == role and kind != "timer":
+                said = getattr(body, "payload", body)
+                found[peer, said, cause in graph.asked or len(found)] = None
+        return [*found]
+
+    pairs = [(heard(graph, role), heard(graph.baseline, role)) for role in roles]
+    is_cut_short = graph.run.ended is not None
+    return all(now == (then[: len(now)] if is_cut_short else then) for now, then in pairs)
+
+
+# The turns
+
+
+def turns_in(graph: Graph, past: Collection[int]) -> set[str]:
+    """Those that show among the events in `past`."""
+    found = set(_repetitions(graph, past))
+    if any(position in past for position in overtaken(graph)):
+        found.add(STALE)
+    restarted: set[str] = set()
+    for step in graph.inputs:
+        if step.record.kind == "restart":
+            restarted.add(step.record.role)
+        if step.record.role in restarted and step.position in past:
+            found.add(FORGETS)
+    return found
+
+
+def _repetitions(graph: Graph, past: Collection[int]) -> Iterator[str]:
+    """A kind of role hears from one sender on one subject more often than in the baseline."""
+
+    def receipts(graph: Graph) -> dict[Any, list[int]]:
+        found = defaultdict(list)
+        for step in graph.foreground:
+            if step.record.kind == "receive":
+                sender, recipient, schema = graph.stream(step.position)
+                route = sender, graph.kinds[recipient], schema
+                found[route, graph.about(step.position)].append(step.position)
+        return found
+
+    before, after = receipts(graph.baseline or graph), receipts(graph)
+    totals = Counter[Any]()
+    for side, sign in ((before, -1), (after, 1)):
+        for (route, _), positions in side.items():
+            totals[route] += sign * len(positions)
+    known = {route for route, _ in before}
+    for key, positions in after.items():
+        if len(positions) > len(before.get(key, ())):
+            # A retry may go under a new subject, such as the number of the attempt.
+            is_renamed = key not in before and key[0] in known and totals[key[0]] > 0
+            for position in positions[not is_renamed :]:
+                if position in past:
+                    yield ECHOES if graph.log[position].cause in graph.asked else REPEATS
+
+
+def overtaken(graph: Graph) -> Iterator[int]:
+    """The steps and effects that came after one which, but for the faults, they would precede."""
+    log, behind = graph.log, graph.behind
+    lanes: dict[str | None, list[int]] = defaultdict(list)
+    for step in graph.foreground:
+        lanes[step.record.role].append(step.position)
+    lanes[None] = [n for n in graph.effects if log[n].kind == "decide"]
+    for lane in lanes.values():
+        for at, late in enumerate(lane):
+            if behind[late] and any(
+                log[n].tick - behind[n] >= log[late].tick - behind[late]
+                and behind[n] < behind[late]
+                and (log[n].body is None or log[n][2:5] != log[late][2:5])
+                and (log[n].kind == "timer" or may_be_same(graph.about(n), graph.about(late)))
+                for n in lane[max(0, at - MAX_OVERTAKERS) : at]
+            ):
+                yield late

@@ -1,0 +1,53 @@
+"""What a genome needs of a target, and the nearest that the target has."""
+
+from __future__ import annotations
+
+from worldline.genome.binder import Binder
+from worldline.genome.format import RELATIONS, Selector, read_place, read_selector
+from worldline.genome.means import stand_ins
+from worldline.genome.ranking import ranked
+from worldline.genome.survey import Moment, Survey
+from worldline.model.events import describe
+from worldline.model.verdicts import PASS
+
+MAX_NAMED = 3
+
+
+def unmet(binder: Binder) -> list[str]:
+    baseline = binder.worlds.baseline
+    if not binder.selectors:
+        return ["has_faults: the genome holds no fault to carry"]
+    if baseline.run.verdict != PASS:
+        return [f"baseline_passes: the target is {baseline.run.verdict} with no fault at all"]
+    selector = binder.selectors[binder.key]
+    found = []
+    for name in binder.genome["preconditions"]:
+        owner = next((s for s in binder.selectors if name in s["requires"]), selector)
+        if not any(name in moment.relations for moment in baseline.moments(owner["at"])):
+            wanted = read_place(owner["at"], [name])
+            found.append(f"{name}: looked for {wanted}. {_nearest(baseline, owner)}")
+    faults, kinds = baseline.run.plan.faults, stand_ins(selector)
+    declared = f"It allows {', '.join(fault.describe() for fault in faults) or 'no fault'}."
+    if not any(fault.kind in kinds for fault in faults):
+        kind = selector["fault"]
+        names = ", ".join(dict.fromkeys((kind, *kinds)))
+        found.append(f"allows_{kind}: looked for a fault among {names}. {declared}")
+    elif baseline.run.plan.budget == 0:
+        found.append("budget: the genome needs a fault, and the target allows none")
+    elif not found and not any(
+        next(binder.offers(baseline, index, None), None) for index in range(binder.key + 1)
+    ):
+        wanted, nearest = read_selector(selector), _nearest(baseline, selector)
+        found.append(f"binds: looked for a way to {wanted}. {nearest} {declared}")
+    return found
+
+
+def _nearest(baseline: Survey, selector: Selector) -> str:
+    moment: Moment | None = next((m for _, m in ranked(baseline, selector, None)), None)
+    if moment is None:
+        return "The baseline has nothing of the kind."
+    record = baseline.graph.log[moment.position]
+    where = f"at {record.tick}, {describe(record)}"
+    where = f"the clock of {moment.role}" if moment.form == "clock" else where
+    has = sorted(moment.relations, key=lambda name: (-RELATIONS[name].weight, name))[:MAX_NAMED]
+    return f"The nearest is {where}: {read_place(moment.form, has)}."
