@@ -58,6 +58,44 @@ def test_one_fault_stands_in_for_another(genome, file, kind):
     assert [hit["kind"] for hit in result.schedule] == [kind]
 
 
+@pytest.mark.parametrize(
+    ("genome", "spec"),
+    [
+        ("stale_holder", "tuning/leases.py:stalled_holder"),
+        ("false_failover", "held_out/leases.py:trusts_too_long"),
+        ("missed_quorum", "held_out/quorums.py:old_membership"),
+        ("dual_write", "pairs/held_out/parcels.py:broken"),
+        ("counted_twice", "pairs/held_out/spillway.py:broken"),
+    ],
+)
+def test_a_mechanism_is_known_under_other_checks_and_among_replicas(genome, spec):
+    result = carry(genome, f"{ROOT}/experiments/{spec}")
+    assert result.outcome == "REPRODUCED" and result.branches <= 20
+
+
+def test_of_all_that_a_partition_cuts_off_the_genome_names_what_was_missed():
+    [failure] = search(f"{target('tuning', 'false_failover')}:broken").failures
+    [selector] = (genome := extract(failure))["selectors"]
+    assert selector["fault"] == "partition" and "cancels_timer" in selector["prefers"]
+    assert transfer(genome, load("false_failover"), audited=False).outcome == "REPRODUCED"
+
+
+def test_a_late_decision_that_also_differs_is_still_only_late():
+    from experiments.pairs.tuning import crane
+
+    @wl.scenario
+    def slow(world):
+        day, night = crane.Controller(starts=15), crane.Controller(starts=21)
+        roles = {"arbiter": crane.Arbiter(), "day": day, "night": night, "bus": crane.Bus()}
+        crane.cast(world, 120, **roles, crane=crane.Crane(fences=True))
+        world.allow(wl.Delay(up_to=25, on=[crane.Granted]))
+        world.check(crane.obeys_the_holder, crane.prompt(crane.Moved, 60))
+
+    result = transfer(load_genome(library()["stale_holder"]), slow, audited=False)
+    assert result.outcome != "REPRODUCED"
+    assert [other["invariant"] for other in result.other_failures] == ["prompt"]
+
+
 def test_pins_bring_back_a_failure_that_no_relation_describes():
     [failure] = search("self_approval").failures
     genome = extract(failure)

@@ -229,12 +229,18 @@ class Binder:
             yield tuple(each._replace(amount=amount) for each in binding.hits)
 
     def _one_more_copy(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
-        """A retry shows only in the world in which the message before it was struck."""
+        """One more of a broadcast; or a retry, which shows only once its original was struck."""
         last = binding.hits[-1]
         if type(last.target) is not MessageTarget or (send := survey.send_of(last.target)) is None:
             return
-        for site in (survey.due[n] for n in survey.copies(send) if n > send and n in survey.due):
+        log, selector = survey.graph.log, self.selectors[binding.selector]
+        later = [n for n in survey.copies(send) if n > send and n in survey.due]
+        wanted = [*[n for n in later if log[n].role == log[send].role][:1], *later[:1]]
+        if "copies" in selector and "broadcast" in selector["prefers"]:
+            wanted[:0] = (
+                n for n in survey.relations.siblings(send) if n > send and n in survey.due
+            )
+        for site in (survey.due[n] for n in dict.fromkeys(wanted)):
             again = Applied(last._replace(target=site.target), site)
             if survey.space.admits([*survey.run.struck, again]):
                 yield (*binding.hits, again.hit)
-            return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -95,7 +96,9 @@ def _reproduces(genome: Genome, worlds: Worlds, limit: int) -> bool:
 
 
 def _genome(run: Run, invariant: str, worlds: Worlds) -> Genome:
-    pattern = pattern_of(worlds.survey(run.applied), invariant)
+    failing = worlds.survey(run.applied)
+    pattern = pattern_of(failing, invariant)
+    timed_out = {role for role, _ in failing.graph.alarms - worlds.baseline.graph.alarms}
     selectors: list[Selector] = []
     last: Mark | None = None
     for done, struck in enumerate(run.struck):
@@ -103,10 +106,19 @@ def _genome(run: Run, invariant: str, worlds: Worlds) -> Genome:
         if hit.is_free or hit.target.form not in PLACES or len(selectors) == MAX_SELECTORS:
             continue
         survey, turn = worlds.survey(run.applied[:done]), _turn(struck, pattern)
-        moment = _moment(survey, struck, turn) if len(survey.run.log) <= MAX_EVENTS else None
+        if len(survey.run.log) > MAX_EVENTS:
+            moment = None
+        elif hit.effect in (Effect.CUTS, Effect.STALLS):
+            moment = _held_back(survey, struck, pattern.subjects, timed_out)
+        else:
+            moment = _moment(survey, struck, turn)
         if moment is None:
             selectors.append(_selector(struck, hit.target.form, frozenset(), turn))
             continue
+        is_lost = hit.effect is Effect.LOSES or getattr(hit.fault, "loses", False)
+        if is_lost and turn == REPEATS and "acknowledges" not in moment.relations:
+            # The retry of a lost request reaches others twice. That matters only if they act twice.
+            turn = REPEATS if pattern.symptom == EXTRA else WITHOUT
         selector = _selector(struck, moment.form, Ties(survey, last).with_them(moment), turn)
         selector["amount"] = _amount(survey, struck, moment, selector)
         mark = mark_of(survey, moment)
@@ -159,8 +171,6 @@ def _moment(survey: Survey, struck: Applied, turn: str) -> Moment | None:
         return None if send is None else survey.message(send)
     if type(target) is ClockTarget:
         return survey.clock(site)
-    if hit.effect in (Effect.CUTS, Effect.STALLS):
-        return _held_back(survey, struck)
     if type(target) is not TickTarget:
         return next((survey.at_site(s, n) for s, n in survey.sites if s.target == target), None)
     is_fact = hit.effect is Effect.INFORMS
@@ -173,8 +183,13 @@ def _moment(survey: Survey, struck: Applied, turn: str) -> Moment | None:
     return survey.step(after[0].position, False) if after else None
 
 
-def _held_back(survey: Survey, struck: Applied) -> Moment | None:
-    """Of the messages and decisions that a span holds back, the first of those that matter most."""
+def _held_back(
+    survey: Survey, struck: Applied, subjects: Collection[Any], timed_out: Collection[str]
+) -> Moment | None:
+    """Of the messages and decisions that a span holds back, the first of those that matter most.
+
+    `subjects` are the failure's. Each role in `timed_out` had a timer fire that is new.
+    """
     (hit, site), log = struck, survey.graph.log
     links, end = hit.fault.struck_links(hit.target), site.tick + hit.amount
     since = next((n for s, n in survey.sites if s.target == hit.target), -1)
@@ -189,7 +204,19 @@ def _held_back(survey: Survey, struck: Applied) -> Moment | None:
     def matters(moment: Moment) -> tuple[Any, ...]:
         is_sent = bool(links) or moment.role == hit.role
         bears = {"triggers_decision", "confirms_effect"} & moment.relations
-        return "routine" not in moment.relations, bool(bears), is_sent, -moment.position
+        is_missed = moment.peer in timed_out and "cancels_timer" in moment.relations
+        is_on_subject = survey.graph.about(moment.position) in subjects
+        is_work = "routine" not in moment.relations
+        is_own_work = is_work and is_sent and is_on_subject and "acts_on_reply" in moment.relations
+        return (
+            is_own_work,
+            is_missed,
+            is_work,
+            is_on_subject,
+            bool(bears),
+            is_sent,
+            -moment.position,
+        )
 
     return max(filter(is_held, survey.moments("message")), key=matters, default=None)
 

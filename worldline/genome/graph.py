@@ -80,6 +80,15 @@ class Graph:
         while (position := self.log[position].cause) >= 0:
             yield position
 
+    @cached_property
+    def said(self) -> set[tuple[Stream, Any]]:
+        return {(self.stream(send), self.log[send].body) for send in self.sends}
+
+    @cached_property
+    def alarms(self) -> set[tuple[str, str]]:
+        """Each role with the name of each of its timers that fired."""
+        return {(record.role, record.detail) for record in self.log if record.kind == "timer"}
+
     # Requests and answers
 
     @cached_property

@@ -6,13 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from worldline.api.trace import DECISION_TIMES, Event
+from worldline.api.trace import DECISION_TIMES, TRUTH, Event
 from worldline.genome.graph import Graph, Reads, may_be_same
 from worldline.genome.survey import Survey
 from worldline.model.events import Record
+from worldline.model.faults import Effect
 from worldline.model.values import field_names
 from worldline.model.verdicts import FAIL
 from worldline.run.blame import blamed
+from worldline.run.steps import Step
 
 FORGETS, STALE, REPEATS, ECHOES, WITHOUT, OUTCOME = (
     "forgets",
@@ -44,6 +46,7 @@ class Pattern(NamedTuple):
     failure: str  # The class of the invariant.
     symptom: str
     turns: frozenset[str]  # Those in the causal past of what went wrong.
+    subjects: frozenset[Any]  # Of the events that show it.
 
 
 def pattern_of(survey: Survey, invariant: str) -> Pattern:
@@ -59,17 +62,19 @@ def pattern_of(survey: Survey, invariant: str) -> Pattern:
         if mode == "step":
             reads = reads._replace(roles=reads.roles | survey.baseline.reads.roles)
     if reads.schemas and not reads.roles:
-        symptom, ends = _of_decisions(graph, reads, ends, (DECISION_TIMES, None) in focus)
+        symptom, ends = _of_decisions(graph, reads, ends, focus)
     else:
         own = [step.position for step in graph.foreground if step.record.role in reads.roles]
         symptom = LATE if reads.roles and _only_late(graph, reads.roles) else WRONG_STATE
-        if reads.schemas and _of_decisions(graph, reads, ends, False)[0] == MISSING:
+        if reads.schemas and _of_decisions(graph, reads, ends, ())[0] == MISSING:
             symptom = MISSING
         ends = [*ends, *own] or graph.effects
     turns = turns_in(graph, graph.past(ends))
     is_prompted = symptom in (EXTRA, CHANGED, CLASHING) and ends and graph.behind[max(ends)]
     turns |= set() if is_prompted and STALE in turns else {WITHOUT}
-    return Pattern(_CLASSES.get(mode, "built_in"), symptom, frozenset(turns))
+    turns |= {STALE} if _stalls_past_rival(graph, ends) else set()
+    subjects = frozenset(map(graph.about, ends)) - {None}
+    return Pattern(_CLASSES.get(mode, "built_in"), symptom, frozenset(turns), subjects)
 
 
 def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
@@ -102,10 +107,11 @@ def _same_but_later(old: Record, new: Record) -> bool:
 
 
 def _of_decisions(
-    graph: Graph, reads: Reads, ends: list[int], is_timed: bool
+    graph: Graph, reads: Reads, ends: list[int], focus: Collection[Any]
 ) -> tuple[str, list[int]]:
     """The symptom, and the events that show it."""
     baseline, log = graph.baseline or graph, graph.log
+    is_timed, reads_truth = ((name, None) in focus for name in (DECISION_TIMES, TRUTH))
     before, after = (
         [n for n in g.run.decided if reads.takes(g.log[n].body)] for g in (baseline, graph)
     )
@@ -128,11 +134,14 @@ def _of_decisions(
     culprit = max(needed or new)
     if new:
         kind = type(log[max(new)].body), graph.about(max(new))
-        counts = [
-            sum((type(g.log[n].body), g.about(n)) == kind for n in own)
+        then, now = (
+            [g.log[n].tick for n in own if (type(g.log[n].body), g.about(n)) == kind]
             for g, own in ((baseline, before), (graph, after))
-        ]
-        return EXTRA if counts[1] > counts[0] else CHANGED, needed or new
+        )
+        is_later = len(needed) == 1 and bool(then) and log[culprit].tick > then[-1]
+        if is_timed and is_later and not reads_truth:
+            return LATE, needed  # What comes late may also differ, as a token or a count does.
+        return EXTRA if len(now) > len(then) else CHANGED, needed or new
     overtakers = [
         n for n in after if n < culprit and twins.get(n, len(baseline.log)) > twins[culprit]
     ]
@@ -178,9 +187,27 @@ def turns_in(graph: Graph, past: Collection[int]) -> set[str]:
     for step in graph.inputs:
         if step.record.kind == "restart":
             restarted.add(step.record.role)
-        if step.record.role in restarted and step.position in past:
+        if step.record.role in restarted and (step.position in past or _says_news(graph, step)):
             found.add(FORGETS)
     return found
+
+
+def _says_news(graph: Graph, step: Step) -> bool:
+    """Whether it gives an answer that the baseline never gave. A lease's renewal is in no past."""
+    answers = (n for n in step.outputs if n in graph.asked)
+    usual = (graph.baseline or graph).said
+    return any((graph.stream(n), graph.log[n].body) not in usual for n in answers)
+
+
+def _stalls_past_rival(graph: Graph, ends: Collection[int]) -> bool:
+    """Whether one role behind the failure stood still while another did its part."""
+    records = [graph.log[n] for n in ends]
+    return any(
+        record.role != hit.role and site.tick <= record.tick < site.tick + hit.amount
+        for hit, site in graph.run.struck
+        if hit.effect is Effect.STALLS and any(record.role == hit.role for record in records)
+        for record in records
+    )
 
 
 def _repetitions(graph: Graph, past: Collection[int]) -> Iterator[str]:
