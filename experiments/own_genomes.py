@@ -1,4 +1,4 @@
-"""Each failing scenario against its own genome; and the library against each protocol of real size.
+"""Each failing scenario against its own genome; and other genomes on each protocol of real size.
 
     python -m experiments.own_genomes [FILE ...]
 
@@ -7,6 +7,7 @@ Each FILE is one more protocol. Its failure is replayed from the `.schedule.json
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from experiments import pairs, protocols
 from experiments.common import record, search
 from worldline.api.scenario import Scenario
 from worldline.genome.extract import extract
-from worldline.genome.format import library, load_genome
+from worldline.genome.format import Genome, library, load_genome
 from worldline.genome.transfer import REPRODUCED, Target, transfer
 from worldline.run.loader import catalogue, import_file, load
 from worldline.workflow import AUDIT_BINDINGS
@@ -53,24 +54,32 @@ def own(spec: str) -> dict[str, Any]:
         "branches": result.branches,
         "selectors": len(genome["selectors"]),
         "pinned": "pins" in genome,
+        "genome": genome,
     }
 
 
-def audit(spec: str) -> dict[str, int]:
-    """The genomes that reproduce, each with the bindings that it took."""
-    target = Target(load(spec), audited=False)
-    results = {n: target.transfer(load_genome(p), AUDIT_BINDINGS) for n, p in library().items()}
-    return {
-        name: len(each.bindings) for name, each in results.items() if each.outcome == REPRODUCED
-    }
+def audit(genomes: dict[str, Genome], spec: str) -> dict[str, int]:
+    """The genomes of other sources that reproduce, each with the bindings that it took."""
+    target, others = Target(load(spec), audited=False), sorted(genomes.keys() - {short(spec)})
+    results = {name: target.transfer(genomes[name], AUDIT_BINDINGS) for name in others}
+    return {name: len(x.bindings) for name, x in results.items() if x.outcome == REPRODUCED}
+
+
+def short(spec: str) -> str:
+    return spec.removeprefix(f"{HERE}/") if spec.startswith(str(HERE)) else Path(spec).name
 
 
 if __name__ == "__main__":
     large = [*(spec for specs in protocols.SETS.values() for spec in specs), *sys.argv[1:]]
-    parts = {"small": (own, small()), "large": (own, large), "library_on_large": (audit, large)}
-    figures: dict[str, Any] = {}
     with ProcessPoolExecutor(2) as pool:
-        for part, (measure, specs) in parts.items():
-            names = (spec.removeprefix(f"{HERE}/").split("../")[-1] for spec in specs)
-            figures[part] = dict(zip(names, pool.map(measure, specs), strict=True))
+
+        def table(measure: Any, specs: list[str]) -> dict[str, Any]:
+            return dict(zip(map(short, specs), pool.map(measure, specs), strict=True))
+
+        figures = {"small": table(own, small()), "large": table(own, large)}
+        found = {n: row.pop("genome", None) for rows in figures.values() for n, row in rows.items()}
+        siblings = {name: found[name] for name in figures["large"] if found[name]}
+        bundled = {name: load_genome(path) for name, path in library().items()}
+        figures["library_on_large"] = table(partial(audit, bundled), large)
+        figures["large_on_large"] = table(partial(audit, siblings), large)
     record("own_genomes", figures)

@@ -73,6 +73,12 @@ def test_a_mechanism_is_known_under_other_checks_and_among_replicas(genome, spec
     assert result.outcome == "REPRODUCED" and result.branches <= 20
 
 
+@pytest.mark.parametrize("name", ["stale_holder", "lost_update", "overtaken_update"])
+def test_a_request_that_its_own_retry_overtakes_is_no_stale_act(name):
+    result = carry(name, "blind_retry")
+    assert result.outcome != "REPRODUCED" and result.other_failures
+
+
 def test_of_all_that_a_partition_cuts_off_the_genome_names_what_was_missed():
     [failure] = search(f"{target('tuning', 'false_failover')}:broken").failures
     [selector] = (genome := extract(failure))["selectors"]

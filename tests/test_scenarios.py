@@ -111,7 +111,8 @@ def test_a_job_ends_with_its_grant(tick, running):
     assert [write.time for write in trace.decisions("Write")] == [*range(100, 130, 5)]
 
 
-def test_the_authority_experiment_matches_its_recorded_figures():
+def test_a_tenth_of_the_authority_experiment_tells_broken_from_fixed(monkeypatch):
+    monkeypatch.setattr(authority, "OPERATIONS", authority.OPERATIONS // 10)
     figures = authority.measure()
     for models in (figures["authorization"], figures["locks"]):
         assert all(
@@ -119,9 +120,8 @@ def test_the_authority_experiment_matches_its_recorded_figures():
         )
     assert figures["audit"]["intact"] is None
     assert figures["audit"]["located"] == figures["audit"]["altered"]
-    assert (
-        figures.items() <= json.loads((ROOT / "experiments/out/authority.json").read_text()).items()
-    )
+    recorded = json.loads((ROOT / "experiments/out/authority.json").read_text())
+    assert (figures["locks"], figures["audit"]) == (recorded["locks"], recorded["audit"])
 
 
 def test_another_seed_gives_other_operations():

@@ -84,7 +84,9 @@ def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
         return False
     if turn not in (None, OUTCOME) and turn not in found.turns:
         return False
-    if turn == WITHOUT and found.symptom == EXTRA and REPEATS in found.turns:
+    # A request that is carried out twice was often also late, or overtaken by its own retry.
+    is_done_twice = found.symptom == EXTRA and REPEATS in found.turns
+    if is_done_twice and (turn == WITHOUT or (turn == STALE and expects["symptom"] != EXTRA)):
         return False
     pair = {expects["symptom"], found.symptom}
     if len(pair) == 1 or not pair & {LATE, MISSING}:
