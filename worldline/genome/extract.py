@@ -116,9 +116,9 @@ def _genome(run: Run, invariant: str, worlds: Worlds) -> Genome:
             selectors.append(_selector(struck, hit.target.form, frozenset(), turn))
             continue
         is_lost = hit.effect is Effect.LOSES or getattr(hit.fault, "loses", False)
-        if is_lost and turn == REPEATS and "acknowledges" not in moment.relations:
-            # The retry of a lost request reaches others twice. That matters only if they act twice.
-            turn = REPEATS if pattern.symptom == EXTRA else WITHOUT
+        is_lost_request = is_lost and "acknowledges" not in moment.relations
+        if is_lost_request and turn == REPEATS and pattern.symptom != EXTRA:
+            turn = WITHOUT  # Its retry reaches others twice, which matters only if they act twice.
         selector = _selector(struck, moment.form, Ties(survey, last).with_them(moment), turn)
         selector["amount"] = _amount(survey, struck, moment, selector)
         mark = mark_of(survey, moment)

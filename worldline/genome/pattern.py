@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from worldline.api.invariants import STEP
 from worldline.api.trace import DECISION_TIMES, TRUTH, Event
 from worldline.genome.graph import Graph, Reads, may_be_same
 from worldline.genome.survey import Survey
@@ -13,7 +14,7 @@ from worldline.model.events import Record
 from worldline.model.faults import Effect
 from worldline.model.values import field_names
 from worldline.model.verdicts import FAIL
-from worldline.run.blame import blamed
+from worldline.run.blame import blamed, invariant_of
 from worldline.run.steps import Step
 
 FORGETS, STALE, REPEATS, ECHOES, WITHOUT, OUTCOME = (
@@ -36,7 +37,7 @@ MAX_OVERTAKERS = 64
 
 _CLASSES = {
     "always": "safety",
-    "step": "safety",
+    STEP: "safety",
     "eventually": "liveness",
     "sometimes": "reachability",
 }
@@ -51,7 +52,7 @@ class Pattern(NamedTuple):
 
 def pattern_of(survey: Survey, invariant: str) -> Pattern:
     run, graph = survey.run, survey.graph
-    mode = next((each.mode for each in run.plan.invariants if each.name == invariant), "")
+    mode = declared.mode if (declared := invariant_of(run, invariant)) else ""
     focus = run.read_by.get(invariant, set())
     reads = Reads.of(focus)
     verdict = next((c.verdict for c in run.conclusions if c.invariant == invariant), None)
@@ -59,7 +60,7 @@ def pattern_of(survey: Survey, invariant: str) -> Pattern:
     ends = blamed(run, invariant, cited) if invariant in run.names(FAIL) else []
     if run.ended is not None:
         reads = Reads(frozenset(), frozenset([graph.log[n].role for n in ends]))
-        if mode == "step":
+        if mode == STEP:
             reads = reads._replace(roles=reads.roles | survey.baseline.reads.roles)
     if reads.schemas and not reads.roles:
         symptom, ends = _of_decisions(graph, reads, ends, focus)
