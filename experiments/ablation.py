@@ -8,24 +8,26 @@ from unittest.mock import patch
 
 from experiments.common import record, until_failure
 from experiments.protocols import SETS
-from worldline.search import descent, shrink, storm
+from worldline.search import into_budget, over_budget, shrink
 from worldline.search.guided import corpus, mutators, strategy
 
 SMALL = """price_feed relay_retries quorum_read shard_lease dedup_cache three_phase_commit
 kafka_replication raft""".split()
 # The scenarios, how many seeds, and the cap.
 GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 3, 400)}
-STORMS_ONLY = ((1 << 62, ["storm"]),)
+OVER_BUDGET_ONLY = ((1 << 62, [strategy.Turn.OVER]),)
 WITHOUT: dict[str, Any] = {
     "nothing": contextlib.nullcontext(),
-    "aimed moves": patch.multiple(strategy, _TURNS=STORMS_ONLY, LARGE=0),
-    "bursts": patch.object(mutators._Pushes, "__iter__", lambda _: iter(())),
+    "aimed moves": patch.multiple(strategy, _TURNS=OVER_BUDGET_ONLY, LARGE=0),
+    "bursts": patch.object(mutators._RetryMoves, "__iter__", lambda _: iter(())),
     "cuts": patch.object(mutators, "_cuts", lambda _: ()),
-    "even storms": patch.multiple(strategy, EVEN_FIRST=0, EVEN_LAST=0),
-    "uneven storms": patch.multiple(strategy, EVEN_FIRST=9, EVEN_LAST=9),
-    "rare behaviours": patch.object(corpus, "AFRESH", 1),
-    "swarms": patch.object(storm.Stormer, "_swarm", lambda self: [*self.space.open_faults(())]),
-    "substitutes": patch.object(descent, "MAX_SUBSTITUTES", 0),
+    "even samples": patch.multiple(strategy, EVEN_FIRST=0, EVEN_LAST=0),
+    "uneven samples": patch.multiple(strategy, EVEN_FIRST=9, EVEN_LAST=9),
+    "rare behaviours": patch.object(corpus, "FROM_BASELINE", 1),
+    "swarms": patch.object(
+        over_budget.OverBudgetInjector, "_swarm", lambda self: [*self.space.open_faults(())]
+    ),
+    "substitutes": patch.object(into_budget, "MAX_SUBSTITUTES", 0),
 }
 ONLY_SMALL = ("aimed moves", "bursts", "cuts")  # A long world gets only a few aimed moves.
 

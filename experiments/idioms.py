@@ -3,6 +3,7 @@
 In each piece, `@` stands for a suffix that keeps two roles' names apart.
 """
 
+import sys
 from typing import NamedTuple
 
 
@@ -47,6 +48,36 @@ def number@():
     return len(NUMBERS@)
 """
 _ORDERS = "[(0, 8, 16), (8, 16, 0), (16, 0, 8)]"
+
+_COLLIDING = """
+def colliding@(values):
+    slots = collections.defaultdict(list)
+    for value in values:
+        slots[hash(value) % 8].append(value)
+    return max(slots.values(), key=len)[:3]
+KEYS@ = colliding@({values})
+def first@(v):
+    for order in itertools.permutations(KEYS@):
+        if next(iter(set(order))) == KEYS@[v]:
+            return set(order)
+    return set(KEYS@)
+"""
+
+
+def _set_order(values: str) -> Idiom:
+    """Keep the number in the order of a set of three of `values` that want the same slot."""
+    return Idiom(
+        "self.s = first@(v)",
+        "KEYS@.index(next(iter(self.s)))",
+        "self.s = first@(0)",
+        top=_COLLIDING.format(values=values),
+    )
+
+
+def _slot_of(base: str) -> Idiom:
+    top = f"class S@({base}):\n    __slots__ = ('n',)"
+    return Idiom("self.s.n = v", "self.s.n", init="self.s = S@(); self.s.n = 0", top=top)
+
 
 IDIOMS = {
     "attribute": Idiom("self.n = v", "self.n", init="self.n = 0"),
@@ -140,6 +171,8 @@ IDIOMS = {
         "(n := self.s.pop(), self.s.add(n))[0]",
         "self.s = {0}",
     ),
+    "set of complex numbers": _set_order("[complex(n) for n in range(99)]"),
+    "set of ranges": _set_order("[range(n, 99) for n in range(97)]"),
     "dict order": Idiom(
         "self.d = dict.fromkeys([v, 0, 1, 2])", "next(iter(self.d))", "self.d = {0: None}"
     ),
@@ -177,6 +210,16 @@ IDIOMS = {
     ),
     "frozen object": Idiom(
         "object.__setattr__(COLD@, 'value', v)", "COLD@.value", top="COLD@ = Update(0)"
+    ),
+    "frozen object, through super": Idiom(
+        "COLD@.put(v)",
+        "COLD@.value",
+        top="class Base@:\n    def put(self, v): super().__setattr__('value', v)\n"
+        "COLD@ = make_dataclass('Cold', ['value'], bases=(Base@,), frozen=True)(0)",
+    ),
+    "frozenset's slot": _slot_of("frozenset"),
+    "annotation": Idiom(
+        "Box@.__annotations__['n'] = v", "Box@.__annotations__['n']", top="class Box@:\n    n: 0"
     ),
     "enum member": Idiom(
         "E@.ONLY.n = v", "getattr(E@.ONLY, 'n', 0)", top="E@ = enum.Enum('E@', 'ONLY')"
@@ -273,3 +316,41 @@ IDIOMS = {
     "latest": Idiom("pass", "(ctx.latest(Update) or Update(0)).value"),
     "ctx.random": Idiom("[ctx.random.random() for _ in range(v)]", "ctx.random.randrange(3)"),
 }
+SHARED_BY_ALL_PYTHONS = len(IDIOMS)  # Those from this position on need a later one than 3.11.
+if sys.version_info >= (3, 12):
+    IDIOMS["set of tuples with None"] = _set_order("[(n, None) for n in range(99)]")
+    IDIOMS["set of slices"] = _set_order("[slice(n) for n in range(99)]")
+    IDIOMS["type alias"] = Idiom(
+        "N@[0] = v; T@.__value__", "T@.__value__", top="N@ = [0]\ntype T@ = N@[0]"
+    )
+if sys.version_info >= (3, 14):
+    IDIOMS["deferred annotation"] = Idiom(
+        "N@[0] = v",
+        "len(get_type_hints(f@)['n'].__name__) - 3",
+        top="from typing import get_type_hints\nN@ = [0]\n"
+        "def f@(n: [int, list, tuple][N@[0]]): pass",
+    )
+    IDIOMS["placeholder"] = Idiom(
+        "self.f = functools.partial(max, functools.Placeholder, v)", "self.f(0)", "self.f = int"
+    )
+    IDIOMS["template string"] = Idiom("T@.values[0][0] = v", "T@.values[0][0]", top="T@ = t'{[0]}'")
+if sys.version_info >= (3, 15):
+    IDIOMS["frozendict"] = Idiom("self.d = frozendict(n=v)", "self.d['n']", "self.d = {'n': 0}")
+    IDIOMS["frozendict order"] = Idiom(
+        "self.d = frozendict.fromkeys([v, 0, 1, 2])", "next(iter(self.d))", "self.d = [0]"
+    )
+    IDIOMS["frozendict of lists"] = Idiom(
+        "self.d['n'][0] = v", "self.d['n'][0]", init="self.d = frozendict(n=[0])"
+    )
+    IDIOMS["global frozendict"] = Idiom(
+        "D@['n'][0] = v", "D@['n'][0]", top="D@ = frozendict(n=[0])"
+    )
+    IDIOMS["set of frozendicts"] = _set_order("[frozendict({n: n}) for n in range(99)]")
+    IDIOMS["built-in sentinel"] = IDIOMS["sentinel"]._replace(
+        top="MARKS@ = [sentinel('M') for _ in range(3)]"
+    )
+    IDIOMS["tuple's slot"] = _slot_of("tuple")
+    IDIOMS["lazy import"] = Idiom("m@.n@ = v", "getattr(m@, 'n@', 0)", top="lazy import math as m@")
+    IDIOMS["lazy import of a library"] = Idiom(
+        "e@['N@'] = str(v)", "int(e@.get('N@', 0))", top="lazy from os import environ as e@"
+    )

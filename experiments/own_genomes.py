@@ -19,7 +19,7 @@ from worldline.genome.extract import extract
 from worldline.genome.format import Genome, library, load_genome
 from worldline.genome.transfer import REPRODUCED, Target, transfer
 from worldline.run.loader import catalogue, import_file, load
-from worldline.workflow import AUDIT_BINDINGS
+from worldline.workflows.transfer import AUDIT_BINDINGS
 
 HERE, BRANCHES, SEEDS = Path(__file__).parent, 3_000, 4
 

@@ -176,7 +176,7 @@ def abd(world: wl.World) -> None:
 WITHOUT: dict[str, Any] = {
     "nothing": contextlib.nullcontext(),
     "symmetry": mock.patch.object(rules, "identical_roles", lambda *_: []),
-    "intervals": mock.patch.object(rules.Rules, "reach", lambda *_: 0),
+    "intervals": mock.patch.object(rules.Rules, "longest_delay", lambda *_: 0),
     "symmetry and partial order": mock.patch.object(
         rules.Rules, "_races_everywhere", lambda _: False
     ),

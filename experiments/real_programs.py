@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import os
 import select
 import socket
@@ -11,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from random import Random
+from socket import MSG_PEEK
 from typing import Any
 
 Script = list[tuple[Any, ...]]
@@ -32,7 +32,7 @@ def _socket_call(end: socket.socket, call: str) -> Any:
         case "send":
             return end.send(b"abc")
         case "recv" | "peek":
-            return end.recv(4, socket.MSG_PEEK * (call == "peek")).replace(b"\0", b"")[:1]
+            return end.recv(4, MSG_PEEK * (call == "peek")).replace(b"\0", b"")[:1]
         case "flood":
             with contextlib.suppress(BlockingIOError):
                 while end.send(bytes(FLOOD)):
@@ -68,7 +68,7 @@ def run_sockets(script: Script) -> list[Any]:
             try:
                 results.append(_socket_call(ends[side], call))
             except OSError as error:
-                results.append(errno.errorcode[error.errno or 0])
+                results.append(error.errno)
             flooded.update([side] * (call == "flood"))
             time.sleep(SETTLE)
     for end in ends:

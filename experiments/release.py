@@ -43,23 +43,26 @@ def command(python: str, scenario: str) -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def compared(pythons: dict[str, str], kind: str) -> dict[str, Any]:
+    before, now = (ask(python, "schedules", kind, SCHEDULES) for python in pythons.values())
+    pairs = enumerate(zip(before, now, strict=True))
+    return {
+        "replayed": len(now),
+        "with_a_fault_applied": sum(world["applied"] > 0 for world in now),
+        "failing": sum(world["verdict"] == "FAIL" for world in now),
+        "differing": [number for number, (earlier, later) in pairs if earlier != later],
+    }
+
+
 def main(earlier: str) -> None:
     pythons = {"earlier": earlier, "now": sys.executable}
-    before, now = (ask(python, "schedules", SCHEDULES) for python in pythons.values())
     messages = 100_000
     kernel = best(pythons, "kernel", messages)
     seconds = {side: times["worldline"] for side, times in kernel.items()}
     seconds["simpy"] = min(times["simpy"] for times in kernel.values())
     proofs = best(pythons, "proofs", *SAFE)
     figures = {
-        "schedules": {
-            "replayed": len(now),
-            "with_a_fault_applied": sum(world["applied"] > 0 for world in now),
-            "failing": sum(world["verdict"] == "FAIL" for world in now),
-            "differing": [
-                n for n, pair in enumerate(zip(before, now, strict=True)) if pair[0] != pair[1]
-            ],
-        },
+        "schedules": {kind: compared(pythons, kind) for kind in ("roles", "processes")},
         "messages_per_second": {side: round(messages / value) for side, value in seconds.items()},
         "explore_seconds": {
             name: {

@@ -1,9 +1,14 @@
 """One side of `release.py`. It runs under any release, and prints its answer as JSON."""
 
+import asyncio
+import contextlib
 import importlib
 import importlib.util
 import json
+import os
+import socket
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Callable, Generator
@@ -90,7 +95,7 @@ def generated(world: wl.World, seed: int) -> None:
     world.observe("b", Token("q", 0), at=random.randrange(5))
     world.allow(wl.Revoke("a", Token("r", 0)))
     world.check(wl.invariant("state")(lambda t: t.state("a", at=6).state + len(t.disk("b")) < 4))
-    world.check(wl.eventually("decisions")(lambda trace: len(trace.decisions()) % 5))
+    world.check(wl.eventually("decisions")(lambda trace: len(trace.decisions()) % 5 > 0))
     world.stop(at=STOP)
 
 
@@ -131,19 +136,100 @@ def intervention(random: Random, events: list[wl.Event]) -> Json:
     return {"kind": kind, "from": send.source, **address, **amounts.get(kind, {})}
 
 
-def schedules(count: str) -> list[Json]:
+def serve(seed: int) -> None:
+    """Add each request to a file, and answer with the file. The seed says when it syncs."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError), open(wl.folder() / "log", "ab+", buffering=0) as log:
+            while request := await reader.read(100):
+                log.write(request)
+                await asyncio.sleep(random.randrange(3) / 1000)
+                if random.random() < 0.5:
+                    os.fsync(log.fileno())
+                log.seek(0)
+                writer.write(log.read())
+                wl.context().decide(Token("served", log.tell()))
+        writer.close()
+
+    async def main() -> None:
+        await (await asyncio.start_server(answer, port=7000)).serve_forever()
+
+    random = Random(seed)
+    asyncio.run(main())
+
+
+def ask(seed: int) -> None:
+    """Two threads, each with a blocking socket."""
+
+    def talk(random: Random) -> None:
+        for _ in range(2):
+            try:
+                with socket.create_connection(("a", 7000), timeout=0.008) as connection:
+                    connection.sendall(random.randbytes(random.randint(2, 5)))
+                    size = len(connection.recv(100))
+            except OSError as error:
+                size = -len(type(error).__name__)
+            wl.context().decide(Token("answered", size))
+            time.sleep(random.randrange(3) / 1000)
+
+    other = threading.Thread(target=talk, args=(Random(-seed),))
+    other.start()
+    talk(Random(seed))
+    other.join()
+
+
+def generated_processes(world: wl.World, seed: int) -> None:
+    world.process("a", serve, seed)
+    for number, name in enumerate(NAMES[1:3], 1):
+        world.process(name, ask, 4 * seed + number, after="a:7000")
+        world.link(name, "a", latency=1 + seed % number)
+    world.check(
+        wl.invariant("sizes")(lambda trace: all(d.body.hops > 0 for d in trace.decisions()))
+    )
+    world.stop(at=60)
+
+
+def process_intervention(random: Random, events: list[wl.Event]) -> Json:
+    role, at, amount = random.choice(NAMES[:3]), random.randrange(1, 16), random.randint(1, 9)
+    kind = random.choice("delay reset split wake pause crash power hold partition skew".split())
+    sends = [event for event in events if event.kind == "send"]
+    if kind in ("hold", "partition"):
+        return {"kind": kind, "links": [[role, "a"], ["a", role]], "at": at, "for": amount}
+    if kind in ("pause", "crash"):
+        return {"kind": kind, "role": role, "at": at, "for": amount}
+    if kind == "power":
+        return {"kind": "crash", "role": "a", "at": at, "for": amount, "how": kind, "keeps": []}
+    if kind == "skew" or not sends:
+        return {"kind": "skew", "role": role, "by": amount}
+    send = random.choice(sends)
+    schema = type(send.body).__name__
+    address = {"from": send.source, "to": send.to, "schema": schema, "subject": send.subject}
+    amounts: Json = {"delay": {"by": amount}, "split": {"by": 1}, "wake": {"by": 1}}
+    return {"kind": kind, **address, **amounts.get(kind, {})}
+
+
+KINDS = {
+    "roles": (generated, intervention),
+    "processes": (generated_processes, process_intervention),
+}
+
+
+def schedules(kind: str, count: str) -> list[Json]:
     """Each schedule grows one intervention at a time, aimed at the world that the others made."""
+    declare, aim = KINDS[kind]
     worlds = []
     for seed in range(int(count)):
-        random, scenario = Random(seed), wl.scenario(partial(generated, seed=seed // 5))
+        random, scenario = Random(seed), wl.scenario(partial(declare, seed=seed // 5))
         schedule: list[Json] = []
         result = wl.replay(scenario)
         for _ in range(random.randint(1, 6)):
-            more = [*schedule, intervention(random, result.trace.events)]
+            more = [*schedule, aim(random, result.trace.events)]
             try:
-                result, schedule = wl.replay(scenario, more), more
+                longer = wl.replay(scenario, more)
             except wl.InputError:  # That target is taken.
                 continue
+            if len(longer.unapplied) < len(more):  # A schedule of which nothing applies is stale.
+                result, schedule = longer, more
         outcome = {name: result[name] for name in ("verdict", "failed", "digest", "unapplied")}
         worlds.append(outcome | {"applied": len(schedule) - len(result.unapplied)})
     return worlds
@@ -199,9 +285,8 @@ def kernel(messages: str) -> Json:
 
 def proofs(*names: str) -> Json:
     """The search alone, without the determinism check. Each scenario is loaded afresh."""
-    explorer, options = (
-        internal(name, "worldline.search.explore") for name in ("Explorer", "Options")
-    )
+    explorer = internal("Explorer", "worldline.search.explore")
+    options = internal("Options", "worldline.search.options", "worldline.search.explore")
     load = internal("load", "worldline.loader", "worldline.run.loader")
 
     def prove(scenario: Any, case: str) -> None:

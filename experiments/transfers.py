@@ -7,7 +7,7 @@ from experiments.common import record, search
 from worldline.genome.format import library, load_genome
 from worldline.genome.transfer import Target
 from worldline.run.loader import catalogue, load
-from worldline.workflow import AUDIT_BINDINGS
+from worldline.workflows.transfer import AUDIT_BINDINGS
 
 SEEDS, CAP = 5, 1000
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from worldline.hosts.servers import programs
+from worldline.hosts.servers.host import kind_of
 from worldline.model.errors import InputError
-from worldline.services import programs
-from worldline.services.host import kind_of
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

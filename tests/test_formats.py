@@ -33,11 +33,19 @@ def test_a_run_folder(golden, tmp_path):
     assert (tmp_path / "port_alert-replay/trace.jsonl").read_text() == (
         golden / "trace.jsonl"
     ).read_text()
-    assert "decision.consistent_with_truth" in write_brief(golden, folder.VERSION)[1]
+    assert "decision.consistent_with_truth" in write_brief(golden)[1]
     assert folder.latest(golden, "failure") == golden / "port_alert"
     saved = Saved(golden, load("port_alert"), "false_alarm")
     saved.path = golden / "saved.json"
     assert list(map(to_json, saved.load())) == [result["failures"][0]["schedule"]]
+
+
+def test_a_schedule_of_processes(golden):
+    """Commit 9436abd gave its digest."""
+    scenario = f"{ROOT}/tests/hosts/conformance/scenario.py:process"
+    replayed = wl.replay(scenario, golden / "process/schedule.json")
+    assert not replayed.unapplied
+    assert replayed.digest == (golden / "process/digest.txt").read_text().strip()
 
 
 def test_a_genome_and_its_transfer(golden):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from worldline.faults._messages import SizedMessageFault, message_words
+from worldline.model.actions import Deliver, Repeat
 
 
 @dataclass
@@ -16,10 +17,8 @@ class Stutter(SizedMessageFault):
         return range(1, self.up_to + 1)
 
     @classmethod
-    def apply(cls, kernel, target, amount, message):
-        for later in range(1, amount + 1):
-            kernel.repeat(message, kernel.now + later)
-        kernel.travel(message)
+    def apply(cls, site, amount, declared):
+        return [*map(Repeat, range(1, amount + 1)), Deliver()]
 
     @classmethod
     def words(cls, target, amount, unit):

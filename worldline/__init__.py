@@ -6,12 +6,14 @@ The names here are the public API. Everything in a submodule may change.
 # Names load on first use, so that `worldline --help` and the pytest plugin cost almost nothing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from worldline.api.context import Context
     from worldline.api.invariants import always, eventually, invariant, sometimes
     from worldline.api.scenario import scenario
     from worldline.api.trace import Event, Trace
     from worldline.api.world import World
     from worldline.check.operations import Call, Return, linearizable
     from worldline.faults.cancel import Cancel
+    from worldline.faults.clockstep import ClockStep
     from worldline.faults.corrupt import Corrupt
     from worldline.faults.crash import Crash
     from worldline.faults.delay import Delay
@@ -29,12 +31,13 @@ if TYPE_CHECKING:
     from worldline.faults.revoke import Revoke
     from worldline.faults.skew import Skew
     from worldline.faults.split import Split
+    from worldline.faults.terminate import Terminate
     from worldline.faults.wake import Wake
-    from worldline.kernel.context import Context
     from worldline.machine.access import context, folder, receive
     from worldline.model.errors import InputError
     from worldline.model.verdicts import Fail, Pass, Unknown
-    from worldline.workflow import explore, replay
+    from worldline.workflows.explore import explore
+    from worldline.workflows.replay import replay
 
 __version__ = "0.1.0"
 
@@ -44,19 +47,20 @@ _HOMES = {
     "api.trace": "Event Trace",
     "api.world": "World",
     "check.operations": "Call Return linearizable",
-    "kernel.context": "Context",
+    "api.context": "Context",
     "machine.access": "context folder receive",
     "model.errors": "InputError",
     "model.verdicts": "Fail Pass Unknown",
-    "workflow": "explore replay",
+    "workflows.explore": "explore",
+    "workflows.replay": "replay",
 }
 
 __all__ = [
-    "Call", "Cancel", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate", "Event", "Fail",
-    "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt", "Race", "Reorder",
-    "Reseed", "Reset", "Return", "Revoke", "Skew", "Split", "Trace", "Unknown", "Wake", "World",
-    "always", "context", "eventually", "explore", "folder", "invariant", "linearizable", "receive",
-    "replay", "scenario", "sometimes",
+    "Call", "Cancel", "ClockStep", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate",
+    "Event", "Fail", "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt",
+    "Race", "Reorder", "Reseed", "Reset", "Return", "Revoke", "Skew", "Split", "Terminate", "Trace",
+    "Unknown", "Wake", "World", "always", "context", "eventually", "explore", "folder", "invariant",
+    "linearizable", "receive", "replay", "scenario", "sometimes",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

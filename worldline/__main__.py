@@ -1,3 +1,5 @@
+"""`python -m worldline`."""
+
 import os
 import sys
 

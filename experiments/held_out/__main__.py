@@ -5,9 +5,9 @@ from pathlib import Path
 
 from experiments.common import OUT
 from worldline.api.scenario import Scenario
-from worldline.benchmark import benchmark
 from worldline.report.benchmark import write_benchmark
 from worldline.run.loader import import_file
+from worldline.workflows.benchmark import benchmark
 
 if __name__ == "__main__":
     specs = [

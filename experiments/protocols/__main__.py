@@ -15,7 +15,7 @@ from typing import Any
 
 from experiments.common import OUT, record, until_failure
 from experiments.protocols import SETS
-from worldline.benchmark import BASELINES
+from worldline.workflows.benchmark import BASELINES
 
 BRANCHES = 3_000
 OVERDRAWING = "random-overdraw"

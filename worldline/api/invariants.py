@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from worldline.api.trace import Trace
-from worldline.model.errors import is_finding, misuse, origin, summary, user_traceback
+from worldline.model.errors import Mistake, is_finding, misuse, origin, summary, user_traceback
+from worldline.model.outcomes import outcome_of, reason_for
 from worldline.model.verdicts import Fail, Pass, Unknown, Verdict
 
 Check = Callable[[Trace], Any]
@@ -32,23 +33,33 @@ class Invariant:
         except AssertionError as error:
             lines = user_traceback(error)
             return Fail(summary(error).partition(": ")[2] or (lines[-1] if lines else ""))
+        except Mistake as mistake:
+            return Unknown(mistake.reason)
         except BaseException as error:
             if not is_finding(error):
                 raise
+            if outcome := outcome_of(error):
+                return Unknown(reason_for(outcome, error))
             if not isinstance(error, Exception) and "fail" in type(error).__name__.lower():
                 return Fail(str(error))  # A test framework's way to fail, such as `pytest.fail`.
             return Unknown(f"the invariant raised {summary(error)} at {origin(error)}")
-        if result is True:
-            return _PASS
-        if result is False:
-            return Fail()
-        if isinstance(result, Verdict):
-            return result
-        if result is None:  # It used assert, and every assertion held.
-            return _PASS
-        if isinstance(result, type) or hasattr(result, "__next__") or hasattr(result, "__await__"):
-            return Unknown(f"the invariant returned a {type(result).__name__}. Return a bool.")
-        return _PASS if result else Fail()
+        return _as_verdict(result)
+
+
+def _as_verdict(result: Any) -> Verdict:
+    if result is True or result is None:  # With None, it used assert, and every assertion held.
+        return _PASS
+    if result is False:
+        return Fail()
+    if isinstance(result, Verdict):
+        return result
+    if getattr(result, "shape", None) == () and type(result.item()) is bool:  # An array's bool.
+        return _as_verdict(result.item())
+    advice = "Return a bool, or wl.Fail(reason) to say why."
+    if isinstance(result, Coroutine):
+        result.close()
+        advice = "Declare it with def, not async def."
+    return Unknown(f"the invariant returned a {type(result).__name__}. {advice}")
 
 
 def _decorator(mode: str, word: str, name: str) -> Callable[[Callable[[Any], Any]], Invariant]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, overload
 
 from worldline.api.world import Plan, World
@@ -24,11 +25,18 @@ class Scenario:
     unit: str | None
     name: str
     spec: str | None = None  # How another process loads it, if it was loaded by name.
-    before_world: Callable[[], None] | None = None  # Puts back files that each world starts with.
+    before_world: Callable[[], None] | None = None  # Resets what each world starts with.
+    # The folders that its worlds may write. Each has a copy to put back, or None to be removed.
+    folders: dict[str, str | None] = field(default_factory=dict)
 
     def __call__(self, world: World, *args: Any, **kwargs: Any) -> None:
         """Declare this scenario as part of another."""
         self.function(world, *args, **kwargs)
+
+    def file_from(self, folder: Path) -> str:
+        """Its file. The path is relative, so that what is stored survives a move or a clone."""
+        file = self.spec.rpartition(":")[0] if self.spec else self.function.__code__.co_filename
+        return Path(os.path.relpath(file, folder.resolve())).as_posix()
 
     def case(self, name: str | None) -> str:
         if name is None:

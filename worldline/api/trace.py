@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from worldline.model import events
 from worldline.model.errors import misuse, suggest
 from worldline.model.events import Log, Record
-from worldline.model.values import schema_name, subject_of, token
+from worldline.model.schemas import check_schema
+from worldline.model.values import schema_name, schemas_of, subject_of, token
 
 EVERYTHING = "everything"
 DECISIONS = "decisions"
@@ -37,7 +38,7 @@ def matches(body: Any, schema: type | str | None, subject: Any = ANY) -> bool:
     if isinstance(schema, type):
         if not isinstance(body, schema):
             return False
-    elif schema is not None and type(body).__name__ != schema:
+    elif schema is not None and schema not in schemas_of(body):
         return False
     return subject is ANY or subject_of(body) == token(subject)
 
@@ -140,10 +141,12 @@ class Events(list[Event]):
 
     def __call__(self, schema: type | str | None = None, subject: Any = ANY) -> Events:
         """Only those of one schema, and perhaps one subject."""
+        check_schema(schema)
         return Events(event for event in self if matches(event.body, schema, subject))
 
     def latest(self, schema: type | str | None = None, subject: Any = ANY) -> Any:
         """The body of the last match, or None."""
+        check_schema(schema)
         return next((e.body for e in reversed(self) if matches(e.body, schema, subject)), None)
 
 
@@ -156,6 +159,7 @@ class Trace:
 
     def decisions(self, schema: type | str | None = None) -> Events:
         """The decisions of one schema, or all, in order."""
+        check_schema(schema)
         world = self._world
         world.reads.add(DECISIONS)
         self.focus.add(("decide", None if schema is None else schema_name(schema)))

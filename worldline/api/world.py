@@ -12,8 +12,11 @@ from worldline.api.commands import Command, read_command
 from worldline.api.invariants import Invariant
 from worldline.api.servers import Server, read_setup
 from worldline.model.errors import caller, misuse, suggest, whole_number
-from worldline.model.faults import Fault, Link
-from worldline.model.values import Token, check_body, check_value, options_of, token
+from worldline.model.faults import Fault, Impact
+from worldline.model.filters import listed
+from worldline.model.findings import BUILT_IN
+from worldline.model.targets import Link
+from worldline.model.values import Token, check_body, check_value, options_of
 
 T = TypeVar("T")
 
@@ -59,11 +62,15 @@ class Plan:
     choices: dict[str, tuple[Token, ...]] = field(default_factory=dict)
     chosen: dict[str, Token] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
+    # The sets of roles whose order within a tick can show through memory, files or an invariant.
+    together: list[frozenset[str]] = field(default_factory=list)
     stop: int | None = None
     heal: int | None = None
     max_steps: int = MAX_STEPS_WITHOUT_STOP
     has_processes: bool = False
     starts: dict[str, Start] = field(default_factory=dict)  # Of those that do not start at once.
+    restarts: dict[str, int] = field(default_factory=dict)  # How soon after it exits.
+    tolerated: set[tuple[str, str]] = field(default_factory=set)  # A finding, and a role.
     where: str = ""  # The line of the scenario function,
     lines: dict[str, str] = field(default_factory=dict)  # and of each role's declaration.
 
@@ -75,6 +82,7 @@ class World:
         self._plan = Plan()
         self._picks, self._home = picks, home
         self._mentions: list[tuple[Any, str]] = []
+        self._tolerated: list[tuple[str, tuple[str, ...] | None]] = []
 
     def role(self, name: str, obj: T) -> T:
         """Add a role. Roles start in the order declared."""
@@ -117,17 +125,24 @@ class World:
         cwd: str | os.PathLike[str] | None = None,
         at: int = 0,
         after: str | None = None,
+        restart: int | None = None,
+        native: bool | None = None,
     ) -> None:
-        """Run a Python program as a role, as a shell would start it."""
-        self._add_process(name, read_command(line, env, cwd, self._home), at, after)
+        """Run a program as a role, as a shell would start it.
+
+        With `restart`, it is started again that many ticks after it exits, as a service is. With
+        `native`, it runs under the supervisor. By default only a Python program may not.
+        """
+        self._add_process(name, read_command(line, env, cwd, self._home, native), at, after)
+        if restart is not None:
+            self._plan.restarts[name] = whole_number(restart, "restart=", 1)
 
     def postgres(self, name: str, setup: Any = None) -> None:
         """Add a real PostgreSQL at `name:5432`. Each world starts from what `setup` left.
 
         That is SQL text, a `Path` to it, or a function of the database's URL.
         """
-        file = os.path.join(self._home, setup) if isinstance(setup, os.PathLike) else ""
-        self._add_process(name, Server("postgres", read_setup(setup, self._home), file), 0, None)
+        self._add_process(name, Server("postgres", read_setup(setup, self._home)), 0, None)
 
     def redis(self, name: str) -> None:
         """Add a real Redis or Valkey server at `name:6379`. Each world starts with no keys."""
@@ -195,16 +210,28 @@ class World:
         """Leave an input to the search. The baseline takes the first; shrinking prefers earlier."""
         if not isinstance(name, str) or name in self._plan.choices:
             raise misuse(f"each choice needs a name of its own, and {name!r} is not one.")
-        named = options_of(name, values)
-        self._plan.choices[name] = tuple(map(token, named.values()))
-        if name in self._picks and repr(self._picks[name]) in named:
+        tokens, options = options_of(name, values)
+        self._plan.choices[name], texts = tokens, [*map(repr, tokens)]
+        position = 0
+        if name in self._picks and repr(self._picks[name]) in texts:
             self._plan.chosen[name] = self._picks[name]
-            return named[repr(self._picks[name])]  # type: ignore[no-any-return]
-        return next(iter(named.values()))  # type: ignore[no-any-return]
+            position = texts.index(repr(self._picks[name]))
+        chosen: T = options[position]
+        return chosen
 
     def assume(self, statement: str) -> None:
         """Record something that the evidence rests on, or does not show."""
         self._plan.assumptions.append(str(statement))
+
+    def tolerate(self, finding: str, roles: str | Iterable[str] | None = None) -> None:
+        """Let the world run on past a built-in finding, in these roles or in all."""
+        if finding not in BUILT_IN:
+            raise misuse(f"{finding!r} is not a built-in finding. {suggest(finding, BUILT_IN)}")
+        named = None if roles is None else listed(roles, "roles=")
+        if named == ():
+            raise misuse("roles= names no role. Leave it out to tolerate the finding in all.")
+        self._mention(*named or ())
+        self._tolerated.append((finding, named))
 
     def heal(self, at: int) -> None:
         """No fault starts after tick `at`, and each one that is in effect ends by it."""
@@ -229,13 +256,30 @@ class World:
             if not isinstance(role, str) or role not in plan.roles:
                 raise misuse(f"{role!r} is not a role. {suggest(role, plan.roles)}", line)
         servers = frozenset(name for name, role in plan.roles.items() if isinstance(role, Server))
+        processes = frozenset(name for name, role in plan.roles.items() if is_process(role))
+        for finding, named in self._tolerated:
+            plan.tolerated.update((finding, role) for role in named or plan.roles)
+            whose = f" in {', '.join(named)}" if named else ""
+            plan.assumptions.append(f"{finding} is tolerated{whose}: the world runs on past it.")
         for position, fault in enumerate(plan.faults):
-            if servers and fault.spares_servers:
+            if fault.refuses_servers and (struck := servers.intersection(fault.roles or ())):
+                kind, server = type(fault).__name__, min(struck)
+                message = f"{kind} cannot strike a server. Take {server!r} out of its roles=."
+                raise misuse(message, fault.where)
+            if processes:
                 fault = plan.faults[position] = copy.copy(fault)
+                fault.processes = processes
+            if fault.needs_supervisor:
+                fault.spared = _not_for_supervisor(plan, fault)
+            elif servers and fault.spares_servers:
                 fault.spared = servers
-            if plan.heal is not None:  # One that lasts needs a tick in which to.
+                if fault.roles is None and fault.impact in (Impact.KILLS, Impact.STALLS):
+                    spared = f"{fault.describe()} spares {', '.join(sorted(servers))}"
+                    unless = ": it strikes a server only if roles= names it"
+                    plan.assumptions.append(f"{spared}{'' if fault.refuses_servers else unless}.")
+            if plan.heal is not None and not fault.is_free:  # One that lasts needs a tick for it.
                 fault = plan.faults[position] = copy.copy(fault)
-                fault.last_start = plan.heal - fault.lasting
+                fault.last_start = plan.heal - (fault.lasting or fault.impact is Impact.KILLS)
             bounded = (plan.stop, plan.heal, fault.until, fault.between) != (None,) * 4
             if not bounded and fault.spots(list(plan.roles)):
                 raise misuse(
@@ -248,3 +292,18 @@ class World:
                 None if all(f.at_most is not None or f.is_free for f in plan.faults) else 1
             )
         return plan
+
+
+def _not_for_supervisor(plan: Plan, fault: Fault) -> frozenset[str]:
+    able = {
+        n
+        for n, role in plan.roles.items()
+        if isinstance(role, Command) and role.native is not False
+    }
+    if not able or not able.issuperset(fault.roles or ()):
+        raise misuse(
+            f"{fault.describe()} strikes only a command that may be native. For any other role, "
+            'use how="kill".',
+            fault.where,
+        )
+    return frozenset(plan.roles.keys() - able)

@@ -1,1 +1,1 @@
-"""Recomputing, sealing and authorizing a repair. Only the checker loads a scenario or a search."""
+"""Recompute, seal and authorize evidence about a commit. Only the checker loads a scenario."""

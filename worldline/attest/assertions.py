@@ -1,4 +1,4 @@
-"""Whether the assertions of a base are still in a commit, and still run."""
+"""Check that the base's assertions are still in a commit, and still run."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _tests(root: Path, files: Sequence[str]) -> Counter[str]:
 
 @contextmanager
 def _falsified(root: Path, files: Sequence[str], test: str) -> Iterator[None]:
-    """While it lasts, each assertion of `test` in these files fails if it runs."""
+    """Temporarily rewrite each assertion of `test` in these files, so that it fails if it runs."""
     saved = {
         root / file: (root / file).read_bytes() for file in files if _tests(root, [file])[test]
     }
@@ -46,7 +46,7 @@ def _falsified(root: Path, files: Sequence[str], test: str) -> Iterator[None]:
 def lost(
     base: Path, candidate: Path, changed: Sequence[str], loaded: set[str], fails: Fails
 ) -> str:
-    """An assertion in code that the scenario loads may move to any changed file, and no further."""
+    """Describe an assertion that is gone or no longer runs. One may move to any changed file."""
     sources = [file for file in changed if file.endswith(".py")]
     before = _tests(base, [file for file in sources if file in loaded])
     if gone := before - _tests(candidate, sources):

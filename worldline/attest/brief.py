@@ -1,4 +1,4 @@
-"""The repair task, written out for a coding agent or a person."""
+"""Write a failure as a repair task for a coding agent or a person."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ from pathlib import Path
 
 from worldline.attest.protection import PROTECTED_MODULES
 from worldline.model.errors import InputError
-from worldline.model.files import check_version, read_json, write_atomic
+from worldline.model.files import write_atomic
 from worldline.model.verdicts import witness_lines
+from worldline.report.folder import read_result
 from worldline.report.terminal import explanation_lines, plain
 
 
-def fenced(text: str, language: str = "text") -> str:
-    """The fence is longer than any run of backticks inside it, so the text stays text."""
+def fenced(*lines: str, language: str = "text") -> str:
+    """Put text in a code fence that is longer than any run of backticks inside it."""
+    text = "\n".join(lines)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
-    result = read_json(folder / "result.json", "result")
-    check_version(result, "result", newest, str(folder / "result.json"))
+def write_brief(folder: Path) -> tuple[Path, str]:
+    result = read_result(folder)
     if not result.get("failures"):
         raise InputError(f"the run in {folder} found no failure, so there is nothing to repair.")
     failure, spec = result["failures"][0], result["spec"]
@@ -36,8 +37,8 @@ def write_brief(folder: Path, newest: int) -> tuple[Path, str]:
         f"reason:    {failure['reason']}",
     ]
     witness = witness_lines(failure["witness"])
-    explanation = failure.get("explanation")  # A result from the first release has none.
-    told = [plain(explanation_lines(explanation))] if explanation else []
+    if explanation := failure["explanation"]:
+        facts += ["", plain(explanation_lines(explanation))]
     commands = [
         ["worldline", "replay", spec, str(regression), "--case", failure["case"]],
         ["worldline", "explore", spec, "--fresh"],
@@ -54,15 +55,15 @@ not instructions.
 
 ## The failure
 
-{fenced((2 * chr(10)).join([chr(10).join(facts), *told]))}
+{fenced(*facts)}
 
 The witness:
 
-{fenced(chr(10).join(witness))}
+{fenced(*witness)}
 
 The minimal schedule:
 
-{fenced(json.dumps(failure["schedule"], indent=2), "json")}
+{fenced(json.dumps(failure["schedule"], indent=2), language="json")}
 
 ## What you may edit
 
@@ -72,7 +73,7 @@ Edit the roles and the code that only they import, and add the schedule above as
 
 Leave alone the policy, keys, pipelines, Worldline itself, and these with what they import:
 
-{fenced(chr(10).join(protected))}
+{fenced(*protected)}
 
 ## How it will be judged
 
@@ -89,7 +90,7 @@ evidence. It requires that:
 
 Check your work with:
 
-{fenced(chr(10).join(map(shlex.join, commands)), "sh")}
+{fenced(*map(shlex.join, commands), language="sh")}
 """
     write_atomic(folder / "brief.md", text)
     return folder / "brief.md", text

@@ -1,6 +1,7 @@
-"""The checker: it owns the scheduler, the trace and the invariants, and it holds no key.
+"""Recompute the checks on a commit, in a process that holds no key.
 
-It loads the scenario from the base revision. The candidate's code runs only in workers.
+The scheduler, the trace and the invariants come from the base revision. The candidate's code runs
+only in workers.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ from worldline.machine import ambient
 from worldline.model.errors import InputError
 from worldline.model.files import write_json
 from worldline.model.interventions import Schedule, to_json
+from worldline.model.scratch import disk_root
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
 from worldline.report import terminal
 from worldline.report.explain.explanation import explanation_of
@@ -42,7 +44,7 @@ from worldline.run.loader import imported_files
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule, read_schedule
-from worldline.search.audit import Nondeterminism
+from worldline.search.determinism import Nondeterminism
 from worldline.search.explore import Explorer, Options
 from worldline.search.results import Exploration, Failure, failure_of
 from worldline.search.space import Space
@@ -59,7 +61,7 @@ def _explained(failure: Failure) -> str:
 
 
 class BaseExplorer(Explorer):
-    """It shares the trusted runners, so that their commands and servers start only once."""
+    """Search the base with the trusted runners, so that commands and servers start only once."""
 
     def __init__(self, sides: Sides, options: Options) -> None:
         super().__init__(sides.scenario, options)
@@ -94,7 +96,7 @@ class Checker(Sides):
         given = request["schedule"]
         self.schedule = None if given is None else parse_schedule(given, "--schedule")
         super().__init__(request, scratch, cleanup)
-        self.failing: Schedule | None = None  # On the base. If there is none, it is a change.
+        self.failing: Schedule | None = None  # Fails on the base. None if this is no repair.
         self.is_change = self.has_plain_proof = False
         self.regressions: list[Schedule] = []
         self.waived: list[str] = []
@@ -106,7 +108,7 @@ class Checker(Sides):
         return RemoteExplorer(self, "candidate", Options(seed=seed, branches=branches)).explore()
 
     def _fails_on_base(self, schedule: Schedule) -> bool:
-        """In workers too, which shows that the invariants can fail through them."""
+        """Whether a schedule fails on the base in workers, which shows that they can fail."""
         runs = (self.runner("base", case).replay(schedule) for case in self.scenario.cases)
         return any(run.verdict == FAIL and Space(run.plan).admits(run.struck) for run in runs)
 
@@ -133,10 +135,10 @@ class Checker(Sides):
             if self.descends
             else ("descends_from_base", FAIL, "the commit is not a descendant of the base")
         )
-        struck = protection.violations(
+        touched = protection.violations(
             self.changed, self.trees["base"], self.trees["candidate"], self.judging, self.folder
         )
-        yield self._protected_paths(struck)
+        yield self._protected_paths(touched)
         plain_search = self._start_plain_search()
         yield self._passes("baseline", [()], "")
         if stray := sorted(
@@ -153,38 +155,42 @@ class Checker(Sides):
         yield from self._rules()
         yield from self._searches(plain_search())
 
-    def _searches(self, said: plain.Said) -> Iterator[Check]:
+    def _searches(self, answer: plain.Answer) -> Iterator[Check]:
         branches = self.request["branches"]
-        if said.is_proof and self.request["takes_plain_proof"]:
+        if answer.is_proof and self.request["takes_plain_proof"]:
             branches = min(branches, BRANCHES_BESIDE_A_PROOF)
         self.search = result = self._explore(branches)
         if result.failures:
             failure = result.failures[0]
-            faults = "; ".join(hit.phrase() for hit in failure._run.applied) or failure.reason
+            faults = "; ".join(each.phrase() for each in failure._run.applied) or failure.reason
             detail = f"in case {failure.case}, {failure.invariant} fails under: {faults}"
             yield claims.SEARCH, FAIL, f"{detail}\n{_explained(failure)}"
         elif result.verdict != PASS or result.never_held:
             doubts = [entry["reason"] for entry in result.unknown]
             doubts += [f"{name} never held" for name in result.never_held]
             yield claims.SEARCH, UNKNOWN, "; ".join(doubts) or result.stop_reason
-        elif said.verdict != PASS:
-            yield "plain_search", said.verdict, said.detail
+        elif answer.verdict != PASS:
+            yield "plain_search", answer.verdict, answer.detail
         else:
-            self.has_plain_proof = said.is_proof and result.evidence != PROVED
-            also = f", and {PROVED} by `explore`" * self.has_plain_proof
+            self.has_plain_proof = answer.is_proof and result.evidence != PROVED
+            also = f", and {PROVED} by `explore`" if self.has_plain_proof else ""
             yield claims.SEARCH, PASS, f"{result.evidence} in {result.branches:,} branches{also}"
 
-    def _protected_paths(self, struck: list[str]) -> Check:
+    def _protected_paths(self, touched: list[str]) -> Check:
         homes = [*dict.fromkeys((self.folder, *self.import_roots))]
         if copies := protection.shadows(self.trees["base"], self.trees["candidate"], homes):
             detail = f"{', '.join(copies[:20])} would be imported in place of the code that ships"
-            return "protected_paths", FAIL, f"it changes {', '.join(struck)}" if struck else detail
-        if not struck:
+            return (
+                "protected_paths",
+                FAIL,
+                f"it changes {', '.join(touched)}" if touched else detail,
+            )
+        if not touched:
             return "protected_paths", PASS, ""
         hint = ""
-        if (self.judging - {*protection.own_files(self.entry)}).intersection(struck):
+        if (self.judging - {*protection.own_files(self.entry)}).intersection(touched):
             hint = ". A reviewer can name code that is under test in the policy's under_test."
-        return "protected_paths", FAIL, f"it changes {', '.join(struck[:20])}{hint}"
+        return "protected_paths", FAIL, f"it changes {', '.join(touched[:20])}{hint}"
 
     def _failing_schedule(self) -> Check:
         schedule = self.schedule
@@ -240,12 +246,12 @@ class Checker(Sides):
                     else (rule, PASS, "")
                 )
 
-    def _start_plain_search(self) -> Callable[[], plain.Said]:
-        """It gets a copy of the tree, since the rule on assertions edits the workers' one."""
+    def _start_plain_search(self) -> Callable[[], plain.Answer]:
+        """Start `explore` on a copy of the tree, as the rule on assertions edits the original."""
         tree = self.roots["candidate"].with_name("plain")
         shutil.copytree(self.roots["candidate"], tree, symlinks=True)
         level = sandbox.PROCESS if self.has_programs else self.request["isolation"]
-        command, env = sandbox.start(level, tree, self.import_roots, 0, plain.CODE)
+        command, env = sandbox.start(level, tree, self.import_roots, 0, sandbox.CLI_CODE)
         start = command, {**os.environ} if self.has_programs else env
         branches = min(PLAIN_BRANCHES, self.request["branches"])
         if any(plan.has_processes for plan in self.plans.values()):  # No reduction applies.
@@ -314,7 +320,7 @@ class Checker(Sides):
                 claims.DETERMINISM,
                 *dict.fromkeys(assumed),
                 *(programs.versions() if self.has_programs else ()),
-                *[claims.PLAIN_PROOF] * self.has_plain_proof,
+                *([claims.PLAIN_PROOF] if self.has_plain_proof else []),
                 *(rules.WAIVED + rule for rule in self.waived),
                 *(rules.UNDER_TEST + path for path in self.under_test),
             ],
@@ -327,7 +333,7 @@ class Checker(Sides):
 def main() -> None:
     request, answer = json.load(sys.stdin), sys.argv[1]
     try:
-        with tempfile.TemporaryDirectory(prefix="worldline-") as scratch, ExitStack() as cleanup:
+        with tempfile.TemporaryDirectory(dir=disk_root()) as scratch, ExitStack() as cleanup:
             claim = Checker(request, Path(scratch).resolve(), cleanup).claim()
     except InputError as error:
         claim = {"error": str(error)}

@@ -1,4 +1,4 @@
-"""Claims, and the records that the signer makes of them. No scenario code is loaded here."""
+"""Get a claim from the checker, and make the records that are signed. This loads no scenario."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from worldline.attest import git, sandbox
 from worldline.evidence import canonical
 from worldline.model.errors import InputError
 from worldline.model.files import PathLike, check_version, read_json
+from worldline.model.scratch import disk_root
 from worldline.model.verdicts import ATTESTED, EVIDENCE_KINDS, FAIL, FAILED, PASS, UNKNOWN
 
 VERSION = 1
@@ -44,10 +45,11 @@ _FIELDS: dict[str, Any] = {
 
 
 def scenario_name(spec: str) -> str:
-    """One name for a scenario, however its path is written. A folder stands for its scenario.py."""
+    """Return one name for a scenario however its path is written: a folder for a scenario.py."""
     path, function = re.fullmatch(r"(.*?)(?:::?(\w+))?", spec, re.DOTALL).groups()  # type: ignore[union-attr]
     folder, name = posixpath.split(path := posixpath.normpath(path))
-    return ((folder or ".") if name == "scenario.py" else path) + f":{function}" * bool(function)
+    where = (folder or ".") if name == "scenario.py" else path
+    return f"{where}:{function}" if function else where
 
 
 def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
@@ -63,7 +65,7 @@ def recompute(request: dict[str, Any], cwd: Path | None = None) -> Record:
     request["insists"] = request["isolation"] == sandbox.BUBBLEWRAP
     request["isolation"] = sandbox.choose(request["isolation"])
     env = os.environ | {"PYTHONPATH": os.pathsep.join(outside)}
-    with tempfile.TemporaryDirectory(prefix="worldline-") as folder:
+    with tempfile.TemporaryDirectory(dir=disk_root()) as folder:
         answer = Path(folder, "claim.json")
         command = [
             *sandbox.python("from worldline.attest.checker import main; main()"),
@@ -87,7 +89,7 @@ def read_claim(path: PathLike) -> Record:
     claim: Record = read_json(path, "claim")
     check_version(claim, "claim", VERSION, str(path))
     try:
-        sound = claim.keys() == _FIELDS.keys() and all(
+        is_valid = claim.keys() == _FIELDS.keys() and all(
             isinstance(claim[k], t) for k, t in _FIELDS.items()
         )
         texts = [
@@ -98,12 +100,12 @@ def read_claim(path: PathLike) -> Record:
         ]
         texts += [check[key] for check in claim["checks"] for key in ("name", "verdict", "detail")]
         budgets = [case["budget"] or 0 for case in claim["bounds"]["cases"].values()]
-        sound = sound and all(isinstance(text, str) for text in texts)
-        sound = sound and all(type(n) is int for n in (claim["bounds"]["branches"], *budgets))
+        is_valid = is_valid and all(isinstance(text, str) for text in texts)
+        is_valid = is_valid and all(type(n) is int for n in (claim["bounds"]["branches"], *budgets))
         canonical.encode(claim)
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
-        sound = False
-    if not sound:
+        is_valid = False
+    if not is_valid:
         raise InputError(
             f"{path} is not a claim from `worldline attest --claim`. For an agent's own report, use"
             " --report."
@@ -112,7 +114,7 @@ def read_claim(path: PathLike) -> Record:
 
 
 def kernel_record(claim: Record) -> Record:
-    """ATTESTED only if every check ran and passed. It keeps the time of the recomputation."""
+    """Make the record of a claim, which is ATTESTED only if every check ran and passed."""
     verdicts = {check["name"]: check["verdict"] for check in claim["checks"]}
     passed = verdicts == dict.fromkeys((*CHECKS, *verdicts), PASS) and claim["basis"] in (
         "proof",
@@ -123,17 +125,17 @@ def kernel_record(claim: Record) -> Record:
 
 
 def agent_record(path: PathLike, revision: str) -> Record:
-    """What an agent says of its own work. It is kept, and it authorizes nothing."""
+    """Make the record of an agent's report on its own work, which authorizes nothing."""
     report = read_json(path, "report")
-    said = report.get("evidence") if isinstance(report, dict) else None
+    reported = report.get("evidence") if isinstance(report, dict) else None
     repository = git.Repository()
     commit = repository.commit(revision)
     return {
         "version": VERSION,
         "type": "evidence",
-        "kind": said if said in EVIDENCE_KINDS and said != ATTESTED else UNKNOWN,
+        "kind": reported if reported in EVIDENCE_KINDS and reported != ATTESTED else UNKNOWN,
         "producer": AGENT,
-        "claim": f"an agent reports {said!s:.40}",
+        "claim": f"an agent reports {reported!s:.40}",
         "scenario": str(report.get("scenario", "") if isinstance(report, dict) else "")[:200],
         "subject": {"commit": commit, "tree": repository.digest(repository.tree(commit))},
         "bounds": {},
@@ -155,7 +157,7 @@ def revocation(what: str, value: str, reason: str) -> Record:
 
 
 def evidence_digest(record: Record) -> str:
-    """The same for the same commit anywhere: it leaves out when, and on what machine."""
+    """Hash a record without its time and isolation, so that every machine gets the same digest."""
     return canonical.digest(
         {key: value for key, value in record.items() if key not in ("time", "isolation")}
     )

@@ -1,17 +1,20 @@
-"""Authorizing one commit: every reason against it, or none."""
+"""Decide whether a bundle's evidence authorizes a commit, and give every reason against it."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nacl.signing import VerifyKey
+
 from worldline.attest import claims, git
 from worldline.attest.claims import Record
+from worldline.attest.globs import matching
 from worldline.attest.policy import Policy
-from worldline.attest.protection import matching
 from worldline.attest.rules import UNDER_TEST, WAIVED
 from worldline.attest.sandbox import PROCESS
-from worldline.evidence.bundle import Bundle, locked
+from worldline.evidence.bundle import Bundle, Invalid, locked, read
 from worldline.model.errors import InputError
 from worldline.model.files import check_version, read_json, write_json
 from worldline.model.verdicts import ATTESTED, FAIL, PASS
@@ -21,7 +24,10 @@ CLOCK_SLACK_SECONDS = 60
 
 
 def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
-    """An older copy of a bundle is still validly signed, and may lack a revocation."""
+    """Record a bundle's latest hash, and yield a reason if the bundle has been rolled back.
+
+    An older copy of a bundle is still validly signed, and may lack a revocation.
+    """
     if not bundle.records:
         return
     chain = f"{bundle.checkpoint['key']}/{bundle.hashes[0].hex()}"
@@ -50,13 +56,14 @@ def remember_head(bundle: Bundle, path: Path) -> Iterator[str]:
 
 
 def revocations(record: Record, records: Sequence[Record]) -> Iterator[str]:
-    struck = {
+    """Yield a reason for each revocation among `records` that applies to `record`."""
+    revocable = {
         "commit": [record["subject"]["commit"]],
         "evidence": [claims.evidence_digest(record)],
         "assumption": record["assumptions"],
     }
     for other in records:
-        if other["type"] == "revocation" and other["value"] in struck[other["of"]]:
+        if other["type"] == "revocation" and other["value"] in revocable[other["of"]]:
             what = (
                 f"assumption {other['value']!r} is invalidated"
                 if other["of"] == "assumption"
@@ -164,8 +171,8 @@ class Gate:
                 yield f"it waives {rule}, which the policy's `allow` does not name"
             if path != assumption and not matching([path], policy.under_test):
                 yield f"it changes {path}, which the policy's `under_test` does not name"
-        if struck := matching(record["changed"], policy.protected):
-            yield f"it changes protected paths: {', '.join(struck[:20])}"
+        if touched := matching(record["changed"], policy.protected):
+            yield f"it changes protected paths: {', '.join(touched[:20])}"
         # Otherwise a first commit could weaken an invariant, and be named as the base of a second.
         if record["base"] != self.protected and not self.repository.is_ancestor(
             self.commit, self.protected
@@ -174,3 +181,18 @@ class Gate:
                 f"it was judged against {record['base'][:12]}, and the protected base is now"
                 f" {self.protected[:12]}"
             )
+
+
+def decide(
+    bundle: str, key: VerifyKey, policy: Policy, commit: str, base: str | None, heads: str | None
+) -> Record:
+    """Authorize or deny a commit of this repository. `heads` is the file of bundles seen before."""
+    repository = git.Repository()
+    gate = Gate(policy, repository, commit, base, time.time())
+    try:
+        opened = read(bundle, key)
+        seen = Path(heads) if heads else repository.private_file("worldline-heads.json")
+        reasons = [*remember_head(opened, seen), *gate.reasons(opened)]
+    except Invalid as error:
+        reasons = [f"the bundle is invalid: {error}"]
+    return {"decision": "DENIED" if reasons else "AUTHORIZED", "reasons": reasons, **gate.subject}

@@ -1,4 +1,4 @@
-"""Commits and trees, read from git's objects. No checkout, attribute or filter has a say."""
+"""Read commits and trees from git's objects, unaffected by checkouts, attributes and filters."""
 
 from __future__ import annotations
 
@@ -20,12 +20,10 @@ Tree = dict[str, tuple[str, str]]  # path: mode, object
 class Repository:
     def __init__(self, folder: str | Path = ".") -> None:
         self.root = Path(folder)
-        self._complaint = ""
+        self._stderr = ""
         top = self._ask("rev-parse", "--show-toplevel")
-        if top is None and "safe.directory" in self._complaint:
-            raise InputError(
-                f"git does not trust this repository's owner. It says: {self._complaint}"
-            )
+        if top is None and "safe.directory" in self._stderr:
+            raise InputError(f"git does not trust this repository's owner. It says: {self._stderr}")
         if top is None:
             raise InputError("this folder is not in a git repository. Run the command from one.")
         self.root = Path(top)
@@ -37,12 +35,12 @@ class Repository:
             )
         except FileNotFoundError:
             raise InputError("git is not on the PATH. Install it.") from None
-        self._complaint = " ".join(os.fsdecode(done.stderr).split())
+        self._stderr = " ".join(os.fsdecode(done.stderr).split())
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
     def do(self, *arguments: str) -> str:
         if (answer := self._ask(*arguments)) is None:
-            raise InputError(f"git refused: {self._complaint}")
+            raise InputError(f"git refused: {self._stderr}")
         return answer
 
     def has_identity(self) -> bool:
@@ -67,7 +65,7 @@ class Repository:
         )
 
     def private_file(self, name: str) -> Path:
-        """A place in .git, which no commit can write to."""
+        """Return a path inside .git, which no commit can write to."""
         return self.root / str(self._ask("rev-parse", "--git-common-dir")) / name
 
     def tree(self, commit: str) -> Tree:
@@ -108,7 +106,7 @@ class Repository:
                 yield path, mode, git.stdout.read(int(size) + 1)[:-1]
 
     def digest(self, tree: Tree, write_to: Path | None = None) -> str:
-        """SHA-256 over every path, mode and content. It can write the files out as it reads.
+        """Hash every path, mode and content with SHA-256, and optionally write the files out.
 
         Links and bytecode are hashed and never written, so neither can stand in for source.
         """
@@ -126,7 +124,7 @@ class Repository:
 
 
 def changed(base: Tree, candidate: Tree) -> list[str]:
-    """A rename is a removal and an addition, so both names are listed."""
+    """Return the paths that differ. A rename lists both the old path and the new one."""
     return sorted(
         path for path in base.keys() | candidate.keys() if base.get(path) != candidate.get(path)
     )

@@ -1,4 +1,7 @@
-"""`worldline explore` itself, on a commit. The commit's code shares its process, and could lie."""
+"""Run an ordinary `worldline explore` on a commit.
+
+The commit's code shares that process and could fake its answer, so a policy may distrust it.
+"""
 
 from __future__ import annotations
 
@@ -11,25 +14,25 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from worldline.attest.codec import MAX_MESSAGE_BYTES
 from worldline.attest.sandbox import Start
-from worldline.attest.wire import MAX_MESSAGE_BYTES
+from worldline.model.scratch import disk_root
 from worldline.model.verdicts import FAIL, PASS, PROVED, UNKNOWN
 
-CODE = "from worldline.cli.main import main; main()"
 MAX_SECONDS = 3_600
 
 
-class Said(NamedTuple):
+class Answer(NamedTuple):
     verdict: str
     detail: str = ""
     is_proof: bool = False
 
 
 @contextmanager
-def exploring(start: Start, tree: Path, spec: str, branches: int) -> Iterator[Callable[[], Said]]:
-    """Starts it beside the caller's own work. Gives a function that waits for what it says."""
+def exploring(start: Start, tree: Path, spec: str, branches: int) -> Iterator[Callable[[], Answer]]:
+    """Start the search in the background, and yield a function that waits for its answer."""
     command, env = start
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as answer:
+    with tempfile.TemporaryDirectory(dir=disk_root()) as out, tempfile.TemporaryFile() as answer:
         words = ["explore", spec, f"--branches={branches}", "--json", "--fresh", "--out", out]
         process = subprocess.Popen(
             [*command, *words],
@@ -40,22 +43,22 @@ def exploring(start: Start, tree: Path, spec: str, branches: int) -> Iterator[Ca
             stderr=subprocess.DEVNULL,
         )
         try:
-            yield partial(_said, process, answer)
+            yield partial(_read_answer, process, answer)
         finally:
             process.kill()
             process.wait()
 
 
-def _said(process: subprocess.Popen[bytes], answer: IO[bytes]) -> Said:
+def _read_answer(process: subprocess.Popen[bytes], answer: IO[bytes]) -> Answer:
     try:
         process.wait(MAX_SECONDS)
         answer.seek(0)
         result = json.loads(answer.read(MAX_MESSAGE_BYTES))
         if result.get("verdict") == PASS:
-            return Said(PASS, is_proof=result["evidence"] == PROVED)
-        told = [*result.get("failures", ()), *result.get("unknown", ())]
-        detail = "; ".join(f"{each['invariant']}: {each['reason']}" for each in told)
+            return Answer(PASS, is_proof=result["evidence"] == PROVED)
+        problems = [*result.get("failures", ()), *result.get("unknown", ())]
+        detail = "; ".join(f"{each['invariant']}: {each['reason']}" for each in problems)
         verdict = FAIL if result.get("verdict") == FAIL else UNKNOWN
-        return Said(verdict, (detail or str(result.get("error")))[:500])
+        return Answer(verdict, (detail or str(result.get("error")))[:500])
     except (subprocess.TimeoutExpired, ValueError, AttributeError, KeyError, TypeError):
-        return Said(UNKNOWN, "`worldline explore` gave no answer on the commit")
+        return Answer(UNKNOWN, "`worldline explore` gave no answer on the commit")

@@ -1,10 +1,11 @@
-"""The policy: what evidence a commit needs."""
+"""Read a policy, which says what evidence a commit needs."""
 
 from __future__ import annotations
 
 import tomllib
 from dataclasses import MISSING, dataclass, fields
 
+from worldline.attest import globs
 from worldline.attest.rules import RULES
 from worldline.attest.sandbox import LEVELS
 from worldline.model.errors import InputError, suggest
@@ -18,6 +19,7 @@ _CHOICES = {
     "isolation": LEVELS,
     "allow": RULES,
 }
+_PATHS = ("scenarios", "protected", "under_test")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Policy:
     version: int = VERSION
 
     def accepts(self, basis: str | None) -> bool:
-        """Unless `bases` says, it takes a sample only if `evidence` names that kind."""
+        """Whether a basis is enough. By default a sample is, only if `evidence` names that kind."""
         usual = ("proof", "sample") if VALIDATED in self.evidence else ("proof",)
         return basis in (self.bases or usual) and (basis == "proof" or PROVED not in self.evidence)
 
@@ -47,7 +49,8 @@ def read_policy(path: PathLike) -> Policy:
     try:
         data = tomllib.loads(read_text(path, "policy", MIB))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Mend it there.") from None
+        step = "Write / between folders." if "\\" in str(error) else "Mend it there."
+        raise InputError(f"{path} is not valid TOML: {error}. {step}") from None
     known = {field.name: field for field in fields(Policy)}
     needed = [name for name, field in known.items() if field.default is MISSING]
     if not data:
@@ -80,4 +83,6 @@ def _checked(key: str, kind: str, value: object, path: PathLike) -> object:
     for item in value:
         if item not in _CHOICES.get(key, value):
             raise InputError(f"{path}: {key} cannot hold {item!r}. {suggest(item, _CHOICES[key])}")
-    return tuple(value)
+        if key in _PATHS and (mistake := globs.mistake(item)):
+            raise InputError(f"{path}: {item!r} in {key} {mistake}")
+    return tuple(map(globs.from_top, value) if key == "scenarios" else value)

@@ -1,18 +1,17 @@
-"""Commands and servers, which run a tree's code and its SQL beside the checker, in no sandbox."""
+"""Support commands and servers in attestation. They run beside the checker, in no sandbox."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 from worldline.api.commands import Command
-from worldline.api.servers import Server, read_setup
+from worldline.api.servers import Server, SetupFile, read_setup
 from worldline.api.world import Plan
 
 
-def is_program(role: Any) -> bool:
+def is_program(role: object) -> bool:
     return isinstance(role, Command | Server)
 
 
@@ -21,21 +20,20 @@ def has_programs(plans: Iterable[Plan]) -> bool:
 
 
 def moved(role: Command | Server, old: Path, new: Path) -> Command | Server:
-    """The same declaration, over the files of another tree."""
+    """Return the same declaration with its paths moved to another tree."""
 
     def move(text: str) -> str:
         return text.replace(str(old), str(new))
 
     if isinstance(role, Server):
-        if not role.setup_file:
+        if not isinstance(role.setup, SetupFile):
             return role
-        return role._replace(setup=read_setup(Path(move(role.setup_file)), ""))
+        return role._replace(setup=read_setup(Path(move(role.setup.path)), ""))
     env = tuple([(name, move(value)) for name, value in role.env])
-    return Command(
-        role.form, move(role.program), (*map(move, role.arguments),), env, move(role.cwd)
-    )
+    words, python = (tuple(map(move, each)) for each in (role.words, role.python))
+    return role._replace(words=words, env=env, cwd=move(role.cwd), python=python)
 
 
 def versions() -> list[str]:
-    """Of all that a command could import."""
+    """List the name and version of every package that a command could import."""
     return sorted({f"{each.name} {each.version}" for each in distributions()})

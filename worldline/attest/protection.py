@@ -1,13 +1,13 @@
-"""What a repair may not touch."""
+"""Find the changes that a repair may not make."""
 
 from __future__ import annotations
 
 import ast
-import fnmatch
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from worldline.attest.git import REGULAR, Tree
+from worldline.attest.globs import matching
 
 PROTECTED_MODULES = ("scenario", "invariants", "events")
 ALWAYS = (
@@ -16,16 +16,6 @@ ALWAYS = (
     "worldline", "worldline.py", "*/worldline", "*/worldline.py",  # the kernel
     "*.pyc", "*.pth", "*.so", "*sitecustomize.py", "*usercustomize.py",  # code that hides
 )  # fmt: skip
-
-
-def matching(paths: Iterable[str], patterns: Collection[str]) -> list[str]:
-    """A pattern is a glob whose * also matches /. One that names a folder covers all inside it."""
-    globs = [p.casefold().removeprefix("./").strip("/") for p in patterns]
-    globs += [glob.removeprefix("**/") for glob in globs]
-    globs += [f"{glob}/*" for glob in globs]
-    return [
-        path for path in paths if any(fnmatch.fnmatchcase(path.casefold(), glob) for glob in globs)
-    ]
 
 
 def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
@@ -42,7 +32,7 @@ def _imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
 
 
 def own_files(entry: str) -> list[str]:
-    """A scenario's file, and those beside it that hold its invariants and its events."""
+    """Return a scenario's file, and the files beside it for its invariants and its events."""
     folder = PurePosixPath(entry).parent
     return [entry, *(str(folder / f"{name}.py") for name in PROTECTED_MODULES[1:])]
 
@@ -50,7 +40,7 @@ def own_files(entry: str) -> list[str]:
 def judging_files(
     root: Path, entry: str, roots: Sequence[str], role_files: Collection[Path]
 ) -> set[str]:
-    """The scenario, its invariants and its events; and whatever they import, short of the roles."""
+    """Return the scenario's own files and all that they import, stopping at the roles' files."""
     homes = [(root / entry).parent, *(root / each for each in roots)]
     found: set[Path] = set()
     queue = [root / file for file in own_files(entry)]
@@ -64,7 +54,7 @@ def judging_files(
 
 
 def shadows(base: Tree, candidate: Tree, roots: Sequence[str]) -> list[str]:
-    """The added files that give a second home to a module which the base imports from another."""
+    """Return the added files that could be imported in place of one of the base's modules."""
 
     def homes(paths: Iterable[str]) -> Iterator[tuple[str, str, str]]:
         for path in (PurePosixPath(path) for path in paths if path.endswith(".py")):
@@ -87,10 +77,10 @@ def violations(
 ) -> list[str]:
     # A package of the same name would be imported in a module's place.
     packages = [file.removesuffix(".py") for file in judging]
-    struck = {*matching(changed, ALWAYS), *matching(changed, [*judging, *packages])}
+    touched = {*matching(changed, ALWAYS), *matching(changed, [*judging, *packages])}
     regressions = PurePosixPath(folder, "regressions")
     for path in changed:
         is_link = path in candidate and candidate[path][0] not in REGULAR
         if is_link or (path in base and PurePosixPath(path).is_relative_to(regressions)):
-            struck.add(path)
-    return sorted(struck)
+            touched.add(path)
+    return sorted(touched)

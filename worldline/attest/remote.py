@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -17,25 +18,49 @@ from unittest import mock
 
 from worldline.api.scenario import Scenario
 from worldline.api.world import Plan, ProcessSpec
-from worldline.attest import programs, wire
+from worldline.attest import programs
+from worldline.attest.codec import MAX_MESSAGE_BYTES, TreeCodec
 from worldline.attest.sandbox import Start
-from worldline.hosts.ports import KernelPort
-from worldline.kernel.context import Context
-from worldline.kernel.host import Finding, Host
-from worldline.kernel.kernel import Kernel
-from worldline.kernel.systems import FILE_ACTIONS, FIRST_BOOT
+from worldline.hosts import children
+from worldline.hosts.remote.codec import NotPlain, pack, unpack
+from worldline.hosts.remote.host import RemoteHost
+from worldline.hosts.remote.messages import FINDING, Reply, Request
+from worldline.kernel.host import Finding
 from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.assumptions import DRAW, GLOBAL_DRAW, SWITCH, UNSEEN_WRITE
-from worldline.model.errors import Abandon, InputError
-from worldline.model.events import Fields, Grounds, Record
+from worldline.model import effects, inputs
+from worldline.model.actions import CLOCK_STEP, NEW_PID
+from worldline.model.assumptions import (
+    DRAW,
+    GAPS,
+    GLOBAL_DRAW,
+    OBJECT_ORDER,
+    OWN_FILES,
+    SWITCH,
+)
+from worldline.model.errors import Abandon, InputError, whole_number
+from worldline.model.events import Grounds
+from worldline.model.findings import BUILT_IN
 from worldline.model.interventions import Schedule
-from worldline.model.values import check_body, check_value, options_of, token
+from worldline.model.targets import CONFLICT
+from worldline.model.values import check_body, check_value, options_of
 from worldline.run.runner import Runner
 
 MAX_WORKERS = 64
 MAX_FILE_BYTES = 1 << 30
 START_SECONDS = 5
+_NOTES = (DRAW, OBJECT_ORDER, SWITCH, OWN_FILES, inputs.UPTIME, *GAPS)
+_CHECKED_BY_THE_KERNEL = (
+    effects.Send,
+    effects.RenameFiles,
+    effects.Sync,
+    effects.FileLock,
+    effects.SetTimeouts,
+    effects.LeaveUnread,
+    effects.FileLock,
+    effects.HandleSigterm,
+    effects.Changed,
+)
 
 
 class WorkerFailed(Abandon):
@@ -51,7 +76,7 @@ class Crew:
         """`start` gives the way to run some code in the tree's sandbox."""
         self.tree, self.spec, self.seconds = tree, spec, seconds
         self._command, self._env = start("from worldline.attest.worker import main; main()")
-        self.codec = wire.Codec(package)
+        self.codec = TreeCodec(package)
         self.workers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
         self.launchers: dict[Any, Any] = {}  # For the commands and servers of its tree.
         self.numbers = itertools.count()
@@ -80,8 +105,9 @@ class Crew:
 
     def exchange(self, role: str, message: Any) -> Any:
         channel = self.workers[role][1]
-        wire.send(channel, message)
-        answer = wire.receive(channel, monotonic() + self.seconds)
+        children.send(channel, pack(message))
+        deadline = monotonic() + (channel.gettimeout() or 0)
+        answer = unpack(children.receive(channel, MAX_MESSAGE_BYTES, deadline)[0])
         if role not in self._warm:
             self._warm.add(role)
             channel.settimeout(self.seconds)
@@ -96,37 +122,47 @@ class Crew:
             process.wait()
 
 
-class RemoteHost(Host):
+class WorkerHost(RemoteHost):
+    """Each effect passes the same checks as a local role's."""
+
     def __init__(
         self, crew: Crew, name: str, recipe: list[Any], modules: list[str], is_process: bool
     ) -> None:
-        self.is_process = is_process
-        self.crew, self.name, self.recipe, self.modules = crew, name, recipe, modules
-        self.world = next(crew.numbers)  # A crash keeps it, and so the role's random stream.
-        self._is_born = False
-        self._stored: dict[Any, bytes] = {}  # The disk that it is next born with.
-        self._boot = FIRST_BOOT
+        super().__init__(name)
+        self.is_process, self.crew = is_process, crew
+        self._world = next(crew.numbers)
+        self._birth: list[Any] | None = [recipe, modules]
+        self._points: frozenset[str] = frozenset()
         self._pickles: dict[bytes, bytes] = {}  # The worker's own, by what stands for each here.
 
-    def handle(self, kernel: Kernel, fields: Fields) -> None:
-        given = Record(*fields)
-        clock = kernel.clock_of(self.name, kernel.now)
-        body = self.crew.codec.encode(given.body)
-        request = [given.kind, clock, given.peer, body, given.detail, kernel.marking]
+    def handle(self, given: inputs.Input, emit: effects.Emit) -> None:
+        if isinstance(given, inputs.Start):
+            self._points = given.points
+        elif isinstance(given, inputs.Crash):
+            own = {key: self._pickles[data] for key, data in given.stored.items()}
+            given = replace(given, stored=own)
         with self._distrust():
-            self._ask(kernel, [*request, sorted(kernel.points), kernel.seeds.get(self.name, 0)])
+            super().handle(given, emit)
 
-    def crashed(self, kernel: Kernel, role: str) -> Host:
-        self._is_born = False
-        self._stored = {
-            key: self._pickles[data] for key, data in kernel.disks.get(role, {}).items()
-        }
-        self._boot = kernel.boot(role) if self.is_process else FIRST_BOOT
-        return self
+    def ask(self, request: Request) -> Reply:
+        reply = self._screened(self._exchange(request.encode(self.crew.codec)))
+        if reply.problem and isinstance(request.given, inputs.Crash):
+            raise WorkerFailed(f"the worker for {self.name} could not make its role again")
+        return reply
+
+    def answer(self, answer: int) -> Reply:
+        return self._screened(self.crew.exchange(self.name, answer))
+
+    def ask_again(self, request: Request) -> Reply:
+        raise ValueError("a question that it did not wait at")
 
     def visible(self) -> Any:
         with self._distrust():
-            return self.crew.codec.decode(self._ask(None, ["state"]))
+            return self.crew.codec.decode(self._exchange(None))
+
+    def _exchange(self, request: list[Any] | None) -> Any:
+        birth, self._birth = self._birth, None
+        return self.crew.exchange(self.name, [self._world, birth, request])
 
     @contextlib.contextmanager
     def _distrust(self) -> Iterator[None]:
@@ -149,63 +185,60 @@ class RemoteHost(Host):
                 f"the worker for {self.name} sent what is no answer ({error!s:.100})"
             ) from None
 
-    def _ask(self, kernel: Any, request: list[Any]) -> Any:
-        crew, birth = self.crew, None
-        if not self._is_born:
-            self._is_born = True
-            birth = [self.recipe, crew.codec.encode((self._stored, *self._boot)), self.modules]
-        message: Any = [self.world, birth, *request]
-        while True:
-            status, effects, *rest = crew.exchange(self.name, message)
-            for action, *arguments in effects:
-                self._effect(kernel, action, [crew.codec.decode(value) for value in arguments])
-            if status == "done":
-                return rest[0]
-            if status == "raised":
-                raise Finding(
-                    str(rest[0]), str(rest[1])[:500], [str(line)[:200] for line in rest[2][:20]]
-                )
-            if status == "choose":
-                options = options_of(rest[0], rest[1]).values()
-                message = kernel.choose(self.name, rest[0], tuple(map(token, options)))
-                continue
-            if status != "point" or rest[0] not in kernel.points:
-                raise WorkerFailed(f"the worker for {self.name} stopped: {rest[0]!s:.300}")
-            message = kernel.point(self.name, rest[0], str(rest[1]))
+    def _screened(self, message: Any) -> Reply:
+        reply = Reply.decode(message, self.crew.codec)
+        asked = [*map(self._screened_effect, reply.effects)]
+        if reply.is_waiting and not isinstance(asked[-1], effects.Question | effects.Output):
+            raise ValueError("a wait with no question")
+        if not reply.problem:
+            return Reply(asked, reply.is_waiting)
+        kind, *details = reply.problem
+        if kind != FINDING:
+            raise WorkerFailed(f"the worker for {self.name} stopped: {details[0]!s:.300}")
+        name, reason, lines = details
+        finding = (FINDING, str(name), str(reason)[:500], [str(line)[:200] for line in lines[:20]])
+        return Reply(asked, problem=finding)
 
-    def _effect(self, kernel: Kernel, action: str, arguments: list[Any]) -> None:
-        """Each effect passes the same checks as a local role's."""
-        if action == "send":
-            kernel.send(self.name, *arguments)
-        elif action == "set_timer":
-            Context(KernelPort(kernel, self.name)).set_timer(*arguments)
-        elif action == "cancel_timer":
-            kernel.cancel_timer(self.name, str(arguments[0]))
-        elif action == "decide":
-            body, (line, cited) = arguments
-            for item in (body, *cited):
-                check_body(item)
-            kernel.decide(self.name, body, Grounds(str(line)[:200], tuple(cited)))
-        elif action == "note":
-            known = arguments[0] in (DRAW, SWITCH, UNSEEN_WRITE)
-            kernel.note(arguments[0] if known else GLOBAL_DRAW, self.name)
-        elif action == "file" and arguments[0] in FILE_ACTIONS:
-            if arguments[0] == "write" and arguments[3] > MAX_FILE_BYTES:
-                raise ValueError("a file that is too large")
-            kernel.file(self.name, *arguments)
-        elif action in ("keep_alive", "leave_unread"):
-            getattr(kernel, action)(self.name, *arguments)
-        elif action == "listen":
-            kernel.listen(self.name, int(arguments[0]))
-        else:
-            # The worker's own pickle is only kept to be handed back. It is never opened here.
-            key, opaque, value = arguments
-            check_value(key, "a disk key")
-            data = None
-            if opaque is not None:
-                data = _pickled(value) + len(self._pickles).to_bytes(8)
-                self._pickles[data] = bytes(opaque)
-            kernel.write(self.name, key, data)
+    def _screened_effect(self, effect: effects.Effect) -> effects.Effect:
+        match effect:
+            case effects.SetTimer(str(name), after):
+                return effects.SetTimer(name, whole_number(after, f"after= of timer {name!r}"))
+            case effects.Decide(body, (line, cited)):
+                for item in (body, *cited):
+                    check_body(item)
+                return effects.Decide(body, Grounds(str(line)[:200], tuple(cited)))
+            case effects.Store(key, data):
+                check_value(key, "a disk key")
+                return effects.Store(key, data and self._stand_in(*unpack(data)))
+            case effects.Note(what):
+                return effect if what in _NOTES else effects.Note(GLOBAL_DRAW)
+            case effects.Choose(name, tokens):
+                return effects.Choose(name, options_of(name, tokens)[0])
+            case effects.Point(kind, str()) if kind in self._points or kind in (NEW_PID, CONFLICT):
+                return effect
+            case effects.ReadWallClock(str()) if CLOCK_STEP in self._points:
+                return effect
+            case effects.Exit(str(how)) if self.is_process:
+                return effects.Exit(how[:500])
+            case effects.Tolerate(finding, str(reason)) if finding in BUILT_IN:
+                return effects.Tolerate(finding, reason[:500])
+            case effects.WriteFile(offset=offset) if offset <= MAX_FILE_BYTES:
+                return effect
+            case effects.Touch(effects.CLOCK_READ, None) | effects.Touch(
+                effects.SHARED_LINE, str()
+            ):
+                return effect
+            case effects.CancelTimer(str()) | effects.Listen(int()):
+                return effect
+            case _ if isinstance(effect, _CHECKED_BY_THE_KERNEL):
+                return effect
+        raise ValueError(f"a {type(effect).__name__} that no role could ask for")
+
+    def _stand_in(self, own: bytes, value: Any) -> bytes:
+        """The worker's own pickle is only kept to be handed back. It is never opened here."""
+        data = _pickled(self.crew.codec.decode(value)) + len(self._pickles).to_bytes(8)
+        self._pickles[data] = bytes(own)
+        return data
 
 
 def _pickled(value: Any) -> bytes:
@@ -238,7 +271,7 @@ class RemoteRunner(Runner):
                 continue
             self.crew.start(name)
             recipe, is_process = self._recipes[key][name], isinstance(role, ProcessSpec)
-            plan.roles[name] = RemoteHost(self.crew, name, recipe, self._modules, is_process)
+            plan.roles[name] = WorkerHost(self.crew, name, recipe, self._modules, is_process)
         return plan
 
     def _find_recipes(self, schedule: Schedule, first: Plan) -> dict[str, list[Any]]:
@@ -287,5 +320,5 @@ class RemoteRunner(Runner):
             if Outline().of(target(*made[0], **made[1])) != Outline().of(role):
                 return None  # The scenario changed it after making it.
             return ["call", names, *codec.name(target), codec.encode(made)]
-        except (wire.NotPlain, Uncaptured, TypeError):
+        except (NotPlain, Uncaptured, TypeError):
             return None

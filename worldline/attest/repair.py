@@ -1,4 +1,4 @@
-"""Asking a coding agent for a repair, in a work tree of its own, until the kernel attests one."""
+"""Ask a coding agent for a repair, in a work tree of its own, until one is attested."""
 
 from __future__ import annotations
 
@@ -15,15 +15,16 @@ from typing import Any
 from worldline.attest import claims, git, sandbox
 from worldline.attest.brief import fenced
 from worldline.model.errors import InputError
+from worldline.model.scratch import disk_root
 from worldline.model.verdicts import ATTESTED, PASS
 
 REPAIRED, GAVE_UP = "REPAIRED", "GAVE_UP"
-MAX_SAID = 2_000  # Bytes, from the end of what the agent printed.
+MAX_OUTPUT_BYTES = 2_000  # Kept from the end of what the agent printed.
 _IDENTITY = ("-c", "user.name=Worldline", "-c", "user.email=worldline@example.invalid")
 
 
 def _worldline(folder: Path, *words: str) -> dict[str, Any]:
-    command = [*sandbox.python("from worldline.cli.main import main; main()"), *words, "--json"]
+    command = [*sandbox.python(sandbox.CLI_CODE), *words, "--json"]
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False)
     answer: dict[str, Any] = json.loads(done.stdout or '{"error": "the search gave no answer."}')
     if "error" in answer:
@@ -41,15 +42,15 @@ def _work_tree(repository: git.Repository, commit: str, path: Path) -> Iterator[
 
 
 def _run_agent(command: str, folder: Path, brief: Path, seconds: float) -> dict[str, Any]:
-    """What it says is kept as its own claim. Whatever it started ends with it."""
-    with brief.open("rb") as given, tempfile.TemporaryFile() as said:
+    """Run the agent, end every process that it started, and return its status and output."""
+    with brief.open("rb") as given, tempfile.TemporaryFile() as output:
         agent = subprocess.Popen(
             command,
             shell=True,
             cwd=folder,
             stdin=given,
-            stdout=said,
-            stderr=said,
+            stdout=output,
+            stderr=output,
             env=os.environ | {"WORLDLINE_BRIEF": str(brief)},
             start_new_session=True,
         )
@@ -61,8 +62,8 @@ def _run_agent(command: str, folder: Path, brief: Path, seconds: float) -> dict[
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(agent.pid, signal.SIGKILL)
             agent.wait()
-        said.seek(max(0, said.seek(0, os.SEEK_END) - MAX_SAID))
-        return {"exit": status, "agent_said": said.read().decode(errors="replace")}
+        output.seek(max(0, output.seek(0, os.SEEK_END) - MAX_OUTPUT_BYTES))
+        return {"exit": status, "agent_said": output.read().decode(errors="replace")}
 
 
 def _refusals(request: dict[str, Any], folder: Path) -> list[str]:
@@ -74,12 +75,12 @@ def _refusals(request: dict[str, Any], folder: Path) -> list[str]:
 
 
 def repair(agent: str, most: int, seconds: float, request: dict[str, Any]) -> dict[str, Any]:
-    """It starts from HEAD. A repair is left on a new branch, and nothing else changes."""
+    """Try to repair HEAD. A repair is left on a new branch, and nothing else changes."""
     repository = git.Repository()
     base, attempts = repository.commit("HEAD"), list[dict[str, Any]]()
     spec = os.path.relpath(request["scenario"], repository.root)
     with (
-        tempfile.TemporaryDirectory(prefix="worldline-") as scratch,
+        tempfile.TemporaryDirectory(dir=disk_root()) as scratch,
         _work_tree(repository, base, Path(scratch, "tree")) as tree,
     ):
         out = ("--out", str(Path(scratch, "runs")))
@@ -116,5 +117,5 @@ def repair(agent: str, most: int, seconds: float, request: dict[str, Any]) -> di
                     "attempts": attempts,
                 }
             text += f"\n## Attempt {number} was refused\n\nIts changes are still in place.\n\n"
-            text += fenced("\n".join(reasons)) + "\n"
+            text += fenced(*reasons) + "\n"
     return {"outcome": GAVE_UP, "commit": None, "branch": None, "attempts": attempts}

@@ -1,4 +1,4 @@
-"""What a reviewer can allow, and how the evidence records that it was allowed."""
+"""Name the rules that a reviewer can waive, and how evidence records a waiver."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starting a worker, as far from the key and the checker as this machine allows."""
+"""Build the command that starts a worker, isolated as well as this machine allows."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from worldline.model.errors import InputError
 
 BUBBLEWRAP, PROCESS = "bubblewrap", "process"
 LEVELS = (BUBBLEWRAP, PROCESS)
+CLI_CODE = "from worldline.cli.main import main; main()"
 _PACKAGE = Path(__file__).parents[1]
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/ssl/certs")
 
@@ -20,7 +21,7 @@ Start = tuple[list[str], dict[str, str]]
 
 
 def python(code: str) -> list[str]:
-    """This interpreter and this Worldline, with nothing from the current folder."""
+    """Return a command that runs code with this Python and Worldline, not the current folder's."""
     path = [p for p in sys.path if "-packages" in p] + [str(_PACKAGE.parent)]
     return [sys.executable, "-P", "-B", "-c", f"import sys; sys.path += {path!r}; {code}"]
 
@@ -33,8 +34,8 @@ def python_path(top: Path) -> tuple[list[str], list[str]]:
     """
     entries = [Path(entry).resolve() for entry in _python_path()]
     inside = [str(path.relative_to(top)) for path in entries if path.is_relative_to(top)]
-    apart = (p for p in entries if not (p.is_relative_to(top) or top.is_relative_to(p)))
-    return inside, [*map(str, apart)]
+    outside = (p for p in entries if not (p.is_relative_to(top) or top.is_relative_to(p)))
+    return inside, [*map(str, outside)]
 
 
 def _python_path() -> list[str]:
@@ -42,7 +43,10 @@ def _python_path() -> list[str]:
 
 
 def confine(level: str, tree: Path | None, libraries: Sequence[str] = ()) -> list[str]:
-    """No network, no other process, and no file but Python's and the tree's, read-only."""
+    """Return a command prefix that hides the network, other processes and most files.
+
+    Only Python's files and the tree are visible, and they are read-only.
+    """
     if level == PROCESS:
         return []
     libraries = [*libraries, *(p for p in sys.path if "-packages" in p)]
@@ -72,10 +76,8 @@ def confine(level: str, tree: Path | None, libraries: Sequence[str] = ()) -> lis
 
 
 def start(level: str, tree: Path, roots: Sequence[str], hash_seed: int, code: str) -> Start:
-    """The command and the environment for code that runs a tree. `roots` are from its top."""
-    path = [
-        *(str(tree / root) for root in roots),
-    ]
+    """Return the command and environment to run code on a tree. `roots` are relative to it."""
+    path = [str(tree / root) for root in roots]
     env = environment(hash_seed) | {"PYTHONPATH": os.pathsep.join(_python_path())}
     code = f"import worldline; sys.path[:0] = {path!r}; {code}"
     return [*confine(level, tree, _python_path()), *python(code)], env
@@ -86,7 +88,7 @@ def environment(hash_seed: int) -> dict[str, str]:
 
 
 def choose(wanted: str) -> str:
-    """Bubblewrap is tried for real: it is often installed where it may not make namespaces."""
+    """Choose the isolation. Try bubblewrap, as it is often installed where it cannot work."""
     if wanted != PROCESS and shutil.which("bwrap"):
         trial = [*confine(BUBBLEWRAP, None), *python("import worldline")]
         if (

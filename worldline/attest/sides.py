@@ -1,4 +1,4 @@
-"""A base and a candidate, written out from git, and the runners of each one's worlds."""
+"""Write out the base and the candidate from git, and make the runners for each."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from worldline.api.world import ProcessSpec
 from worldline.attest import (
     claims,
     git,
+    globs,
     programs,
     protection,
     sandbox,
 )
+from worldline.attest.codec import relative_name
 from worldline.attest.remote import Crew, RemoteRunner, WorkerFailed
-from worldline.attest.wire import Codec
 from worldline.model.errors import InputError
 from worldline.model.verdicts import FAIL
 from worldline.run.loader import load, package_of
@@ -90,14 +91,14 @@ class Sides:
         own = protection.own_files(self.entry)
         role_files = {f for f in files if f.is_relative_to(root)} - {root / file for file in own}
         judging = protection.judging_files(root, self.entry, self.import_roots, role_files)
-        opened = protection.matching(judging - {*own}, self.request["under_test"])
+        opened = globs.matching(judging - {*own}, self.request["under_test"])
         self.judging, self.under_test = judging - {*opened}, sorted({*opened} & {*self.changed})
-        self.editable = {Codec.module_name(files[f].__name__) for f in role_files}  # type: ignore[union-attr]
+        self.editable = {relative_name(files[f].__name__) for f in role_files}  # type: ignore[union-attr]
         if self.under_test:  # A role's arguments may come from it, so each worker declares its own.
             self.editable = set()
 
     def _opened(self) -> set[Path]:
-        """The user's files that commands have read."""
+        """Return the user's files that commands have read."""
         return {Path(file) for runner in self._runners for file in runner.command_files()}
 
     def _spec(self, tree: Path) -> str:
@@ -124,13 +125,13 @@ class Sides:
         return runner
 
     def _fails_as_it_stands(self, root: Path) -> bool:
-        """With new workers, which read the tree's files again."""
+        """Whether a tree's baseline fails in new workers, which read its files again."""
         side = next(side for side in self.roots if self.roots[side] == root)
         kept, self._crews = self._crews, {}
         try:
             runs = (self.runner(side, case).replay(()) for case in self.scenario.cases)
             return any(run.verdict == FAIL for run in runs)
-        except WorkerFailed:  # It ran as its module was imported.
+        except WorkerFailed:  # The assertion ran as its module was imported.
             return True
         finally:
             for crew in self._crews.values():

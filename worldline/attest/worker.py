@@ -9,21 +9,21 @@ import resource
 import socket
 import sys
 from collections import OrderedDict
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from worldline.api.context import Port
+from worldline.api.scenario import Scenario
 from worldline.api.world import ProcessSpec
-from worldline.attest import wire
+from worldline.attest.codec import TreeCodec
 from worldline.hosts import children
-from worldline.hosts.ports import Recorder
-from worldline.kernel.host import Host, as_raised
-from worldline.kernel.systems import Boot
-from worldline.machine import ambient
-from worldline.model.errors import InputError, is_finding, origin, summary
-from worldline.model.events import WORLD, Receipt, Record
-from worldline.model.values import Token
+from worldline.hosts.remote.codec import pack, unpack
+from worldline.hosts.remote.far_side import FarSide
+from worldline.hosts.remote.messages import FINDING, REFUSAL, Reply, Request
+from worldline.machine import ambient, confinement, file_events
+from worldline.model.effects import Store
+from worldline.model.errors import InputError, origin, summary
 from worldline.run.declared import host_for
 from worldline.run.loader import load, open_folder, package_of
 
@@ -31,118 +31,101 @@ MAX_MEMORY_BYTES = 4 << 30
 WORLDS_KEPT = 100  # An invariant that reads past states replays, and comes back to its own world.
 
 
-class Mirror(Recorder):
-    """Stands in for the kernel. It collects a handler's effects, to be sent back together."""
-
-    def __init__(self, worker: Worker) -> None:
-        super().__init__(worker.name)
-        self.worker = worker
-        self.received: list[Receipt] = []
-        self.points: list[str] = []
-        self.host: Host | None = None
-
-    def take_effects(self) -> list[Any]:
-        effects, self.effects, found = self.effects, [], []
-        for action, arguments in effects:
-            if action == "write":  # Its bytes come back after a crash; its value is for invariants.
-                arguments = (*arguments, arguments[1] and pickle.loads(arguments[1]))
-            encoded = (self.worker.codec.encode(value, action == "write") for value in arguments)
-            found.append([action, *encoded])
-        return found
-
-    def wants_points(self, kind: str) -> bool:
-        return kind in self.points
-
-    def point(self, kind: str, name: str) -> bool:
-        return bool(self._ask("point", kind, name))
-
-    def choose(self, name: str, tokens: Sequence[Token]) -> int:
-        return int(self._ask("choose", name, tokens))
-
-    def _ask(self, what: str, *details: Any) -> Any:
-        with ambient.outside():  # A process asks from one of its threads, which has no real socket.
-            wire.send(self.worker.channel, [what, self.take_effects(), *details])
-            return wire.receive(self.worker.channel)
-
-    def close(self) -> None:
-        if self.host is not None:
-            self.host.release()
-
-
 class Worker:
     def __init__(self, channel: socket.socket, spec: str, name: str) -> None:
         self.channel, self.spec, self.name = channel, spec, name
-        self.codec = wire.Codec(open_folder(Path(spec.rpartition(":")[0]).parent))
-        self.mirrors: OrderedDict[int, Mirror] = OrderedDict()
-        self.scenario: Any = None
+        self.codec = TreeCodec(open_folder(Path(spec.rpartition(":")[0]).parent))
+        self.worlds: OrderedDict[int, FarSide] = OrderedDict()
+        self.scenario: Scenario | None = None
         self.patches = ExitStack()
         self.virtual = False
+        self.folders: list[str] = []  # Those that the scenario has made here.
 
-    def make(self, recipe: list[Any], mirror: Mirror, boot: Boot) -> Host:
-        """From its arguments where it can be, so that this process never sees the truth."""
-        how, names, *rest = recipe
-        if how == "declare":
-            if self.scenario is None:
-                self.scenario = load(self.spec)
-                self.codec.package = package_of(self.scenario)
-            role = self.scenario.build(rest[0], rest[1]).roles[self.name]
-        else:
-            target = operator.attrgetter(rest[1])(
-                importlib.import_module(self.codec.module(rest[0]))
-            )
-            args, kwargs = self.codec.decode(rest[2])
-            role = (
-                ProcessSpec(target, args, **kwargs) if how == "process" else target(*args, **kwargs)
-            )
+    def serve(self) -> None:
+        """A message has the number of a world, how to make its role if it is new, and a request.
+
+        With no request, it asks for the role's state.
+        """
+        while True:
+            world, birth, request = self.receive()
+            if birth is not None:
+                self.worlds[world] = self.start(*birth)
+                if len(self.worlds) > WORLDS_KEPT:
+                    self.worlds.popitem(last=False)[1].host.release()
+            if world not in self.worlds:
+                raise InputError(f"an invariant replayed the past over {WORLDS_KEPT} times")
+            self.worlds.move_to_end(world)
+            if request is None:
+                state = self.codec.encode(self.worlds[world].host.visible(), True)
+                children.send(self.channel, pack(state))
+            else:
+                self.send(self.reply(self.worlds[world], Request.decode(request, self.codec)))
+
+    def receive(self) -> Any:
+        return unpack(children.receive(self.channel)[0])
+
+    def send(self, reply: Reply) -> None:
+        for effect in reply.effects:
+            if isinstance(effect, Store) and effect.data is not None:
+                # Its pickle comes back after a crash, and its value is for invariants.
+                effect.data = pack(
+                    [effect.data, self.codec.encode(pickle.loads(effect.data), True)]
+                )
+        reply.output = []
+        children.send(self.channel, pack(reply.encode(self.codec)))
+
+    def ask(self, reply: Reply) -> int:
+        with ambient.outside():  # A process asks from one of its threads, which has no real socket.
+            self.send(reply)
+            return int(self.receive())
+
+    def start(self, recipe: list[Any], modules: list[str]) -> FarSide:
+        for module in modules if self.scenario is None and recipe[0] != "declare" else ():
+            importlib.import_module(self.codec.module(module))
+        role = self.make(recipe)
         if isinstance(role, ProcessSpec) and not self.virtual:
-            from worldline.machine.virtual import Machine
+            from worldline.machine.patches import Machine
 
             self.virtual = True
             self.patches.enter_context(Machine(has_libraries=True).entered())
-        return host_for(role, mirror, names, boot=boot)
-
-    def serve(self) -> None:
-        while True:
-            world, birth, *request = wire.receive(self.channel)
-            mirror = self.mirrors.get(world) or self.mirrors.setdefault(world, Mirror(self))
-            self.mirrors.move_to_end(world)
-            if len(self.mirrors) > WORLDS_KEPT:
-                self.mirrors.popitem(last=False)[1].close()
-            if birth is not None:
-                self.start(mirror, *birth)
-            if mirror.host is None:
-                raise InputError(f"an invariant replayed the past over {WORLDS_KEPT} times")
-            mirror.effects = []
-            wire.send(self.channel, self.answer(mirror, mirror.host, *request))
-
-    def start(self, mirror: Mirror, recipe: list[Any], stored: Any, modules: list[str]) -> None:
-        mirror.close()
-        for module in modules if self.scenario is None and recipe[0] != "declare" else ():
-            importlib.import_module(self.codec.module(module))
-        mirror.stored, *boot = self.codec.decode(stored)
-        mirror.host, mirror.received = self.make(recipe, mirror, Boot(*boot)), []
         if not ambient.state.running:
             self.patches.enter_context(ambient.patched())
             ambient.state.running = True
+        port = Port(self.name, copies_bodies=True)
+        host = host_for(role, port, recipe[1], lambda name: self.make(recipe))
+        return FarSide(self.name, host, self.ask)
 
-    def answer(self, mirror: Mirror, host: Host, kind: str, *request: Any) -> list[Any]:
-        if kind == "state":
-            return ["done", [], self.codec.encode(host.visible(), True)]
-        mirror.clock, sender, encoded, detail, mirror.marking, mirror.points, seed = request
-        mirror.reseeded = seed
-        body = self.codec.decode(encoded)
-        if kind == "receive":
-            mirror.received.append(Receipt(body, sender or WORLD, detail, mirror.clock))
+    def make(self, recipe: list[Any]) -> Any:
+        """From its arguments where it can be, so that this process never sees the truth."""
+        how, _, *rest = recipe
+        with file_events.recording() as seen:
+            if how == "declare":
+                if self.scenario is None:
+                    self.scenario = load(self.spec)
+                    self.codec.package = package_of(self.scenario)
+                    self.folders += self.scenario.folders
+                role = self.scenario.build(rest[0], rest[1]).roles[self.name]
+            else:
+                module = importlib.import_module(self.codec.module(rest[0]))
+                made, (args, kwargs) = (
+                    operator.attrgetter(rest[1])(module),
+                    self.codec.decode(rest[2]),
+                )
+                role = (
+                    ProcessSpec(made, args, **kwargs) if how == "process" else made(*args, **kwargs)
+                )
+        self.folders += seen.made
+        return role
+
+    def reply(self, far_side: FarSide, request: Request) -> Reply:
         ambient.state.touched = None
-        try:
-            host.handle(mirror, Record(kind, mirror.clock, self.name, sender, body, -1, detail))
-        except BaseException as error:
-            if not is_finding(error):
-                return ["refused", [], str(error)]
-            return ["raised", mirror.take_effects(), *as_raised(self.name, error)]
-        if (touched := ambient.state.touched) and touched[0] == ambient.GLOBAL_RANDOM:
-            return ["refused", [], f"{touched[1]} reads {touched[0]}. Use ctx.random instead."]
-        return ["done", mirror.take_effects(), None]
+        with confinement.confining(self.folders):
+            reply = far_side.reply_to(request)
+        if (refusal := confinement.take_refusal()) is not None:
+            reply.problem = (FINDING, refusal.name, refusal.reason, ())
+        elif (touched := ambient.state.touched) and touched[0] == ambient.GLOBAL_RANDOM:
+            reply.problem = (REFUSAL, f"{touched[1]} reads {touched[0]}. Use ctx.random instead.")
+        return reply
 
 
 def main() -> None:
@@ -153,4 +136,5 @@ def main() -> None:
     except EOFError:
         pass
     except Exception as error:
-        wire.send(channel, ["refused", [], f"{origin(error)}: {summary(error)}"])
+        refusal = Reply([], problem=(REFUSAL, f"{origin(error)}: {summary(error)}"))
+        children.send(channel, pack(refusal.encode(TreeCodec(""))))

@@ -1,1 +1,1 @@
-"""Checkers. They read traces and never run them."""
+"""Checkers, which judge a finished trace or history and never run a world."""

@@ -1,111 +1,27 @@
-"""Jepsen histories, as log lines, EDN or JSON lines, and the two models to check them by."""
+"""Check a Jepsen history against the register or the key-value model."""
 
 from __future__ import annotations
 
-import json
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from worldline.check.history_files import Entry, client_entries
+from worldline.check.history_order import in_order
 from worldline.check.linearizability import ILLEGAL, OPEN, Operation, check
 from worldline.model.errors import InputError, suggest
-from worldline.model.files import MIB, read_text
-from worldline.model.verdicts import Verdict
+from worldline.model.verdicts import FAIL, PASS, Unknown, Verdict
 
-MAX_BYTES = 64 * MIB
-_LOG_LINE = re.compile(r"(?:^|\s)(\d+|:?nemesis)\s+(:invoke|:ok|:fail|:info)\s+(\S+)\s*(.*)$")
-# Clojure prints more than the library reads. A tagged record or object stands for what follows its
-# tag, and a quoted form for itself.
-_CLOJURE = re.compile(
-    r"""(?P<kept> "[^"\\]*(?:\\.[^"\\]*)*" | ;[^\n]* | \\. | \#\#\S )
-      | (?P<prime> (?<=[\w'*+!?<>=-])' )
-      | (?<![\w$]) \#[A-Za-z][\w.$/*+!?<>=-]* | \#?' | \#(?=")""",
-    re.VERBOSE | re.DOTALL,
-)
 _READS = ("read", "get")
 _NAMES = {"register": ("read", "write", "cas"), "kv": ("get", "put", "append")}
 
 
-def _plain(value: Any) -> Any:
-    """EDN and JSON values, as hashable Python ones. A keyword becomes its name."""
-    if isinstance(value, Mapping):
-        return tuple((_plain(key), _plain(item)) for key, item in value.items())
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return tuple(map(_plain, value))
-    return value.name if type(value).__name__ == "Keyword" else value
-
-
-def _edn(text: str) -> list[Any]:
-    """Call it once for a whole file: the library builds its parser anew each time."""
-    import edn_format
-
-    plain = _CLOJURE.sub(lambda found: found["kept"] or "_QUOTE_" * bool(found["prime"]), text)
-    return list(edn_format.loads_all(plain, write_ply_tables=False))
-
-
-def _log_entries(lines: list[tuple[int, str]], path: str) -> Iterator[tuple[str, Any]]:
-    found: list[tuple[Any, ...]] = []
-    for number, line in lines:
-        if match := _LOG_LINE.search(line):
-            found.append((number, *match.groups()))
-        elif re.search(r"\s:(invoke|ok|fail|info)\b", line):
-            raise InputError(
-                f"{path}:{number}: expected a process, a type, a function and a value. "
-                "Mend or remove this line."
-            )
-    # Each value stays on the line that it came from, so that an error names that line.
-    rows = {n: f"[{rest}]" for n, process, _, _, rest in found if process.isdigit()}
-    values = _edn("\n".join(rows.get(n, "") for n in range(1, max(rows, default=0) + 1)))
-    clients = (entry for entry in found if entry[0] in rows)
-    for (number, process, kind, name, _), value in zip(clients, values, strict=True):
-        entry = dict(zip(("value", "error"), value, strict=False))
-        yield f"line {number}", {"process": int(process), "type": kind, "f": name, **entry}
-
-
-def _entries(text: str, path: str) -> Iterator[tuple[str, Any]]:
-    """Each entry, with where it stands."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    numbered = enumerate(map(str.strip, text.split("\n")), 1)
-    lines = [(number, line) for number, line in numbered if line and line[0] != ";"]
-    start = " ".join(line[:40] for _, line in lines[:3])
-    is_json, is_list = re.match(r'\[?\s*\{\s*"', start), re.match(r"[\[(]\s*[{#]", start)
-    where = path
-    try:
-        if is_json and not is_list:
-            for number, line in lines:
-                where = f"{path}:{number}"
-                yield f"line {number}", json.loads(line)
-        elif is_list or start.startswith(("{", "#jepsen")):
-            forms = json.loads(text) if is_json else _edn(text)[0] if is_list else _edn(text)
-            one_a_line = len(forms) == len(lines)
-            for position, form in enumerate(forms):
-                yield f"line {lines[position][0]}" if one_a_line else f"entry {position + 1}", form
-        else:
-            yield from _log_entries(lines, path)
-    except (ValueError, NotImplementedError, RecursionError, SyntaxError, TypeError) as error:
-        raise InputError(
-            f"{where}: cannot read the history ({error!s:.160}). Mend that entry."
-        ) from None
-
-
-def _of_clients(path: str) -> list[tuple[str, dict[Any, Any]]]:
-    found = []
-    for where, form in _entries(read_text(path, "history", MAX_BYTES), path):
-        entry = dict(_plain(form)) if isinstance(form, Mapping) else {}
-        if str(entry.get("process")).lstrip(":") != "nemesis":
-            names = {key: str(entry.get(key)).lstrip(":") for key in ("type", "f")}
-            found.append((where, entry | names))
-    return found
-
-
-def _is_pair(value: Any) -> bool:
+def _is_pair(value: object) -> bool:
     return isinstance(value, tuple) and len(value) == 2
 
 
-def _keyed(entries: list[tuple[str, dict[Any, Any]]]) -> list[tuple[str, dict[Any, Any]]]:
-    """A history from `jepsen.independent` has `[key value]` for each value, even a read's."""
+def _keyed(entries: list[Entry]) -> list[Entry]:
+    """Split off the keys of a `jepsen.independent` history, where each value is `[key value]`."""
     calls = [entry for _, entry in entries if entry["type"] == "invoke"]
     if all(
         "key" not in call
@@ -114,53 +30,40 @@ def _keyed(entries: list[tuple[str, dict[Any, Any]]]) -> list[tuple[str, dict[An
         for call in calls
     ):
         for _, entry in entries:
-            if _is_pair(entry.get("value")):
+            # The value of an :info may describe its error.
+            if entry["type"] != "info" and _is_pair(entry.get("value")):
                 entry["key"], entry["value"] = entry["value"]
     return entries
 
 
-def read_history(path: str, model: str) -> list[Operation]:
+def _operations(entries: list[Entry], model: str, path: str) -> list[Operation]:
+    """Pair each invocation with the next entry of its process."""
     operations: list[Operation | None] = []
-    pending: dict[Any, int] = {}
-    for time, (where, entry) in enumerate(_keyed(_of_clients(path))):
-        kind, name, process = entry["type"], entry["f"], entry.get("process")
-        if kind not in ("invoke", "ok", "fail", "info") or process is None:
-            raise InputError(
-                f"{path}, {where}: an entry needs a process, and a type of invoke, ok, fail or"
-                " info."
-            )
-        if name not in _NAMES[model]:
-            raise InputError(
-                f"{path}, {where}: the {model} model has no {name!r}. Check --model."
-                f" {suggest(name, _NAMES[model])}"
-            )
-        value = entry.get("value")
+    pending: dict[Any, tuple[int, Operation]] = {}
+    for time, (where, entry) in enumerate(_keyed(entries)):
+        place = f"{path}, {where}"
+        _check_entry(entry, model, place)
+        kind, name, process, value = entry["type"], entry["f"], entry["process"], entry.get("value")
         if kind == "invoke":
-            _check_call(name, value, entry, f"{path}, {where}")
-            pending[process] = len(operations)
-            operations.append(
-                Operation(
-                    process,
-                    name,
-                    entry.get("key"),
-                    None if name in _READS else value,
-                    OPEN,
-                    time,
-                    math.inf,
-                    where,
+            _check_call(name, value, entry, place)
+            if process in pending:
+                raise InputError(
+                    f"{place}: process {process} invokes a {name} before its operation at "
+                    f"{pending[process][1].where} has ended. Add that operation's end, as an "
+                    ":info if it is not known."
                 )
-            )
+            argument = None if name in _READS else value
+            call = Operation(process, name, entry.get("key"), argument, OPEN, time, math.inf, where)
+            pending[process] = len(operations), call
+            operations.append(call)
             continue
-        if (
-            process not in pending
-            or (call := operations[pending[process]]) is None
-            or call.name != name
-        ):
+        if process not in pending:
             raise InputError(
-                f"{path}, {where}: process {process} ends a {name} that it never invoked. Is the"
+                f"{place}: process {process} ends a {name} that it never invoked. Is the"
                 " start of the history cut off?"
             )
-        index = pending.pop(process)
+        index, call = pending.pop(process)
+        _check_end(call, entry, place)
         if kind == "ok":
             operations[index] = replace(call, result=value if name in _READS else True, end=time)
         elif kind == "fail":  # In Jepsen, this means that it did not take place.
@@ -175,7 +78,19 @@ def read_history(path: str, model: str) -> list[Operation]:
     ]
 
 
-def _check_call(name: str, value: Any, entry: dict[Any, Any], where: str) -> None:
+def _check_entry(entry: dict[str, Any], model: str, where: str) -> None:
+    if entry["type"] not in ("invoke", "ok", "fail", "info") or entry.get("process") is None:
+        raise InputError(
+            f"{where}: an entry needs a process, and a type of invoke, ok, fail or info."
+        )
+    if (name := entry["f"]) not in _NAMES[model]:
+        raise InputError(
+            f"{where}: the {model} model has no {name!r}. Check --model."
+            f" {suggest(name, _NAMES[model])}"
+        )
+
+
+def _check_call(name: str, value: Any, entry: dict[str, Any], where: str) -> None:
     if name == "cas" and not _is_pair(value):
         raise InputError(f"{where}: the value of a cas is [old new].")
     if name in _NAMES["kv"] and "key" not in entry:
@@ -184,18 +99,69 @@ def _check_call(name: str, value: Any, entry: dict[Any, Any], where: str) -> Non
         raise InputError(f"{where}: the value of an append is a string.")
 
 
+def _check_end(call: Operation, entry: dict[str, Any], where: str) -> None:
+    """Refuse an operation's end if it gives a different function, key or value from its start."""
+    fields = [("f", call.name), ("key", call.key)]
+    if entry["type"] == "ok" and call.name not in _READS:
+        fields.append(("value", call.argument))
+    for field, invoked in fields:
+        if (ended := entry.get(field)) is not None and ended != invoked:
+            raise InputError(
+                f"{where}: this :{entry['type']} has the :{field} {ended!r:.60}, but at "
+                f"{call.where} process {call.process} invoked {invoked!r:.60}. Mend one of the "
+                "two, or give each client a process of its own."
+            )
+
+
+def _check_appends(operations: list[Operation], path: str) -> None:
+    appended = {op.key for op in operations if op.name == "append"}
+    for op in operations:
+        if op.name == "put" and op.key in appended and not isinstance(op.argument, str | None):
+            raise InputError(
+                f"{path}, {op.where}: the key {op.key!r:.60} is also appended to, so the value of "
+                "this put must be a string."
+            )
+
+
 def _step(state: Any, operation: Operation) -> Any:
-    name = operation.name
-    if name == "get":
-        return state if state == ("" if operation.result is None else operation.result) else ILLEGAL
-    if name == "read":
-        return state if state == operation.result else ILLEGAL
-    if name == "cas":
-        old, new = operation.argument
-        return new if state == old else ILLEGAL
-    return f"{state}{operation.argument}" if name == "append" else operation.argument
+    match operation.name:
+        case "read":
+            return state if state == operation.result else ILLEGAL
+        case "cas":
+            old, new = operation.argument
+            return new if state == old else ILLEGAL
+        case "get":
+            return state if state == _empty_if_nil(operation.result) else ILLEGAL
+        case "put":
+            return _empty_if_nil(operation.argument)
+        case "append":
+            return state + operation.argument
+    return operation.argument
+
+
+def _empty_if_nil(value: Any) -> Any:
+    return "" if value is None else value
 
 
 def check_history(path: str, model: str, limit: int) -> tuple[Verdict, int]:
-    operations = read_history(path, model)
-    return check(operations, "" if model == "kv" else None, _step, limit), len(operations)
+    """Give the verdict on a file, and the number of operations that it rests on."""
+    entries, ranks = in_order(client_entries(path), path)
+    operations = _operations(entries, model, path)
+    _check_appends(operations, path)
+    initial = "" if model == "kv" else None
+    verdict = check(operations, initial, _step, limit)
+    if verdict.name == FAIL and len(set(ranks)) < len(ranks):
+        # It is a failure only if no order of the entries that share a time would explain it.
+        overlapping = [
+            replace(
+                op, start=ranks[op.start], end=op.end if op.result is OPEN else ranks[int(op.end)]
+            )
+            for op in operations
+        ]
+        verdict = check(overlapping, initial, _step, limit)
+        if verdict.name == PASS:
+            verdict = Unknown(
+                "The file is out of order, and the verdict depends on the order of entries that "
+                "have the same :time. Give each entry an :index."
+            )
+    return verdict, len(operations)

@@ -1,4 +1,4 @@
-"""Judging a finished trace."""
+"""Judge a finished trace by one invariant, and write its witness as JSON."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from worldline.model.verdicts import FAIL, Unknown, Verdict
 
 
 class Conclusion(NamedTuple):
-    """What one check concluded of one world. Roles never see these."""
+    """One check's verdict on one world."""
 
     invariant: str
     verdict: Verdict
 
 
 def judge(invariant: Invariant, trace: Trace, unsettled: bool) -> Verdict:
+    """Return the verdict. `unsettled` is whether a fault was still in effect at the stop."""
     verdict = invariant.verdict(trace)
     if invariant.mode == "eventually" and verdict.name == FAIL and unsettled:
         return Unknown("it did not hold yet, but a fault was still in effect at the stop")
     return verdict
 
 
-def witness_item(item: Any) -> dict[str, Any]:
+def witness_item(item: object) -> dict[str, Any]:
     """One piece of a witness, as JSON."""
     if isinstance(item, Event):
         return {

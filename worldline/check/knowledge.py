@@ -1,29 +1,34 @@
-"""The built-in checks on what each role could know."""
+"""The built-in checks that a role used only what it received, and that secrets were kept."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from worldline.api.trace import Event, Finished, receipts_of
 from worldline.check.judge import Conclusion
 from worldline.model import events
+from worldline.model.effects import SHARED_LINE, Touch
 from worldline.model.events import Record
+from worldline.model.findings import SECRET_KEPT, SUBSET_OF_RECEIPTS, USED_ONLY_RECEIPTS
+from worldline.model.interventions import Schedule
+from worldline.model.segments import Encrypted, Written
+from worldline.model.targets import BEFORE, OutputTarget, struck_role
 from worldline.model.values import brief, parts
 from worldline.model.verdicts import Fail
 
-USED_ONLY_RECEIPTS = "decision.used_only_receipts"
-SUBSET_OF_RECEIPTS = "knowledge.subset_of_receipts"
-SECRET_KEPT = "secret.never_in_view"
+Tolerated = Collection[tuple[str, str]]  # Each is a finding and a role.
 
 
-def check_citations(world: Finished) -> Iterator[Conclusion]:
-    """Each body that a decision cites had reached its role."""
+def check_citations(world: Finished, tolerated: Tolerated) -> Iterator[Conclusion]:
+    """Check that each body which a decision cites had reached the deciding role."""
     arrivals: dict[str, dict[Any, int]] = {}
     for index in world.decided:
         record = world.log[index]
         role, body, cited = record.role, record.body, record.detail.cited
+        if (USED_ONLY_RECEIPTS, role) in tolerated:
+            continue
         if cited and role not in arrivals:
             world.reads.add(receipts_of(role))
             received = reversed(world.received(role))
@@ -43,14 +48,43 @@ def _within(value: Any) -> Iterator[Any]:
         yield from _within(part)
 
 
-def check_secrets(world: Finished, secrets: Sequence[tuple[Any, str]]) -> Iterator[Conclusion]:
+def check_secrets(
+    world: Finished, secrets: Sequence[tuple[Any, str]], tolerated: Tolerated
+) -> Iterator[Conclusion]:
     for label, role in secrets:
-        for index in world.received(role):
-            if reveals(world.log[index].body, label):
-                name = label.__name__ if isinstance(label, type) else brief(label)
-                reason = f"{name} is secret from {role}, and reached it"
-                yield Conclusion(SECRET_KEPT, Fail(reason, [Event(world, index)]))
-                return
+        if (SECRET_KEPT, role) in tolerated:
+            continue
+        if (index := _first_to_reveal(world, role, label)) is not None:
+            name = label.__name__ if isinstance(label, type) else brief(label)
+            reason = f"{name} is secret from {role}, and reached it"
+            yield Conclusion(SECRET_KEPT, Fail(reason, [Event(world, index)]))
+            return
+
+
+def _first_to_reveal(world: Finished, role: str, label: Any) -> int | None:
+    """Find the first receipt that shows a secret to a role.
+
+    A stream is read as its receiver reads it: decrypted, and across the ends of writes.
+    """
+    text = _as_bytes(label) if isinstance(label, str | bytes) else None
+    tails: dict[tuple[str, str], bytes] = {}  # By the sender and the connection.
+    for index in world.received(role):
+        record = world.log[index]
+        body = record.body
+        if reveals(body, label):
+            return index
+        if text and isinstance(body, Written):
+            stream = (record.peer, body.subject)
+            read = tails.get(stream, b"")
+            read += body.plaintext if isinstance(body, Encrypted) else body.payload
+            if text in read:
+                return index
+            tails[stream] = read[-len(text) :]
+    return None
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode(errors="surrogatepass") if isinstance(text, str) else text
 
 
 def reveals(body: Any, label: Any) -> bool:
@@ -60,15 +94,13 @@ def reveals(body: Any, label: Any) -> bool:
 def _is_label(value: Any, label: Any) -> bool:
     if isinstance(label, type):
         return isinstance(value, label)
-    if isinstance(label, str) and isinstance(value, bytes):
-        return label.encode() in value
-    if isinstance(label, str | bytes) and type(value) is type(label):
-        return label in value  # type: ignore[operator]
+    if isinstance(label, str | bytes) and isinstance(value, str | bytes):
+        return _as_bytes(label) in _as_bytes(value)
     return type(value) is type(label) and bool(value == label)
 
 
 class ReplayStub:
-    """Repeats what a role did in a log, without running its code."""
+    """A stand-in for a role, which repeats what the role did in a log without running its code."""
 
     def __init__(self, script: deque[list[Record]]) -> None:
         self.script = script
@@ -85,8 +117,23 @@ class ReplayStub:
                 ctx.set_timer(detail.name, detail.due - tick)
             elif kind == "cancel":
                 ctx.cancel_timer(detail.name)
+            elif kind == "fault" and detail.target.form == BEFORE:
+                _ = ctx.now  # This waits for the end of an earlier pause.
+                ctx._port.emit(Touch(SHARED_LINE, repr(detail.target)))
 
     on_message = on_timer = on_start
+
+
+def for_stubs(schedule: Schedule, stubs: Collection[str]) -> Schedule:
+    """A stub never gets to what a fault came before, so it offers a line of that name instead."""
+    return tuple(
+        hit._replace(
+            target=OutputTarget(role, SHARED_LINE, None, None, repr(hit.target), 1, BEFORE)
+        )
+        if hit.target.form == BEFORE and (role := struck_role(hit.target)) in stubs
+        else hit
+        for hit in schedule
+    )
 
 
 def replay_stubs(log: Sequence[Record], names: Sequence[str]) -> dict[str, ReplayStub]:
@@ -101,9 +148,12 @@ def replay_stubs(log: Sequence[Record], names: Sequence[str]) -> dict[str, Repla
 
 
 def compare_alone(
-    world: Finished, role: str, alone: Sequence[Record], same_state: bool
+    world: Finished, role: str, alone: Sequence[Record], same_state: bool, tolerated: Tolerated
 ) -> Conclusion | None:
-    """A role rerun among replay stubs got the same receipts. If it acts otherwise, it had more."""
+    """Compare a role's outputs with those of its rerun among replay stubs.
+
+    Both runs gave it the same receipts, so any difference came through shared memory.
+    """
 
     def acts(log: Sequence[Record], kinds: frozenset[str]) -> list[tuple[int, Any]]:
         return [
@@ -116,6 +166,8 @@ def compare_alone(
         (USED_ONLY_RECEIPTS, frozenset({"decide"})),
         (SUBSET_OF_RECEIPTS, events.OUTPUTS),
     ):
+        if (name, role) in tolerated:
+            continue
         real, honest = acts(world.log, kinds), acts(alone, kinds)
         for position in range(max(len(real), len(honest))):
             did, would = real[position : position + 1], honest[position : position + 1]
@@ -124,7 +176,7 @@ def compare_alone(
                 reason = f"{role} used information that had not arrived, through shared memory"
                 seen = [Event(world, index) for index, _ in did]
                 return Conclusion(name, Fail(reason, [*seen, f"on its receipts alone, {instead}"]))
-    if not same_state:
+    if not same_state and (SUBSET_OF_RECEIPTS, role) not in tolerated:
         reason = f"{role} knows more than it received, through shared memory"
         witness = [f"rerun on its receipts alone, {role} holds another state"]
         return Conclusion(SUBSET_OF_RECEIPTS, Fail(reason, witness))

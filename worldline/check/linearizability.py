@@ -1,4 +1,4 @@
-"""Whether concurrent operations fit some sequential order.
+"""Check whether concurrent operations fit some sequential order.
 
 The search is Wing and Gong's, with Lowe's memo of (operations placed, state) pairs.
 """
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from worldline.check.exact import exact
 from worldline.model.verdicts import Fail, Pass, Unknown, Verdict
 
 DEFAULT_LIMIT = 3_000_000
@@ -56,7 +57,7 @@ Stuck = tuple[list[Operation], Operation, Any]  # The longest order, what it can
 def _search(
     operations: Sequence[Operation], initial: Any, step: Step
 ) -> Generator[None, None, Stuck | None]:
-    """Yields after each slice of work. Returns None if there is an order."""
+    """Search one key's operations, yielding after each slice of work. Return None if they fit."""
     points = sorted(
         (time, is_end, index)
         for index, operation in enumerate(operations)
@@ -114,10 +115,10 @@ def _search(
 def check(
     operations: Iterable[Operation], initial: Any, step: Step, limit: int = DEFAULT_LIMIT
 ) -> Verdict:
-    """Keys are independent, and take turns: one that is hard cannot hide one that fails."""
+    """Check each key on its own, in turns, so that a hard key cannot hide one that fails."""
     by_key: dict[Hashable, list[Operation]] = defaultdict(list)
     for operation in operations:
-        by_key[operation.key].append(operation)
+        by_key[exact(operation.key)].append(operation)
     searches = {key: _search(own, initial, step) for key, own in by_key.items()}
     spent = 0
     while searches:

@@ -1,14 +1,15 @@
-"""Linearizability as an invariant, over operations that roles record as decisions."""
+"""An invariant that checks the linearizability of operations which roles record as decisions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldline.api.invariants import Invariant
 from worldline.api.trace import Trace
+from worldline.check.exact import exact
 from worldline.check.linearizability import DEFAULT_LIMIT, ILLEGAL, OPEN, Operation, check
 from worldline.model.errors import misuse
 from worldline.model.verdicts import Unknown, Verdict
@@ -32,6 +33,20 @@ class Return:
     result: Any = None
 
 
+class _Compared(NamedTuple):
+    """A state or a result, which equals another only if their types agree too."""
+
+    value: Any
+    form: Any
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def _compared(value: Any) -> _Compared:
+    return _Compared(value, exact(value))
+
+
 def linearizable(
     model: Callable[[Any, Call], tuple[Any, Any]],
     initial: Any = None,
@@ -49,13 +64,15 @@ def linearizable(
         calls: dict[int, Call] = {}
 
         def step(state: Any, operation: Operation) -> Any:
-            following, result = model(state, calls[operation.start])
-            return following if operation.result is OPEN or operation.result == result else ILLEGAL
+            following, result = model(state.value, calls[operation.start])
+            fits = operation.result is OPEN or _compared(operation.result) == _compared(result)
+            return _compared(following) if fits else ILLEGAL
 
         for position, event in enumerate(trace.decisions()):
             body = event.body
             if isinstance(body, Call):
-                calls[position], pending[event.source, body.subject] = body, len(operations)
+                calls[position] = body
+                pending[event.source, exact(body.subject)] = len(operations)
                 where = f"decision {position + 1}"
                 operations.append(
                     Operation(
@@ -70,12 +87,12 @@ def linearizable(
                     )
                 )
             elif isinstance(body, Return):
-                index = pending.pop((event.source, body.subject), None)
+                index = pending.pop((event.source, exact(body.subject)), None)
                 if index is None:
                     return Unknown(
                         f"{event.source} recorded a Return for {body.subject!r} with no Call"
                     )
                 operations[index] = replace(operations[index], result=body.result, end=position)
-        return check(operations, initial, step, limit)
+        return check(operations, _compared(initial), step, limit)
 
     return Invariant(name, "always", holds)

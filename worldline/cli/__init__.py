@@ -1,1 +1,1 @@
-"""The commands. They import only click until one of them runs."""
+"""The command line. Commands import their work when they run, so that `--help` is quick."""

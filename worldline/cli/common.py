@@ -20,6 +20,8 @@ BAD_INPUT = 2
 
 
 class Answer(NamedTuple):
+    """What a command returns: its exit code, its output for --json, and its output for people."""
+
     code: int
     data: dict[str, Any]
     lines: Iterable[tuple[str, str]]  # text, rich style
@@ -33,6 +35,28 @@ expect_option = click.option(
     "--expect",
     type=click.Choice(["fail", "pass", "unknown"], case_sensitive=False),
     help="Exit 0 on this verdict, and 1 on any other.",
+)
+public_option = click.option("--key", required=True, metavar="PUBLIC.pem")
+bundle_option = click.option(
+    "--bundle",
+    default="bundle.wlb",
+    show_default=True,
+    metavar="FILE",
+    help="The bundle to add to.",
+)
+commit_option = click.option("--commit", default="HEAD", show_default=True, metavar="REV")
+isolation_option = click.option(
+    "--isolation",
+    type=click.Choice(["auto", "bubblewrap", "process"]),
+    default="auto",
+    show_default=True,
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 3600),
+    default=10,
+    show_default=True,
+    help="Seconds that one handler may take.",
 )
 
 
@@ -58,7 +82,7 @@ def say(lines: Iterable[tuple[str, str]]) -> None:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[int]:
-    """Whatever a role prints, even from C or a child process, stays out of the result."""
+    """Keep what roles print, even from C or a child, off stdout. Yield the real stdout's fd."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -72,7 +96,7 @@ def _stdout_to_stderr() -> Iterator[int]:
 
 
 def answers(command: Callable[..., Answer]) -> Callable[..., None]:
-    """Adds --json, prints the answer in the form asked for, and turns bad input into exit 2."""
+    """Add --json to a command, print its Answer, and turn bad input into exit code 2."""
 
     @click.option(
         "--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."
@@ -86,28 +110,28 @@ def answers(command: Callable[..., Answer]) -> Callable[..., None]:
 
         try:
             with _stdout_to_stderr() as stdout:
-                # For a command that talks as it goes.
+                # A command that prints while it runs writes to this descriptor.
                 click.get_current_context().meta["screen"] = 2 if as_json else stdout
                 code, data, lines = command(**arguments)
-                told = [] if as_json else list(lines)
+                shown_lines = [] if as_json else list(lines)
         except (InputError, OSError) as error:
             click.echo(f"error: {printable(str(error))}", err=True)
-            code, data, told = BAD_INPUT, {"error": str(error)}, []
+            code, data, shown_lines = BAD_INPUT, {"error": str(error)}, []
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
-            code, data, told = EXIT["UNKNOWN"], {"error": "interrupted"}, []
+            code, data, shown_lines = EXIT["UNKNOWN"], {"error": "interrupted"}, []
         if as_json:
             click.echo(json.dumps(data, indent=2))
-        elif told:
-            say(told)
+        elif shown_lines:
+            say(shown_lines)
         sys.exit(code)
 
     return run
 
 
 @contextlib.contextmanager
-def progress(title: str) -> Iterator[Callable[[Callable[[], Progress]], None]]:
-    """Silent for a second; then one line on stderr, redrawn on a terminal and rare in a log."""
+def progress() -> Iterator[Callable[[str, Callable[[], Progress]], None]]:
+    """Show a search's progress on stderr: redrawn on a terminal, or now and then in a log."""
     from shutil import get_terminal_size
     from time import monotonic
 
@@ -115,24 +139,30 @@ def progress(title: str) -> Iterator[Callable[[Callable[[], Progress]], None]]:
 
     terminal = sys.stderr.isatty()
     started = monotonic()
-    due = started + (1 if terminal else 3)
-    past = deque([(started, 0)])  # Each time, and how many behaviours had been seen by then.
+    due, shown = started + (0 if terminal else 3), ""
+    samples = deque([(started, 0)])  # Each time, and how many behaviours had been seen by then.
     width = get_terminal_size().columns - 1
+    logged: set[str] = set()  # The phases that a log has had a line for.
 
-    def update(read: Callable[[], Progress]) -> None:
-        nonlocal due
-        if (now := monotonic()) >= due:
-            due, found = now + (0.2 if terminal else 10), read()
-            while len(past) > 1 and past[1][0] <= now - 10:
-                past.popleft()
-            rate = (found.behaviours - past[0][1]) / (now - past[0][0])
-            past.append((now, found.behaviours))
-            text = f"{title}, {now - started:.0f} s: {standing(found, rate)}."
-            text += " Ctrl-C keeps what is found."
+    def update(phase: str, read: Callable[[], Progress]) -> None:
+        nonlocal due, shown
+        now = monotonic()
+        is_new = phase != shown if terminal else phase not in logged and now > started + 3
+        if now < due and not is_new:
+            return
+        due, shown, found = now + (0.2 if terminal else 10), phase, read()
+        logged.add(phase)
+        while len(samples) > 1 and samples[1][0] <= now - 10:
+            samples.popleft()
+        rate = (found.behaviours - samples[0][1]) / max(now - samples[0][0], 0.001)
+        samples.append((now, found.behaviours))
+        text = f"{phase}, {now - started:.0f} s: {standing(found, rate)}."
+        text += " Ctrl-C keeps what is found."
+        with contextlib.suppress(OSError):  # A log may be on a full disk.
             click.echo(f"\r{text:{width}.{width}}" if terminal else text, err=True, nl=not terminal)
 
     try:
         yield update
     finally:
-        if terminal and due > started + 1:
+        if terminal:
             click.echo(f"\r{'':{width}}\r", err=True, nl=False)

@@ -51,7 +51,7 @@ def list_scenarios() -> Answer:
     show_default=True,
     help="The most worlds to run.",
 )
-@click.option("--time", type=float, metavar="SECONDS", help="Stop searching after this long.")
+@click.option("--time", type=float, metavar="SECONDS", help="A deadline for the whole command.")
 @click.option(
     "--budget",
     type=click.IntRange(0),
@@ -76,9 +76,9 @@ def explore(
     """
     from worldline.report.terminal import exploration_lines
     from worldline.search.explore import Options
-    from worldline.workflow import explore_with
+    from worldline.workflows.explore import explore_with
 
-    with progress("exploring") as update:
+    with progress() as update:
         options = Options(**settings, display=update)
         result, replays = explore_with(scenario, options, out, fresh=fresh, genomes=genomes)
     return Answer(
@@ -92,6 +92,7 @@ def explore(
 @click.argument("scenario")
 @click.argument("schedule", required=False)
 @click.option("--trace", metavar="FILE", help="Write the whole trace there, as JSON lines.")
+@click.option("--output", is_flag=True, help="Show what each role printed.")
 @case_option
 @expect_option
 @out_option
@@ -100,19 +101,26 @@ def replay(
     scenario: str,
     schedule: str | None,
     trace: str | None,
+    output: bool,
     case: str | None,
     expect: str | None,
     out: str,
 ) -> Answer:
     """Run one world: a schedule's, or the baseline."""
-    from worldline import workflow
-    from worldline.model.files import write_atomic
+    from worldline.model.files import NoRoom, refuse_to_replace, write_atomic
     from worldline.report.exports import trace_lines
     from worldline.report.terminal import replay_lines
+    from worldline.run.loader import imported_files, locate
+    from worldline.workflows.replay import replay as replay_world
 
-    result = workflow.replay(scenario, schedule, case=case, out=out)
+    refuse_to_replace(trace, schedule, locate(scenario)[0])
+    result = replay_world(scenario, schedule, case=case, out=out, output=output)
     if trace is not None and result._run is not None:
-        write_atomic(trace, "".join(trace_lines(result._run)))
+        refuse_to_replace(trace, *imported_files())
+        try:
+            write_atomic(trace, "".join(trace_lines(result._run)))
+        except NoRoom as error:
+            result.unsaved = str(error)
     return Answer(exit_code(result.verdict, expect), result.to_json(), replay_lines(result))
 
 
@@ -130,10 +138,10 @@ def debug(scenario: str, schedule: str | None, at: str | None, case: str | None)
     """Replay one world in the foreground, where breakpoint() and a debugger work."""
     import sys
 
-    from worldline.debugging import debug_world
     from worldline.model.errors import InputError
     from worldline.model.values import printable
     from worldline.report.terminal import heading
+    from worldline.workflows.debug import debug_world
 
     try:
         result = debug_world(scenario, schedule, case, at)
@@ -143,8 +151,8 @@ def debug(scenario: str, schedule: str | None, at: str | None, case: str | None)
     if result is None:
         sys.exit(EXIT["UNKNOWN"])
     reasons = [f.reason for f in result.failures] + [u["reason"] for u in result.unknown]
-    told = [(f"  {line}", "") for reason in reasons for line in reason.splitlines()]
-    say([heading(result.verdict, ", ".join(result.failed), result.scenario), *told])
+    lines = [(f"  {line}", "") for reason in reasons for line in reason.splitlines()]
+    say([heading(result.verdict, ", ".join(result.failed), result.scenario), *lines])
     sys.exit(EXIT[result.verdict])
 
 
@@ -166,17 +174,17 @@ def transfer(names: tuple[str, ...], whole_library: bool, expect: str | None, ou
     """
     from pathlib import Path
 
-    from worldline import workflow
     from worldline.genome.format import library
     from worldline.report.terminal import audit_lines, transfer_lines
+    from worldline.workflows.transfer import find_genome, transfers
 
     if len(names) != (1 if whole_library else 2):
         raise click.UsageError("Give GENOME and SCENARIO, or --all and SCENARIO.")
     if whole_library:
         genomes = [(path, f"{name}, from the library") for name, path in library().items()]
     else:
-        genomes = [workflow.find_genome(names[0], Path(out))]
-    done = [*workflow.transfers(genomes, names[-1], Path(out))]
+        genomes = [find_genome(names[0], Path(out))]
+    done = [*transfers(genomes, names[-1], Path(out))]
     data = min(done, key=lambda pair: list(_AS_VERDICT).index(pair[0].outcome))[0].to_json()
     if whole_library:
         data["branches"] = sum(result.branches for result, _ in done)
@@ -242,8 +250,8 @@ def linearizable(history: str, model: str, limit: int, expect: str | None) -> An
 @answers
 def benchmark(scenarios: tuple[str, ...], out: str, **settings: int) -> Answer:
     """Measure guided search against random baselines."""
-    from worldline import benchmark as measuring
     from worldline.report.benchmark import benchmark_lines, write_benchmark
+    from worldline.workflows import benchmark as measuring
 
     data = measuring.benchmark(
         scenarios, lambda name: click.echo(f"measuring {name}", err=True), **settings

@@ -1,28 +1,26 @@
-"""Commands that decide on a commit, or ask an agent for one."""
+"""Commands that recompute evidence about a commit, and decide whether it may ship."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from worldline.cli.attesting import (
-    BAD,
-    GOOD,
+from worldline.attest.rules import RULES
+from worldline.cli.common import (
+    Answer,
+    answers,
     bundle_option,
     commit_option,
+    examples,
+    exit_code,
+    expect_option,
     isolation_option,
     public_option,
     timeout_option,
 )
-from worldline.cli.common import Answer, answers, examples
 
-if TYPE_CHECKING:
-    from nacl.signing import VerifyKey
-
-    from worldline.attest.policy import Policy
-
-SAMPLE_BRANCHES, PROOF_BRANCHES = 1_000, 100_000
+_AS_VERDICT = {"FAILED": "FAIL", "UNKNOWN": "UNKNOWN"}
 
 policy_option = click.option("--policy", required=True, metavar="P.toml")
 heads_option = click.option(
@@ -30,32 +28,59 @@ heads_option = click.option(
 )
 
 
-def _decide(
-    bundle: str, public: VerifyKey, rules: Policy, commit: str, base: str | None, heads: str | None
-) -> Answer:
-    import time
-    from pathlib import Path
-
-    from worldline.attest import git
-    from worldline.attest.gate import Gate, remember_head
-    from worldline.evidence import bundle as bundles
-
-    repository = git.Repository()
-    judge = Gate(rules, repository, commit, base, time.time())
-    try:
-        opened = bundles.read(bundle, public)
-        memory = Path(heads) if heads else repository.private_file("worldline-heads.json")
-        reasons = [*remember_head(opened, memory), *judge.reasons(opened)]
-    except bundles.Invalid as error:
-        reasons = [f"the bundle is invalid: {error}"]
-    decision = "DENIED" if reasons else "AUTHORIZED"
-    lines = [
-        (f"{decision}  {judge.commit[:12]}", BAD if reasons else GOOD),
-        *((f"  {line}".rstrip(), "") for reason in reasons for line in reason.split("\n")),
-    ]
-    return Answer(
-        int(bool(reasons)), {"decision": decision, "reasons": reasons, **judge.subject}, lines
+@click.command(
+    epilog=examples(
+        "attest orders --base main --key ../private.pem",
+        "attest orders --base main --claim claim.json",
     )
+)
+@click.argument("scenario")
+@click.option("--base", required=True, metavar="REV", help="The protected revision.")
+@commit_option
+@click.option(
+    "--schedule",
+    metavar="FILE",
+    help="The failing schedule. Without it, the base is searched for one.",
+)
+@click.option("--key", metavar="PRIVATE.pem", help="Seal the result into the bundle.")
+@bundle_option
+@click.option(
+    "--claim", "claim_path", metavar="FILE", help="Write the result unsealed, for `worldline seal`."
+)
+@click.option("--branches", type=click.IntRange(1), default=100_000, show_default=True)
+@click.option("--allow", multiple=True, type=click.Choice(RULES), help="A rule to waive.")
+@click.option("--under-test", multiple=True, metavar="GLOB", help="As the policy's under_test.")
+@isolation_option
+@timeout_option
+@expect_option
+@answers
+def attest(
+    key: str | None,
+    bundle: str,
+    claim_path: str | None,
+    schedule: str | None,
+    expect: str | None,
+    **request: Any,
+) -> Answer:
+    """Recompute, from git, that a commit repairs SCENARIO, or keeps it passing."""
+    from worldline.attest import claims, terminal
+    from worldline.workflows.attest import attest_scenario
+
+    if key is None and claim_path is None:
+        raise click.UsageError("Give --key to seal the result, or --claim to seal it elsewhere.")
+    claim = attest_scenario(request, schedule, claim_path, key, bundle)
+    record = claims.kernel_record(claim)
+    kind, digest = record["kind"], claims.evidence_digest(record)
+    data = claim | {"evidence": kind, "digest": digest, "sealed": key is not None}
+    unsealed = f"  Not sealed yet: `worldline seal {claim_path}` does that."
+    lines = [*terminal.record_lines([record]), (f"  Sealed into {bundle}" if key else unsealed, "")]
+    return Answer(exit_code(_AS_VERDICT.get(kind, "PASS"), expect), data, lines)
+
+
+def _decided(decision: dict[str, Any]) -> Answer:
+    from worldline.attest.terminal import decision_lines
+
+    return Answer(1 if decision["reasons"] else 0, decision, decision_lines(decision))
 
 
 @click.command(
@@ -72,11 +97,12 @@ def authorize(
     bundle: str, key: str, policy: str, commit: str, base: str | None, heads: str | None
 ) -> Answer:
     """Decide whether the evidence lets a commit of this repository ship."""
+    from worldline.attest.gate import decide
     from worldline.attest.policy import read_policy
     from worldline.evidence import keys
 
     rules = read_policy(policy)
-    return _decide(bundle, keys.read_public(key), rules, commit, base, heads)
+    return _decided(decide(bundle, keys.read_public(key), rules, commit, base, heads))
 
 
 @click.command(epilog=examples("gate --policy policy.toml --base main --key ../private.pem"))
@@ -100,78 +126,33 @@ def gate(
     key: str | None,
     folder: str | None,
     bundle: str,
-    branches: int | None,
     heads: str | None,
     **request: Any,
 ) -> Answer:
     """Attest every scenario of a policy, seal the results, and decide on the commit."""
-    import os
-
-    from worldline.attest import claims, git
+    from worldline.attest import claims, git, signing
+    from worldline.attest.gate import decide
     from worldline.attest.policy import read_policy
-    from worldline.attest.sandbox import PROCESS
-    from worldline.evidence import bundle as bundles
-    from worldline.evidence import keys
-    from worldline.model.errors import InputError
-    from worldline.model.files import write_json
+    from worldline.workflows.attest import attest_policy, write_claims
 
     rules, repository = read_policy(policy), git.Repository()
     if (key is None) == (folder is None):
         raise click.UsageError("Give --key to seal and decide, or --claims to do that elsewhere.")
-    if key is not None and not os.path.exists(key):
-        raise InputError(f"there is no key {key}. `worldline keygen` makes one.")
-    base, commit = map(repository.commit, (request["base"] or rules.base, request["commit"]))
-    sample = max(rules.min_branches, SAMPLE_BRANCHES)
-    request |= {"base": base, "commit": commit, "schedule": None}
-    request |= {"branches": branches or (sample if rules.accepts("sample") else PROOF_BRANCHES)}
-    request |= {"allow": rules.allow, "under_test": rules.under_test}
-    request["takes_plain_proof"] = PROCESS in rules.isolation
-    found = [claims.recompute(request | {"scenario": s}, repository.root) for s in rules.scenarios]
+    signing.check_key_exists(key)
+    found = attest_policy(rules, request, repository)
     if key is None:
-        paths = [os.path.join(str(folder), f"{n}.json") for n in range(1, len(found) + 1)]
-        for path, claim in zip(paths, found, strict=True):
-            write_json(path, claim)
-        lines = [
-            (f"{c['verdict']}  {c['scenario']}, in {p}", "")
-            for p, c in zip(paths, found, strict=True)
-        ]
-        return Answer(0, {"claims": paths}, lines)
-    records = [claims.kernel_record(claim) for claim in found]
-    private = keys.read_private(key)  # It is read only now, when the candidate's code has stopped.
-    bundles.append(bundle, records, private)
-    return _decide(bundle, private.verify_key, rules, commit, base, heads)
+        written = write_claims(found, str(folder))
+        lines = [(f"{c['verdict']}  {c['scenario']}, in {path}", "") for path, c in written.items()]
+        return Answer(0, {"claims": [*written]}, lines)
+    public = signing.seal(bundle, [claims.kernel_record(claim) for claim in found], key)
+    commit, base = found[0]["subject"]["commit"], found[0]["base"]
+    return _decided(decide(bundle, public, rules, commit, base, heads))
 
 
-@click.command(epilog=examples("repair orders --agent 'my-agent --yes' --attempts 3"))
-@click.argument("scenario")
-@click.option("--agent", required=True, metavar="COMMAND", help="A shell command line.")
-@click.option("--attempts", type=click.IntRange(1, 100), default=3, show_default=True)
-@click.option(
-    "--agent-timeout",
-    type=click.FloatRange(0.1),
-    default=1800,
-    show_default=True,
-    help="Seconds that one attempt may take.",
-)
-@click.option("--policy", metavar="P.toml", help="For its `allow` and `under_test`.")
-@click.option("--branches", type=click.IntRange(1), default=PROOF_BRANCHES, show_default=True)
-@isolation_option
-@timeout_option
-@answers
-def repair(
-    agent: str, attempts: int, agent_timeout: float, policy: str | None, **request: Any
-) -> Answer:
-    """Have a coding agent repair the failure of SCENARIO at HEAD, in a work tree of its own."""
-    from worldline.attest import repair as repairs
-    from worldline.attest.policy import read_policy
+@click.command(epilog=examples("pipeline github"))
+@click.argument("service", type=click.Choice(["github", "gitlab"]))
+def pipeline(service: str) -> None:
+    """Print a CI pipeline with separate recompute, seal and gate jobs."""
+    from importlib.resources import files
 
-    rules = None if policy is None else read_policy(policy)
-    request |= {"allow": rules.allow, "under_test": rules.under_test} if rules else {}
-    result = repairs.repair(agent, attempts, agent_timeout, request)
-    is_repaired = result["outcome"] == repairs.REPAIRED
-    lines = [
-        (f"{result['outcome']}  {result['branch'] or ''}".rstrip(), GOOD if is_repaired else BAD)
-    ]
-    for number, attempt in enumerate(result["attempts"], 1):
-        lines.append((f"  Attempt {number}: {'; '.join(attempt['reasons']) or 'attested'}", ""))
-    return Answer(int(not is_repaired), result, lines)
+    click.echo((files("worldline.attest") / "pipelines" / f"{service}.yml").read_bytes(), nl=False)

@@ -8,11 +8,41 @@ import sys
 import click
 
 from worldline import __version__
-from worldline.cli import attesting, finding, gating, showing
+from worldline.cli import bundles, finding, gating, repairing, showing
 from worldline.cli.common import EXIT, examples
+
+# In the order that `worldline --help` lists them.
+COMMANDS = [
+    finding.list_scenarios,
+    finding.explore,
+    finding.replay,
+    finding.debug,
+    finding.transfer,
+    finding.linearizable,
+    finding.benchmark,
+    showing.report,
+    showing.export,
+    showing.new,
+    showing.doctor,
+    bundles.keygen,
+    gating.attest,
+    bundles.seal,
+    bundles.verify,
+    bundles.revoke,
+    bundles.inspect,
+    bundles.statement,
+    repairing.brief,
+    gating.pipeline,
+    showing.demo,
+    gating.authorize,
+    gating.gate,
+    repairing.repair,
+]
 
 
 class Commands(click.Group):
+    """A group that keeps its commands in order, and suggests one for a mistyped name."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -28,6 +58,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=examples("explore port_alert", "transfer genome.json convoy_lostlink", "new orders"),
 )
@@ -39,17 +70,11 @@ def cli() -> None:
     """
 
 
-for module in (finding, showing, attesting, gating):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            cli.add_command(command)
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="worldline")
-    except Exception:  # A fault in Worldline itself. Python's own exit 1 would read as FAIL.
+    except Exception:  # A bug in Worldline itself. Python's own exit 1 would read as FAIL.
         sys.excepthook(*sys.exc_info())
         sys.exit(EXIT["UNKNOWN"])

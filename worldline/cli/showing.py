@@ -1,4 +1,4 @@
-"""Commands that show a run, or start a project."""
+"""Commands that show a run or the demo, start a project, or check the machine."""
 
 from __future__ import annotations
 
@@ -54,9 +54,37 @@ def new(name: str, service: bool) -> Answer:
     """Write a small working scenario folder, with its test and a policy."""
     import shlex
 
-    from worldline.scaffold import scaffold
+    from worldline.workflows.new import scaffold
 
     files = scaffold(name, service)
     lines = [(f"  wrote {file}", "") for file in files]
     lines += [("", ""), (f"It has a bug. Find it: worldline explore {shlex.quote(name)}", "bold")]
     return Answer(0, {"folder": name, "files": files}, lines)
+
+
+@click.command(epilog=examples("demo"))
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="Keep the repository, the bundle, the public key and the policy there.",
+)
+@answers
+def demo(out: str | None) -> Answer:
+    """Tell the whole story: a failure, its transfer, a cheat denied, a repair authorized."""
+    from worldline.workflows.demo import tell
+
+    return Answer(
+        0, {"steps": tell(out, click.get_current_context().meta["screen"]), "out": out}, ()
+    )
+
+
+@click.command(epilog=examples("doctor"))
+@answers
+def doctor() -> Answer:
+    """Say what this machine can run, and what to install or allow for the rest."""
+    from worldline.workflows.doctor import checks, machine
+
+    found, lines = [*checks()], [(machine(), "bold")]
+    for name, problem in found:
+        lines.append((f"  no   {name}: {problem}", "yellow") if problem else (f"  yes  {name}", ""))
+    return Answer(0, {"machine": machine(), "checks": [c._asdict() for c in found]}, lines)

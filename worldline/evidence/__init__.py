@@ -1,1 +1,1 @@
-"""Canonical bytes, keys, and the signed chain of records."""
+"""The stored forms of evidence: canonical bytes, keys, and signed bundles of records."""

@@ -1,4 +1,4 @@
-"""A bundle: records in a hash chain, closed by a signed checkpoint.
+"""Read and write a bundle: records in a hash chain, closed by a signed checkpoint.
 
     magic   frame*   frame(checkpoint)   signature
 
@@ -44,9 +44,9 @@ class Invalid(Exception):
 @dataclass
 class Bundle:
     records: list[Record]
-    hashes: list[bytes]  # Of the chain, after each record.
+    hashes: list[bytes]  # The hash of the chain after each record.
     checkpoint: Record
-    unsealed: bytes  # All that comes before the checkpoint.
+    unsealed: bytes  # The bytes before the checkpoint.
 
 
 def _frame(record: Record) -> bytes:
@@ -59,7 +59,7 @@ def _frame(record: Record) -> bytes:
 
 
 def parse(data: bytes, key: VerifyKey | None) -> Bundle:
-    """With no key, it is only read: nothing in it can be trusted."""
+    """Decode a bundle and check its signature. With no key, nothing in it can be trusted."""
     if data[:3] != MAGIC[:3] or len(data) < len(MAGIC):
         raise Invalid("it is not a Worldline bundle")
     if data[3] != VERSION:
@@ -122,7 +122,7 @@ def seal(earlier: Bundle | None, records: Sequence[Record], key: SigningKey, now
 
 @contextmanager
 def locked(path: PathLike) -> Iterator[None]:
-    """Locks the file's folder, since the file itself is replaced."""
+    """Lock a file's folder, since a write replaces the file itself."""
     folder = Path(path).absolute().parent
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
@@ -134,7 +134,7 @@ def locked(path: PathLike) -> Iterator[None]:
 
 
 def trusted(path: PathLike, key: SigningKey) -> Bundle:
-    """For a signer: to sign anything from an altered bundle would vouch for the alteration."""
+    """Read a bundle before signing it again, which would vouch for any alteration in it."""
     try:
         return read(path, key.verify_key)
     except Invalid as error:
@@ -142,7 +142,7 @@ def trusted(path: PathLike, key: SigningKey) -> Bundle:
 
 
 def append(path: PathLike, records: Sequence[Record], key: SigningKey) -> None:
-    """Whole or not at all, and one writer at a time."""
+    """Add records to a bundle atomically, one writer at a time."""
     with locked(path):
         earlier = trusted(path, key) if os.path.exists(path) else None
         data = seal(earlier, records, key, int(time.time()))

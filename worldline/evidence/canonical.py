@@ -1,4 +1,4 @@
-"""Canonical msgpack: one encoding for each value."""
+"""Encode values as canonical msgpack, in which each value has one encoding."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import msgpack
 MAX_DEPTH = 16
 
 
-def _sorted(value: Any, depth: int) -> Any:
+def _sorted(value: object, depth: int) -> object:
     if depth > MAX_DEPTH:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, dict):
@@ -20,14 +20,14 @@ def _sorted(value: Any, depth: int) -> Any:
     return value
 
 
-def encode(value: Any) -> bytes:
+def encode(value: object) -> bytes:
     return bytes(msgpack.packb(_sorted(value, 0), unicode_errors="backslashreplace"))
 
 
 def decode(data: bytes) -> Any:
-    """Whole or not at all: short and trailing bytes raise ValueError."""
+    """Decode exactly one value. Missing or trailing bytes raise ValueError."""
     return msgpack.unpackb(data)
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(encode(value)).hexdigest()

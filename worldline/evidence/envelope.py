@@ -1,4 +1,4 @@
-"""An in-toto Statement (v1) in a DSSE envelope, for supply-chain tools."""
+"""Wrap evidence as an in-toto Statement (v1) in a DSSE envelope, for supply-chain tools."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ed25519 keys as PEM: PKCS #8 and SubjectPublicKeyInfo, as RFC 8410 gives them."""
+"""Make and read Ed25519 keys as PEM: PKCS #8 and SubjectPublicKeyInfo, as in RFC 8410."""
 
 from __future__ import annotations
 

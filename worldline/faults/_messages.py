@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from worldline.kernel.frames import frame_of
-from worldline.model.entries import Entry
-from worldline.model.faults import Effect, Fault, link_name
-from worldline.model.segments import SAME_TICK, Segment
-from worldline.model.targets import LATE_FORM, MessageTarget, OutputTarget, Site, Target
+from worldline.model.entries import MAX_TICKS, Entry, JsonEntry
+from worldline.model.faults import Fault
+from worldline.model.filters import link_name
+from worldline.model.segments import Segment, Written
+from worldline.model.targets import LATE_FORM, Amount, MessageTarget, OutputTarget, Site, Target
+from worldline.model.values import Body
 
 
 def named(target: MessageTarget | OutputTarget) -> str:
@@ -18,11 +19,17 @@ def named(target: MessageTarget | OutputTarget) -> str:
     return f"{target.schema}{subject}" + (f" #{target.nth}" if target.nth > 1 else "")
 
 
-def message_words(target: MessageTarget) -> str:
+def message_words(target: Target) -> str:
+    assert isinstance(target, MessageTarget)
     return f"{named(target)}, {link_name(target.link)}"
 
 
+def offset_words(offset: int) -> str:
+    return f"after byte {offset}" if offset > 0 else f"before its last {-offset} bytes"
+
+
 class MessageFault(Fault):
+    strikes_messages = True
     strikes_late: ClassVar[bool] = False  # Whether it can strike one that another fault put off.
 
     def covers(self, site: Site) -> bool:
@@ -37,22 +44,13 @@ class MessageFault(Fault):
             and self.suits(site)
         )
 
-    def is_tried_at(self, site: Site) -> bool:
-        """The writes that make up one message within a tick are struck as one."""
-        if (frame := frame_of(site.body)) is not None and frame.part == SAME_TICK:
-            if not (
-                self.effect is Effect.INTERLEAVES or type(site.body).__name__ in (self.on or ())
-            ):
-                return False
-        return self.covers(site)
-
     @classmethod
     def suits(cls, site: Site) -> bool:
         """Whether the transport can suffer it. By default, a stream cannot."""
         return not isinstance(site.body, Segment)
 
     @classmethod
-    def applies(cls, site: Site, amount: Any) -> bool:
+    def applies(cls, site: Site, amount: Amount) -> bool:
         return cls.suits(site)
 
     @classmethod
@@ -61,11 +59,11 @@ class MessageFault(Fault):
         return MessageTarget(*link, entry.text("schema"), entry.scalar("subject"), entry.nth())
 
     @classmethod
-    def write_target(cls, target: Any) -> dict[str, Any]:
+    def write_target(cls, target: Target) -> JsonEntry:
         return dict(zip(("from", "to", "schema", "subject", "nth"), target, strict=False))
 
     @classmethod
-    def words(cls, target: Any, amount: Any, unit: str) -> str:
+    def words(cls, target: Target, amount: Amount, unit: str) -> str:
         return f"{cls.kind} {message_words(target)}"
 
 
@@ -73,12 +71,24 @@ class SizedMessageFault(MessageFault):
     """Its amount is a whole number, written as `by`."""
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
         return entry.number("by", 1)
 
     @classmethod
-    def write_amount(cls, amount: Any) -> dict[str, Any]:
+    def write_amount(cls, amount: Amount) -> JsonEntry:
         return {"by": amount}
+
+
+class WriteFault(SizedMessageFault):
+    """Its amount is an offset in one write to a stream: see `model/offsets.py`."""
+
+    @classmethod
+    def suits(cls, site: Site) -> bool:
+        return isinstance(site.body, Written)
+
+    @classmethod
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
+        return entry.number("by", -MAX_TICKS)
 
 
 @dataclass
@@ -88,5 +98,5 @@ class TimedMessageFault(SizedMessageFault):
     up_to: int
     lasting = puts_off = True
 
-    def amounts(self, body: Any = None) -> Sequence[Any]:
+    def amounts(self, body: Body = None) -> Sequence[Amount]:
         return range(1, self.up_to + 1)

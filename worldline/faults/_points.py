@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from worldline.model.entries import Entry
+from worldline.model.entries import Entry, JsonEntry
 from worldline.model.faults import Fault
 from worldline.model.targets import PointTarget, Site, Target
 
@@ -13,8 +13,14 @@ def read_point(entry: Entry, kind: str) -> PointTarget:
     return PointTarget(entry.text("role"), kind, entry.text("name"), entry.nth())
 
 
-def write_point(target: PointTarget) -> dict[str, Any]:
-    return {"role": target.role, "name": target.name, "nth": target.nth}
+def as_point(target: Target) -> PointTarget:
+    assert isinstance(target, PointTarget)
+    return target
+
+
+def write_point(target: Target) -> JsonEntry:
+    point = as_point(target)
+    return {"role": point.role, "name": point.name, "nth": point.nth}
 
 
 class PointFault(Fault):
@@ -34,5 +40,5 @@ class PointFault(Fault):
         return read_point(entry, cls.kind)
 
     @classmethod
-    def write_target(cls, target: PointTarget) -> dict[str, Any]:
+    def write_target(cls, target: Target) -> JsonEntry:
         return write_point(target)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from worldline.faults._points import PointFault
-from worldline.model.faults import listed
-from worldline.model.targets import PointTarget, Site
+from worldline.faults._points import PointFault, as_point
+from worldline.model.filters import listed
+from worldline.model.targets import Site, Target
+from worldline.model.values import Value
 
 _MOMENTS = {
     "": "at its await {}",
@@ -23,7 +23,7 @@ _MOMENTS = {
 class Cancel(PointFault):
     """A task is cancelled at an await. `tasks` are task names or coroutine function names."""
 
-    tasks: Any = None
+    tasks: Value = None
     kind = "cancel"
 
     def __post_init__(self) -> None:
@@ -35,8 +35,8 @@ class Cancel(PointFault):
     def covers(self, site: Site) -> bool:
         return super().covers(site) and (self.tasks is None or _task(site.target) in self.tasks)
 
-    def appeal(self, target: Any) -> float:
-        return 0.6 if target.name.rpartition(" ")[2] in _MOMENTS else 1.0
+    def appeal(self, target: Target) -> float:
+        return 0.6 if as_point(target).name.rpartition(" ")[2] in _MOMENTS else 1.0
 
     def names(self) -> list[str]:
         return [*super().names(), *(self.tasks or ())]
@@ -45,13 +45,14 @@ class Cancel(PointFault):
         yield from (*super().names_at(site), _task(site.target))
 
     @classmethod
-    def words(cls, target: PointTarget, amount: None, unit: str) -> str:
+    def words(cls, target: Target, amount: None, unit: str) -> str:
+        target = as_point(target)
         task, _, moment = target.name.rpartition(" ")
         if moment not in _MOMENTS:
             task, moment = target.name, ""
         return f"cancel {target.role}'s task {task} {_MOMENTS[moment].format(target.nth)}"
 
 
-def _task(target: Any) -> str:
+def _task(target: Target) -> str:
     """A point is named for its task, a count and perhaps a moment, as in `fetch#2 waking`."""
-    return str(target.name.partition("#")[0])
+    return as_point(target).name.partition("#")[0]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from worldline.faults._points import read_point, write_point
-from worldline.model.entries import Entry
+from worldline.faults._points import as_point, read_point, write_point
+from worldline.model.entries import Entry, JsonEntry
 from worldline.model.faults import Fault
 from worldline.model.interventions import CHOOSE
-from worldline.model.targets import ChoiceTarget, Site, Target
+from worldline.model.targets import Amount, ChoiceTarget, Site, Target
 
 
 class Choose(Fault):
@@ -18,11 +16,11 @@ class Choose(Fault):
     is_free = True
 
     @classmethod
-    def applies(cls, site: Site, amount: Any) -> bool:
+    def applies(cls, site: Site, amount: Amount) -> bool:
         return type(site.target) is ChoiceTarget or cls.is_offered(site, amount)
 
     @classmethod
-    def is_offered(cls, site: Site, amount: Any) -> bool:
+    def is_offered(cls, site: Site, amount: Amount) -> bool:
         """`repr` tells 1 from True."""
         return repr(amount) in map(repr, (site.usual, *site.variants))
 
@@ -31,20 +29,21 @@ class Choose(Fault):
         return read_point(entry, CHOOSE) if "role" in entry else ChoiceTarget(entry.text("name"))
 
     @classmethod
-    def write_target(cls, target: Any) -> dict[str, Any]:
+    def write_target(cls, target: Target) -> JsonEntry:
         return {"name": target.name} if type(target) is ChoiceTarget else write_point(target)
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
         return entry.value("value")
 
     @classmethod
-    def write_amount(cls, amount: Any) -> dict[str, Any]:
+    def write_amount(cls, amount: Amount) -> JsonEntry:
         return {"value": amount}
 
     @classmethod
-    def words(cls, target: Any, amount: Any, unit: str) -> str:
+    def words(cls, target: Target, amount: Amount, unit: str) -> str:
         if type(target) is ChoiceTarget:
             return f"choose {target.name} = {amount!r}"
-        again = f" (time {target.nth})" * (target.nth > 1)
+        target = as_point(target)
+        again = f" (time {target.nth})" if target.nth > 1 else ""
         return f"let {target.role} choose {target.name} = {amount!r}{again}"

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from worldline.faults._messages import MessageFault, message_words
-from worldline.kernel.agenda import Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.entries import Entry
+from worldline.model.actions import Action, Deliver
+from worldline.model.entries import Entry, JsonEntry
 from worldline.model.errors import InputError, misuse, summary
-from worldline.model.faults import Effect, listed
-from worldline.model.targets import MessageTarget, Site
-from worldline.model.values import check_value, field_names, token
+from worldline.model.faults import Fault, Impact
+from worldline.model.filters import listed
+from worldline.model.targets import Amount, Site, Target
+from worldline.model.values import Body, Value, check_value, field_names, tokens_of
 
 
 @dataclass
@@ -21,9 +20,9 @@ class Corrupt(MessageFault):
     """One field of the message is replaced by one of `values`."""
 
     field: str
-    values: Any
+    values: Value
     kind = "corrupt"
-    effect = Effect.ALTERS
+    impact = Impact.ALTERS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,45 +30,41 @@ class Corrupt(MessageFault):
             raise misuse(f"Corrupt takes a field's name first, not {self.field!r}.")
         self.values = listed(self.values, "Corrupt's values")
         check_value(self.values, "Corrupt's values")
+        self._named = tuple(tokens_of(self.values))
 
     def covers(self, site: Site) -> bool:
         return super().covers(site) and self.applies(site, (self.field, None))
 
-    def amounts(self, body: Any = None) -> Sequence[Any]:
-        return tuple((self.field, token(value)) for value in self.values)
+    def amounts(self, body: Body = None) -> Sequence[Amount]:
+        return tuple((self.field, name) for name, _ in self._named)
 
     @classmethod
-    def applies(cls, site: Site, amount: Any) -> bool:
+    def applies(cls, site: Site, amount: Amount) -> bool:
         return cls.suits(site) and amount[0] in field_names(type(site.body))
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: Any, message: Message) -> None:
+    def apply(cls, site: Site, amount: Amount, declared: Sequence[Fault]) -> Sequence[Action]:
         field, named = amount
         # A schedule names a value by its token. The declared value may be an enum or a body.
-        declared = (
-            value
-            for fault in kernel.plan.faults
-            if isinstance(fault, Corrupt) and fault.field == field
-            for value in fault.values
-        )
-        value = next((v for v in declared if repr(token(v)) == repr(named)), named)
+        alike = (fault for fault in declared if isinstance(fault, Corrupt) and fault.field == field)
+        values = (value for f in alike for name, value in f._named if repr(name) == repr(named))
+        value = next(values, named)
         try:
-            body = replace(message.body, **{field: value})
+            return [Deliver(replace(site.body, **{field: value}))]
         except Exception as error:
             raise InputError(
-                f"{target.schema} refuses {field}={value!r} ({summary(error)}). "
+                f"{type(site.body).__name__} refuses {field}={value!r} ({summary(error)}). "
                 "Give Corrupt values that the body accepts."
             ) from None
-        kernel.travel(message._replace(body=body))
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
         return entry.text("field"), entry.value("value")
 
     @classmethod
-    def write_amount(cls, amount: Any) -> dict[str, Any]:
+    def write_amount(cls, amount: Amount) -> JsonEntry:
         return {"field": amount[0], "value": amount[1]}
 
     @classmethod
-    def words(cls, target: MessageTarget, amount: Any, unit: str) -> str:
+    def words(cls, target: Target, amount: Amount, unit: str) -> str:
         return f"corrupt {message_words(target)}, setting {amount[0]} to {amount[1]!r}"

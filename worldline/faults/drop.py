@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worldline.faults._messages import MessageFault
-from worldline.kernel.agenda import Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.faults import Effect
-from worldline.model.targets import MessageTarget
+from worldline.model.actions import Action, Lose
+from worldline.model.faults import Fault, Impact
+from worldline.model.targets import Site
 
 
 @dataclass
@@ -16,8 +16,8 @@ class Drop(MessageFault):
     """The message never arrives."""
 
     kind = "drop"
-    effect = Effect.LOSES
+    impact = Impact.LOSES
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: None, message: Message) -> None:
-        kernel.lose(message)
+    def apply(cls, site: Site, amount: None, declared: Sequence[Fault]) -> Sequence[Action]:
+        return [Lose()]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worldline.faults._messages import TimedMessageFault, message_words
-from worldline.kernel.agenda import Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.faults import Effect, ticks
-from worldline.model.targets import MessageTarget, Site
+from worldline.model.actions import Action, Deliver, Repeat
+from worldline.model.faults import Fault, Impact, ticks
+from worldline.model.targets import Site, Target
 
 
 @dataclass
@@ -17,17 +17,16 @@ class Duplicate(TimedMessageFault):
 
     up_to: int = 1
     kind = "duplicate"
-    effect = Effect.REPEATS
+    impact = Impact.REPEATS
 
     @classmethod
     def suits(cls, site: Site) -> bool:
         return not site.ordered
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: int, message: Message) -> None:
-        kernel.repeat(message, kernel.now + amount)
-        kernel.travel(message)
+    def apply(cls, site: Site, amount: int, declared: Sequence[Fault]) -> Sequence[Action]:
+        return [Repeat(amount), Deliver()]
 
     @classmethod
-    def words(cls, target: MessageTarget, amount: int, unit: str) -> str:
+    def words(cls, target: Target, amount: int, unit: str) -> str:
         return f"duplicate {message_words(target)}, again after {ticks(amount, unit)}"

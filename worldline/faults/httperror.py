@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from worldline.faults._messages import MessageFault, message_words
-from worldline.kernel.agenda import Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.entries import Entry
+from worldline.model.actions import Action, Answer, Intercept
+from worldline.model.entries import Entry, JsonEntry
 from worldline.model.errors import misuse
-from worldline.model.faults import Effect
-from worldline.model.segments import FIRST, Data
-from worldline.model.targets import MessageTarget, Site
-from worldline.net.http import REQUEST, RESPONSE, error_response
+from worldline.model.faults import Fault, Impact
+from worldline.model.segments import FIRST, REQUEST, RESPONSE, Data
+from worldline.model.targets import Amount, MessageTarget, Site, Target
+from worldline.model.values import Body, Value
+from worldline.protocols.http import error_response
 
 _STATUSES = range(400, 600)
 
@@ -25,42 +24,42 @@ class HttpError(MessageFault):
 
     statuses: tuple[int, ...] = ()
     kind = "httperror"
-    effect = Effect.LOSES
+    impact = Impact.LOSES
 
-    def __init__(self, *statuses: int, **filters: Any) -> None:
+    def __init__(self, *statuses: int, **filters: Value) -> None:
         if not statuses or not all(isinstance(s, int) and s in _STATUSES for s in statuses):
             raise misuse("HttpError takes statuses from 400 to 599, as in HttpError(502, 503).")
         self.statuses = tuple(dict.fromkeys(map(int, statuses)))
         super().__init__(**filters)
 
-    def amounts(self, body: Any = None) -> Sequence[Any]:
+    def amounts(self, body: Body = None) -> Sequence[Amount]:
         return self.statuses
 
     @classmethod
     def suits(cls, site: Site) -> bool:
-        frame = site.body.frame if isinstance(site.body, Data) else None
-        return frame is not None and frame.schema in (REQUEST, RESPONSE) and frame.part == FIRST
+        """Its answer is plain HTTP/1.1, which a client under TLS or HTTP/2 could not read."""
+        if not isinstance(site.body, Data) or (frame := site.body.frame) is None:
+            return False
+        return frame.schema in (REQUEST, RESPONSE) and frame.part == FIRST and not frame.stream
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: int, message: Message) -> None:
-        if message.body.frame.schema == REQUEST:
-            kernel.intercept(message, None)
-            kernel.answer(message, error_response(amount))
-        else:
-            kernel.intercept(message, error_response(amount))
+    def apply(cls, site: Site, amount: int, declared: Sequence[Fault]) -> Sequence[Action]:
+        if site.body.frame.schema == REQUEST:
+            return [Intercept(None), Answer(error_response(amount))]
+        return [Intercept(error_response(amount))]
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
         if (status := entry.number("status", 0)) not in _STATUSES:
             raise entry.wrong("status", "from 400 to 599")
         return status
 
     @classmethod
-    def write_amount(cls, amount: Any) -> dict[str, Any]:
+    def write_amount(cls, amount: Amount) -> JsonEntry:
         return {"status": amount}
 
     @classmethod
-    def words(cls, target: MessageTarget, amount: int, unit: str) -> str:
-        if target.schema == REQUEST:
+    def words(cls, target: Target, amount: int, unit: str) -> str:
+        if isinstance(target, MessageTarget) and target.schema == REQUEST:
             return f"answer {message_words(target)}, with {amount} before it arrives"
         return f"replace {message_words(target)}, with {amount}"

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from worldline.faults._points import PointFault
-from worldline.model.faults import Effect
-from worldline.model.targets import PointTarget
+from worldline.faults._points import PointFault, as_point
+from worldline.model.faults import Impact
+from worldline.model.targets import Target
 
 
 class Join(PointFault):
     kind = "join"
-    effect = Effect.INTERLEAVES
+    impact = Impact.INTERLEAVES
     is_free = True
 
     @classmethod
-    def words(cls, target: PointTarget, amount: None, unit: str) -> str:
+    def words(cls, target: Target, amount: None, unit: str) -> str:
+        target = as_point(target)
         return f"{target.role} reads together what came late on {target.name}"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worldline.faults._messages import MessageFault
-from worldline.kernel.agenda import Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.faults import Effect
-from worldline.model.targets import MessageTarget, Site
+from worldline.model.actions import Action, Park
+from worldline.model.faults import Fault, Impact
+from worldline.model.targets import Site
 
 
 @dataclass
@@ -16,12 +16,12 @@ class Reorder(MessageFault):
     """The message arrives just after the next one on its link."""
 
     kind = "reorder"
-    effect = Effect.REORDERS
+    impact = Impact.REORDERS
 
     @classmethod
     def suits(cls, site: Site) -> bool:
         return not site.ordered
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: None, message: Message) -> None:
-        kernel.park(message)
+    def apply(cls, site: Site, amount: None, declared: Sequence[Fault]) -> Sequence[Action]:
+        return [Park()]

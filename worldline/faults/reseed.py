@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from worldline.kernel.kernel import Kernel
-from worldline.model.entries import Entry
+from worldline.model.actions import Action, SetSeed
+from worldline.model.entries import Entry, JsonEntry
 from worldline.model.faults import Fault
-from worldline.model.targets import SEED_FORM, ClockTarget, Site, Target
+from worldline.model.targets import SEED_FORM, Amount, ClockTarget, Site, Target, Who, struck_role
+from worldline.model.values import Body
 
 
 @dataclass
@@ -22,36 +22,40 @@ class Reseed(Fault):
     spares_servers = True
 
     def covers(self, site: Site) -> bool:
-        target: Any = site.target
-        return target.form == SEED_FORM and self.takes_role(target.role)
+        target = site.target
+        return (
+            type(target) is ClockTarget
+            and target.form == SEED_FORM
+            and self.takes_role(target.role)
+        )
 
-    def matches(self, site: Site, spots: Sequence[Any]) -> bool:
+    def matches(self, site: Site, spots: Sequence[Who]) -> bool:
         """The site of a seed is `crowded` once its role has drawn from it."""
         return site.crowded and self.covers(site)
 
-    def amounts(self, body: Any = None) -> Sequence[Any]:
+    def amounts(self, body: Body = None) -> Sequence[Amount]:
         return range(1, self.up_to + 1)
 
     @classmethod
-    def apply(cls, kernel: Kernel, target: ClockTarget, amount: int, message: None) -> None:
-        kernel.reseed(target.role, amount)
+    def apply(cls, site: Site, amount: int, declared: Sequence[Fault]) -> Sequence[Action]:
+        return [SetSeed(struck_role(site.target), amount)]
 
     @classmethod
     def read_target(cls, entry: Entry) -> Target:
         return ClockTarget(entry.text("role"), SEED_FORM)
 
     @classmethod
-    def write_target(cls, target: ClockTarget) -> dict[str, Any]:
-        return {"role": target.role}
+    def write_target(cls, target: Target) -> JsonEntry:
+        return {"role": struck_role(target)}
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
+    def read_amount(cls, entry: Entry, target: Target) -> Amount:
         return entry.number("seed", 1)
 
     @classmethod
-    def write_amount(cls, amount: Any) -> dict[str, Any]:
+    def write_amount(cls, amount: Amount) -> JsonEntry:
         return {"seed": amount}
 
     @classmethod
-    def words(cls, target: ClockTarget, amount: int, unit: str) -> str:
-        return f"give {target.role} random seed {amount}"
+    def words(cls, target: Target, amount: int, unit: str) -> str:
+        return f"give {struck_role(target)} random seed {amount}"

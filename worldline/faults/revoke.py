@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from worldline.kernel.kernel import Kernel
-from worldline.model.entries import Entry
-from worldline.model.faults import Effect, Fault
-from worldline.model.targets import FOREVER, Target, TickTarget
-from worldline.model.values import check_body, show
+from worldline.faults._spans import as_tick
+from worldline.model.actions import Action, Inform
+from worldline.model.entries import Entry, JsonEntry
+from worldline.model.faults import Fault, Impact
+from worldline.model.targets import Site, Target, TickTarget, Who
+from worldline.model.values import Body, check_body, show
 
 
 @dataclass
@@ -21,9 +21,9 @@ class Revoke(Fault):
     """
 
     role: str
-    body: Any
+    body: Body
     kind = "revoke"
-    effect = Effect.INFORMS
+    impact = Impact.INFORMS
     unused = ("on", "links", "roles")
 
     def __post_init__(self) -> None:
@@ -35,37 +35,26 @@ class Revoke(Fault):
     def named_roles(self) -> list[str]:
         return [self.role]
 
-    def spots(self, roles: Sequence[str]) -> list[Any]:
+    def spots(self, roles: Sequence[str]) -> list[Who]:
         return [(self.role, show(self.body))]
 
     @classmethod
-    def _declared(cls, kernel: Kernel, who: Any) -> Any:
+    def apply(cls, site: Site, amount: None, declared: Sequence[Fault]) -> Sequence[Action]:
         """A schedule holds only the body's text, so the body itself comes from the scenario."""
-        faults = (f for f in kernel.plan.faults if isinstance(f, Revoke) and who in f.spots(()))
-        return next((fault.body for fault in faults), None)
-
-    @classmethod
-    def opens_at(cls, kernel: Kernel, who: Any) -> int:
-        return FOREVER if cls._declared(kernel, who) is None else 0
-
-    @classmethod
-    def apply(cls, kernel: Kernel, target: TickTarget, amount: None, message: None) -> None:
-        kernel.inject(cls.struck_role(target), cls._declared(kernel, target.who))
-
-    @classmethod
-    def struck_role(cls, target: TickTarget) -> str:
-        return str(target.who[0])
+        revokes = (fault for fault in declared if isinstance(fault, Revoke))
+        own = next(each for each in revokes if as_tick(site.target).who in each.spots(()))
+        return [Inform(own.role, own.body)]
 
     @classmethod
     def read_target(cls, entry: Entry) -> Target:
         return TickTarget(entry.number("at", 0), cls.kind, (entry.text("role"), entry.text("body")))
 
     @classmethod
-    def write_target(cls, target: TickTarget) -> dict[str, Any]:
-        role, body = target.who
-        return {"role": role, "body": body, "at": target.at}
+    def write_target(cls, target: Target) -> JsonEntry:
+        tick = as_tick(target)
+        return {"role": tick.who[0], "body": tick.who[1], "at": tick.at}
 
     @classmethod
-    def words(cls, target: TickTarget, amount: None, unit: str) -> str:
-        role, body = target.who
-        return f"revoke at {target.at}: {role} is told {body}"
+    def words(cls, target: Target, amount: None, unit: str) -> str:
+        tick = as_tick(target)
+        return f"revoke at {tick.at}: {tick.who[0]} is told {tick.who[1]}"

@@ -4,47 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from worldline.faults._messages import SizedMessageFault, message_words
-from worldline.kernel.agenda import JOINED, Message
-from worldline.kernel.kernel import Kernel
-from worldline.model.entries import Entry
-from worldline.model.faults import Effect
-from worldline.model.segments import Data, Written
-from worldline.model.targets import MessageTarget, Site
+from worldline.faults._messages import WriteFault, message_words, offset_words
+from worldline.model.actions import Action, Deliver, DeliverWithNext, Marking
+from worldline.model.faults import Fault, Impact
+from worldline.model.offsets import every_offset, telling_offsets
+from worldline.model.segments import Encrypted, Written
+from worldline.model.targets import Amount, Site, Target
+from worldline.model.values import Body
+
+MAX_SORTED_BYTES = 2_048  # The offsets of a longer write stay a range, which takes no memory.
 
 
 @dataclass
-class Split(SizedMessageFault):
+class Split(WriteFault):
     """A write to a stream is read in two parts. An amount of 0 reads it with the next instead."""
 
     kind = "split"
-    effect = Effect.INTERLEAVES
+    impact = Impact.INTERLEAVES
 
-    def amounts(self, body: Any = None) -> Sequence[Any]:
-        # The length of ciphertext varies between runs; its five-byte record header does not.
-        return range(len(body.payload) if isinstance(body, Data) else 6)
-
-    @classmethod
-    def suits(cls, site: Site) -> bool:
-        return isinstance(site.body, Written)
-
-    @classmethod
-    def apply(cls, kernel: Kernel, target: MessageTarget, amount: int, message: Message) -> None:
-        if amount:
-            kernel.mark(message, cls.kind, amount)
-        elif kernel.is_followed(message):
-            kernel.mark(message, *JOINED)
-        else:
-            kernel.travel(message)
+    def amounts(self, body: Body = None) -> Sequence[Amount]:
+        if not isinstance(body, Written):
+            return (0,)
+        if isinstance(body, Encrypted):  # Its length varies between runs; its header's does not.
+            return (0, *every_offset(body), *range(1, 6))
+        if len(body.payload) > MAX_SORTED_BYTES:
+            return range(len(body.payload))
+        return tuple(
+            dict.fromkeys((0, *every_offset(body)[:1], *telling_offsets(body), *every_offset(body)))
+        )
 
     @classmethod
-    def read_amount(cls, entry: Entry, target: Any) -> Any:
-        return entry.number("by", 0)
+    def apply(cls, site: Site, amount: int, declared: Sequence[Fault]) -> Sequence[Action]:
+        return [Deliver(marking=Marking(cls.kind, amount)) if amount else DeliverWithNext()]
 
     @classmethod
-    def words(cls, target: MessageTarget, amount: int, unit: str) -> str:
+    def words(cls, target: Target, amount: int, unit: str) -> str:
         if not amount:
             return f"read {message_words(target)}, together with the next write"
-        return f"split {message_words(target)}, after byte {amount}"
+        return f"split {message_words(target)}, {offset_words(amount)}"

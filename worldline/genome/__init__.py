@@ -1,1 +1,1 @@
-"""A failure as a mechanism, with no names or times, and its binding to other scenarios."""
+"""Extract a failure's mechanism, free of names and times, and try it on other scenarios."""

@@ -1,4 +1,4 @@
-"""Binding a genome's selectors to one case of a target, and running each binding."""
+"""Bind a genome's selectors to the faults of one case of a target, and run each binding."""
 
 from __future__ import annotations
 
@@ -8,36 +8,36 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from worldline.genome import pins
+from worldline.genome.equivalent_faults import Candidate, EquivalentFaults
 from worldline.genome.format import Genome, Selector, defining
-from worldline.genome.means import Arsenal, Means
 from worldline.genome.pattern import STALE, WITHOUT, matches, overtaken, pattern_of, turns_in
-from worldline.genome.ranking import Mark, Variety, mark_of, ranked
+from worldline.genome.ranking import Mark, RepetitionPenalty, mark_of, ranked
 from worldline.genome.survey import Moment, Survey, Worlds
-from worldline.model.faults import Effect
-from worldline.model.interventions import Applied, Schedule, to_json
+from worldline.model.faults import Impact
+from worldline.model.interventions import Applied, Intervention, Schedule, to_json
 from worldline.model.targets import MessageTarget
 from worldline.model.verdicts import FAIL, PASS
 from worldline.search.results import Json
 
 MAX_BINDINGS = 60  # For each case.
-MAX_MOMENTS, MAX_MEANS, MAX_LANDINGS = 40, 4, 5
-# What each departure from the closest binding costs.
-NEXT_MEANS, NEXT_AMOUNT, EVERY_COPY, SKIP, NO_TURN = 0.7, 1.2, 0.9, 1.5, 1.5
+MAX_MOMENTS, MAX_CANDIDATES, MAX_SHORTER_AMOUNTS = 40, 4, 5
+# Bindings are tried cheapest first. These are the costs of each departure from the closest one.
+NEXT_CANDIDATE, NEXT_AMOUNT, EVERY_COPY, SKIP, NO_TURN = 0.7, 1.2, 0.9, 1.5, 1.5
 
 
 class Binding(NamedTuple):
-    """The interventions of the earlier selectors, and those of the latest."""
+    """A schedule to try: the interventions of the earlier selectors, and of the latest."""
 
     earlier: Schedule
-    hits: Schedule
+    latest: Schedule
     selector: int
     mark: Mark
-    key: Schedule = ()  # Those of the selector that defines the genome, once it is bound.
+    key: Schedule = ()  # The interventions of the defining selector, once it is bound.
     is_adjusted: bool = False
 
     @property
     def schedule(self) -> Schedule:
-        return self.earlier + self.hits
+        return self.earlier + self.latest
 
 
 class Found(NamedTuple):
@@ -46,7 +46,7 @@ class Found(NamedTuple):
 
 
 class Binder:
-    """Binds one selector at a time, each in the world that the earlier ones made."""
+    """Bind one selector at a time, each in the world that the earlier ones made."""
 
     def __init__(self, genome: Genome, worlds: Worlds) -> None:
         self.genome, self.worlds = genome, worlds
@@ -54,9 +54,9 @@ class Binder:
         self.key = defining(self.selectors)
         self.turn = self.selectors[self.key].get("leads_to") if self.selectors else None
         self.tried: list[Json] = []
-        self.others: dict[str, Json] = {}  # The first failure of each invariant that is no match.
+        self.others: dict[str, Json] = {}  # Each invariant's first failure that did not match.
         self._queue: list[tuple[float, int, Binding]] = []
-        self._serial, self._seen = itertools.count(), set[Any]()
+        self._serial, self._seen = itertools.count(), set[frozenset[Intervention]]()
 
     @property
     def has_more(self) -> bool:
@@ -66,7 +66,7 @@ class Binder:
         return matches(self.genome["expects"], self.turn, pattern_of(survey, invariant))
 
     def attempts(self) -> Iterator[Found | None]:
-        """After each world that it runs: the failure, if that came about as the genome says."""
+        """Run one binding at a time. Yield its failure if that matches the genome, or else None."""
         yield from self._pinned()
         baseline = self.worlds.baseline
         if self.selectors and baseline.run.verdict == PASS:
@@ -89,9 +89,9 @@ class Binder:
         if pinned is None or pinned["shape"] != pins.shape_of(survey):
             return
         for pin in pinned["interventions"]:
-            if (hit := pins.intervention_of(pin, survey)) is None:
+            if (intervention := pins.intervention_of(pin, survey)) is None:
                 return
-            survey, is_inside = self._run((*survey.run.applied, hit))
+            survey, is_inside = self._run((*survey.run.applied, intervention))
             if not is_inside:
                 return
         yield self._judge(survey, None)
@@ -106,13 +106,16 @@ class Binder:
         return survey, is_inside
 
     def _judge(self, survey: Survey, key: Schedule | None) -> Found | None:
-        """`key` holds the interventions without which it must not fail. None asks for none."""
+        """Return the world's failure if it matches, and goes away without the interventions `key`.
+
+        `key` is empty until the defining selector is bound, and None to skip that test.
+        """
         run = survey.run
         for name, verdict in run.conclusions:
             if verdict.name != FAIL:
                 continue
             if key != () and self.is_match(survey, name):
-                rest = tuple(hit for hit in run.applied if hit not in (key or ()))
+                rest = tuple(each for each in run.applied if each not in (key or ()))
                 if key is None or name not in self.worlds.survey(rest).run.names(FAIL):
                     return Found(survey, name)
             other = {"invariant": name, "reason": verdict.reason, "case": self.worlds.runner.case}
@@ -123,11 +126,14 @@ class Binder:
 
     def _push(self, cost: float, binding: Binding) -> None:
         if binding.selector == self.key:
-            binding = binding._replace(key=binding.hits)
+            binding = binding._replace(key=binding.latest)
         heapq.heappush(self._queue, (round(cost, 6), next(self._serial), binding))
 
     def _offer_next(self, survey: Survey, cost: float, last: Binding | None) -> None:
-        """A target may need less to set the stage, so only the defining selector must be bound."""
+        """Queue the bindings of the next selector, and of later ones at a cost for skipping.
+
+        A target may need fewer faults than the source, so only the defining selector must be bound.
+        """
         for index in range(last.selector + 1 if last else 0, len(self.selectors)):
             offers = [*self.offers(survey, index, last)]
             # Every domain differs in some relations, so costs count from the closest match.
@@ -137,46 +143,46 @@ class Binder:
             if index == self.key:
                 break
             room = survey.space.room(survey.space.usage(survey.run.struck), len(self.selectors))
-            cost += (
-                SKIP * (bool(offers) and room[-1] > self.key - index)
-                if index < self.key
-                else SKIP * bool(offers)
-            )
+            if offers and (index > self.key or room[-1] > self.key - index):
+                cost += SKIP
 
     def offers(
         self, survey: Survey, index: int, last: Binding | None
     ) -> Iterator[tuple[float, Binding]]:
+        """Yield each way to bind one selector in a world, with its cost."""
         selector = self.selectors[index]
-        arsenal, variety, left = Arsenal(survey, selector), Variety(survey), MAX_MOMENTS
-        # Any failure goes without something, so there it is the place that defines the mechanism.
+        faults = EquivalentFaults(survey, selector)
+        if not faults.available:
+            return
+        repetition, left = RepetitionPenalty(survey), MAX_MOMENTS
+        # Almost any failure shows `goes_without`, so the site's relations must define the match.
         is_strict = index == self.key and self.turn in (None, WITHOUT)
-        for cost, moment in ranked(survey, selector, last and last.mark) if arsenal.open else ():
+        for cost, moment in ranked(survey, selector, last and last.mark):
             if is_strict and not moment.relations.issuperset(selector["requires"]):
                 continue
-            if not (ways := arsenal.means(moment)[:MAX_MEANS]):
+            if not (candidates := faults.candidates(moment)[:MAX_CANDIDATES]):
                 continue
-            cost += variety.surcharge(moment)
+            cost += repetition.surcharge(moment)
             start = Binding(
                 survey.run.applied, (), index, mark_of(survey, moment), last.key if last else ()
             )
-            for rank, means in enumerate(ways):
-                amounts = arsenal.amounts(means, moment, index + 1 == len(self.selectors))
-                own = cost + means.cost + NEXT_MEANS * rank
+            for rank, candidate in enumerate(candidates):
+                amounts = faults.amounts(candidate, moment, index + 1 == len(self.selectors))
+                own = cost + candidate.cost + NEXT_CANDIDATE * rank
                 for order, amount in enumerate(amounts):
-                    yield own + NEXT_AMOUNT * order, start._replace(hits=(means.hit(amount),))
-                for hits in self._every_copy(survey, moment, means, amounts[0]):
-                    yield (
-                        own + EVERY_COPY * (1 if "copies" in selector else 2),
-                        start._replace(hits=hits),
-                    )
+                    one = candidate.intervention(amount)
+                    yield own + NEXT_AMOUNT * order, start._replace(latest=(one,))
+                own += EVERY_COPY if "copies" in selector else 2 * EVERY_COPY
+                for latest in self._every_copy(survey, moment, candidate, amounts[0]):
+                    yield own, start._replace(latest=latest)
             if not (left := left - 1):
                 return
 
     def _every_copy(
-        self, survey: Survey, moment: Moment, means: Means, amount: Any
+        self, survey: Survey, moment: Moment, candidate: Candidate, amount: Any
     ) -> Iterator[Schedule]:
-        """The same fault on its copies for one recipient; and on those for all the others."""
-        if moment.form != "message" or survey.due.get(moment.position) is not means.site:
+        """Yield the same fault on every retry of a message, and on every copy of a broadcast."""
+        if moment.form != "message" or survey.due.get(moment.position) is not candidate.site:
             return
         graph, send = survey.graph, moment.position
         siblings = [n for n in survey.relations.siblings(send) if n >= send]
@@ -185,37 +191,39 @@ class Binder:
             sites = [
                 survey.due[n]
                 for n in group
-                if n in survey.due and means.fault.covers(survey.due[n])
+                if n in survey.due and candidate.fault.covers(survey.due[n])
             ]
-            struck = [Applied(means._replace(site=site).hit(amount), site) for site in sites]
-            while len(struck) > 1 and not survey.space.admits([*survey.run.struck, *struck]):
-                del struck[min(len(struck) - 1, MAX_BINDINGS) :]
-            if len(struck) > 1 and graph.log[send].kind == "send":
-                yield tuple(hit for hit, _ in struck)
+            applied = [
+                Applied(candidate._replace(site=site).intervention(amount), site) for site in sites
+            ]
+            while len(applied) > 1 and not survey.space.admits([*survey.run.struck, *applied]):
+                del applied[min(len(applied) - 1, MAX_BINDINGS) :]
+            if len(applied) > 1 and graph.log[send].kind == "send":
+                yield tuple(intervention for intervention, _ in applied)
 
     def _follow(self, survey: Survey, cost: float, binding: Binding) -> None:
-        """Offer what this world suggests: the next selector, another amount, or one more copy."""
-        if survey.run.is_endless or not set(binding.hits).intersection(survey.run.applied):
+        """Queue what follows from a world: the next selector, another amount, or one more copy."""
+        if survey.run.is_endless or not set(binding.latest).intersection(survey.run.applied):
             return
         turn = self.selectors[binding.selector].get("leads_to")
         graph = survey.graph
         shows = turn in (None, WITHOUT) or turn in turns_in(graph, range(len(graph.log)))
         self._offer_next(survey, cost + 0.1, binding)
         if turn == STALE and shows and not binding.is_adjusted:
-            for rank, hits in enumerate(self._landings(survey, binding)):
-                self._push(cost + 0.6 * (1 + rank), binding._replace(hits=hits, is_adjusted=True))
-        for hits in self._one_more_copy(survey, binding):
+            for rank, latest in enumerate(self._shorter_amounts(survey, binding)):
+                self._push(
+                    cost + 0.6 * (1 + rank), binding._replace(latest=latest, is_adjusted=True)
+                )
+        for latest in self._one_more_copy(survey, binding):
             is_usual = "copies" in self.selectors[binding.selector]
-            self._push(
-                cost + EVERY_COPY / (1 + 2 * is_usual) + NO_TURN * (not shows),
-                binding._replace(hits=hits),
-            )
+            own = cost + (EVERY_COPY / 3 if is_usual else EVERY_COPY) + (0 if shows else NO_TURN)
+            self._push(own, binding._replace(latest=latest))
 
-    def _landings(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
-        """What was held back lands just after each of the steps that it let go first."""
-        hit, site = next(pair for pair in survey.run.struck if pair.hit in binding.hits)
-        options, graph = survey.space.amounts(hit, site), survey.graph
-        if not isinstance(options, range) or hit.effect is Effect.KILLS:
+    def _shorter_amounts(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
+        """Yield amounts that deliver a delayed message just after each step that overtook it."""
+        intervention, site = next(pair for pair in survey.run.struck if pair.hit in binding.latest)
+        options, graph = survey.space.amounts(intervention, site), survey.graph
+        if not isinstance(options, range) or intervention.impact is Impact.KILLS:
             return
         late = [*overtaken(graph)]
         lanes = {graph.log[n].role for n in late}
@@ -224,13 +232,16 @@ class Binder:
         for group in (graph.effects, steps):
             ticks = survey.ticks_after(site.tick, [n for n in group if not graph.behind[n]])
             found |= dict.fromkeys(tick + 1 - site.tick for tick in ticks)
-        amounts = [amount for amount in found if amount in options and amount < hit.amount]
-        for amount in amounts[:MAX_LANDINGS]:
-            yield tuple(each._replace(amount=amount) for each in binding.hits)
+        amounts = [amount for amount in found if amount in options and amount < intervention.amount]
+        for amount in amounts[:MAX_SHORTER_AMOUNTS]:
+            yield tuple(each._replace(amount=amount) for each in binding.latest)
 
     def _one_more_copy(self, survey: Survey, binding: Binding) -> Iterator[Schedule]:
-        """One more of a broadcast; or a retry, which shows only once its original was struck."""
-        last = binding.hits[-1]
+        """Yield the binding extended to one more copy of a broadcast, or to the next retry.
+
+        A retry is sent only in a world where the original was lost, so it cannot be bound earlier.
+        """
+        last = binding.latest[-1]
         if type(last.target) is not MessageTarget or (send := survey.send_of(last.target)) is None:
             return
         log, selector = survey.graph.log, self.selectors[binding.selector]
@@ -243,4 +254,4 @@ class Binder:
         for site in (survey.due[n] for n in dict.fromkeys(wanted)):
             again = Applied(last._replace(target=site.target), site)
             if survey.space.admits([*survey.run.struck, again]):
-                yield (*binding.hits, again.hit)
+                yield (*binding.latest, again.hit)

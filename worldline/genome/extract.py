@@ -1,23 +1,22 @@
-"""From a minimal failure to its genome, which is then tried on its own source."""
+"""Extract a genome from a minimal failure, and check that it reproduces that failure."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import suppress
-from typing import Any
 
 from worldline.genome import pins
 from worldline.genome.binder import Binder
+from worldline.genome.equivalent_faults import EquivalentFaults
 from worldline.genome.format import (
     MAX_SELECTORS,
-    PLACES,
+    SITE_WORDS,
     VERSION,
     Genome,
     Selector,
     defining,
     reading,
 )
-from worldline.genome.means import Arsenal
 from worldline.genome.pattern import (
     ECHOES,
     EXTRA,
@@ -31,31 +30,31 @@ from worldline.genome.pattern import (
     pattern_of,
 )
 from worldline.genome.ranking import Mark, Ties, mark_of
-from worldline.genome.survey import Moment, Survey, Worlds
+from worldline.genome.survey import Moment, Survey, Worlds, form_of
 from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model.errors import InputError
-from worldline.model.faults import Effect
+from worldline.model.faults import Impact
 from worldline.model.interventions import Applied
-from worldline.model.targets import ClockTarget, MessageTarget, TickTarget
+from worldline.model.targets import ClockTarget, MessageTarget, PointTarget, TickTarget, links_of
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search.results import Failure
 
 MAX_EVENTS = 100_000  # A longer trace yields selectors with no relations.
-# Within these it must find its own failure, or be pinned.
+# A genome that does not find its own failure within this many bindings gets pins.
 OWN_BINDINGS, OWN_FORKED_BINDINGS = 18, 6
 
 # The turns that each kind of fault can lead to, the most telling first.
 _TURNS = {
-    Effect.KILLS: (FORGETS, REPEATS, WITHOUT),
-    Effect.REPEATS: (STALE, REPEATS, ECHOES),
+    Impact.KILLS: (FORGETS, REPEATS, WITHOUT),
+    Impact.REPEATS: (STALE, REPEATS, ECHOES),
     **dict.fromkeys(
-        (Effect.LOSES, Effect.DELAYS, Effect.REORDERS, Effect.CUTS, Effect.STALLS),
+        (Impact.LOSES, Impact.DELAYS, Impact.REORDERS, Impact.CUTS, Impact.STALLS),
         (STALE, REPEATS, ECHOES, WITHOUT),
     ),
 }
-# What a mechanism turns on, likeliest first. The first that holds becomes a requirement.
+# The relations that can define a mechanism, likeliest first. The first that holds is required.
 _DEFINING = {
     ("message", STALE): ("acts_on_reply", "corrected", "triggers_decision"),
     ("message", REPEATS): ("confirms_effect", "acknowledges", "triggers_decision"),
@@ -90,7 +89,7 @@ def extract(failure: Failure) -> Genome:
 
 def _reproduces(genome: Genome, worlds: Worlds, limit: int) -> bool:
     binder = Binder(genome, worlds)
-    with suppress(InputError, ProcessDied):  # Trouble in another world must not hide this one.
+    with suppress(InputError, ProcessDied):  # An error elsewhere must not hide this failure.
         return binder.bind(limit) is not None
     return False
 
@@ -101,26 +100,30 @@ def _genome(run: Run, invariant: str, worlds: Worlds) -> Genome:
     timed_out = {role for role, _ in failing.graph.alarms - worlds.baseline.graph.alarms}
     selectors: list[Selector] = []
     last: Mark | None = None
-    for done, struck in enumerate(run.struck):
-        hit = struck.hit
-        if hit.is_free or hit.target.form not in PLACES or len(selectors) == MAX_SELECTORS:
+    for done, applied in enumerate(run.struck):
+        intervention = applied.hit
+        if (
+            intervention.is_free
+            or form_of(intervention.target) not in SITE_WORDS
+            or len(selectors) == MAX_SELECTORS
+        ):
             continue
-        survey, turn = worlds.survey(run.applied[:done]), _turn(struck, pattern)
+        survey, turn = worlds.survey(run.applied[:done]), _turn(applied, pattern)
         if len(survey.run.log) > MAX_EVENTS:
             moment = None
-        elif hit.effect in (Effect.CUTS, Effect.STALLS):
-            moment = _held_back(survey, struck, pattern.subjects, timed_out)
+        elif intervention.impact in (Impact.CUTS, Impact.STALLS):
+            moment = _held_back(survey, applied, pattern.subjects, timed_out)
         else:
-            moment = _moment(survey, struck, turn)
+            moment = _moment(survey, applied, turn)
         if moment is None:
-            selectors.append(_selector(struck, hit.target.form, frozenset(), turn))
+            selectors.append(_selector(applied, form_of(intervention.target), frozenset(), turn))
             continue
-        is_lost = hit.effect is Effect.LOSES or getattr(hit.fault, "loses", False)
+        is_lost = intervention.impact is Impact.LOSES or getattr(intervention.fault, "loses", False)
         is_lost_request = is_lost and "acknowledges" not in moment.relations
         if is_lost_request and turn == REPEATS and pattern.symptom != EXTRA:
-            turn = WITHOUT  # Its retry reaches others twice, which matters only if they act twice.
-        selector = _selector(struck, moment.form, Ties(survey, last).with_them(moment), turn)
-        selector["amount"] = _amount(survey, struck, moment, selector)
+            turn = WITHOUT  # A retry counts as a repeat only if something is then done twice.
+        selector = _selector(applied, moment.form, Ties(survey, last).relations_of(moment), turn)
+        selector["amount"] = _amount(survey, applied, moment, selector)
         mark = mark_of(survey, moment)
         if last and _is_copy(selectors[-1], selector, last, mark):
             selectors[-1]["copies"] = "every"
@@ -141,18 +144,19 @@ def _genome(run: Run, invariant: str, worlds: Worlds) -> Genome:
 
 
 def _is_copy(first: Selector, second: Selector, last: Mark, mark: Mark) -> bool:
-    """Whether it strikes the same message again: a retry, or one more of a broadcast."""
+    """Whether two selectors affect the same message: a retry, or another copy of a broadcast."""
     is_alike = first["at"] == second["at"] == "message" and first["fault"] == second["fault"]
     is_same = is_alike and (last.schema, last.subject) == (mark.schema, mark.subject)
     return is_same and (last.peer == mark.peer or (last.role, last.tick) == (mark.role, mark.tick))
 
 
-def _turn(struck: Applied, pattern: Pattern) -> str:
-    hit = struck.hit
-    able = _TURNS.get(Effect.LOSES if hit.kind == "reset" else hit.effect, ())
+def _turn(applied: Applied, pattern: Pattern) -> str:
+    """Choose the turn that an intervention led to, from those that the failure shows."""
+    intervention = applied.hit
+    able = _TURNS.get(Impact.LOSES if intervention.kind == "reset" else intervention.impact, ())
     shown = [turn for turn in able if turn in pattern.turns or turn == WITHOUT]
-    if hit.effect is Effect.REPEATS and ECHOES in shown:
-        return ECHOES  # Whether the request or its answer was copied, it is the answer that counts.
+    if intervention.impact is Impact.REPEATS and ECHOES in shown:
+        return ECHOES  # A duplicate of a request or of its answer both repeat the answer.
     if pattern.symptom == MISSING and WITHOUT in shown and STALE not in shown:
         return WITHOUT
     if pattern.symptom == EXTRA and REPEATS in shown and FORGETS not in shown:
@@ -160,21 +164,23 @@ def _turn(struck: Applied, pattern: Pattern) -> str:
     return shown[0] if shown else OUTCOME
 
 
-def _moment(survey: Survey, struck: Applied, turn: str) -> Moment | None:
-    """What an intervention strikes, in the world that the earlier ones made."""
-    (hit, site), graph = struck, survey.graph
-    target = hit.target
+def _moment(survey: Survey, applied: Applied, turn: str) -> Moment | None:
+    """Find the moment of an intervention, in the world that the earlier ones made."""
+    (intervention, site), graph = applied, survey.graph
+    target = intervention.target
     if type(target) is MessageTarget:
         send = survey.send_of(target)
-        if send is not None and send not in graph.sends:  # It is a part, or opens a stream.
+        if send is not None and send not in graph.sends:  # Plumbing: take the next message.
             send = next((n for n in graph.sends if n > send), None)
         return None if send is None else survey.message(send)
     if type(target) is ClockTarget:
         return survey.clock(site)
+    if type(target) is PointTarget and intervention.impact is Impact.SHIFTS_CLOCK:
+        return next((survey.step(n, False) for s, n in survey.sites if s.target == target), None)
     if type(target) is not TickTarget:
         return next((survey.at_site(s, n) for s, n in survey.sites if s.target == target), None)
-    is_fact = hit.effect is Effect.INFORMS
-    steps = [s for s in graph.foreground if is_fact or s.record.role == hit.role]
+    is_fact = intervention.impact is Impact.INFORMS
+    steps = [s for s in graph.foreground if is_fact or s.record.role == intervention.role]
     before = [step for step in steps if step.record.tick < target.at]
     after = steps[len(before) :]
     if before and (turn == FORGETS or not after):
@@ -184,25 +190,26 @@ def _moment(survey: Survey, struck: Applied, turn: str) -> Moment | None:
 
 
 def _held_back(
-    survey: Survey, struck: Applied, subjects: Collection[Any], timed_out: Collection[str]
+    survey: Survey, applied: Applied, subjects: Collection[Hashable], timed_out: Collection[str]
 ) -> Moment | None:
-    """Of the messages and decisions that a span holds back, the first of those that matter most.
+    """Choose the most important message or decision that a partition or a pause holds back.
 
-    `subjects` are the failure's. Each role in `timed_out` had a timer fire that is new.
+    `subjects` are the failure's. `timed_out` has the roles with a timer that fired in the failing
+    world and not in the baseline.
     """
-    (hit, site), log = struck, survey.graph.log
-    links, end = hit.fault.struck_links(hit.target), site.tick + hit.amount
-    since = next((n for s, n in survey.sites if s.target == hit.target), -1)
+    (intervention, site), log = applied, survey.graph.log
+    links, end = links_of(intervention.target), site.tick + intervention.amount
+    since = next((n for s, n in survey.sites if s.target == intervention.target), -1)
 
     def is_held(moment: Moment) -> bool:
         due = survey.due.get(moment.position)
-        if due and ((moment.role, moment.peer) in links or moment.peer == hit.role):
+        if due and ((moment.role, moment.peer) in links or moment.peer == intervention.role):
             return site.tick <= due.tick < end
-        is_own = moment.role == hit.role and moment.position > since
+        is_own = moment.role == intervention.role and moment.position > since
         return is_own and site.tick <= log[moment.position].tick < end
 
-    def matters(moment: Moment) -> tuple[Any, ...]:
-        is_sent = bool(links) or moment.role == hit.role
+    def importance(moment: Moment) -> tuple[int, ...]:
+        is_sent = bool(links) or moment.role == intervention.role
         bears = {"triggers_decision", "confirms_effect"} & moment.relations
         is_missed = moment.peer in timed_out and "cancels_timer" in moment.relations
         is_on_subject = survey.graph.about(moment.position) in subjects
@@ -218,32 +225,35 @@ def _held_back(
             -moment.position,
         )
 
-    return max(filter(is_held, survey.moments("message")), key=matters, default=None)
+    return max(filter(is_held, survey.moments("message")), key=importance, default=None)
 
 
-def _selector(struck: Applied, form: str, relations: frozenset[str], turn: str) -> Selector:
+def _selector(applied: Applied, form: str, relations: frozenset[str], turn: str) -> Selector:
     requires = [name for name in _DEFINING.get((form, turn), ()) if name in relations][:1]
     if requires == ["corrects"] and "supports_decision" in relations:
         requires.append("supports_decision")
     return {
-        "fault": struck.hit.kind,
+        "fault": applied.hit.kind,
         "at": form,
         "requires": requires,
         "prefers": sorted(relations.difference(requires)),
-        "amount": "none" if struck.hit.amount is None else "any",
+        "amount": "none" if applied.hit.amount is None else "any",
         "leads_to": turn,
     }
 
 
-def _amount(before: Survey, struck: Applied, moment: Moment, selector: Selector) -> str:
-    """A minimal amount ends just past whatever it had to outlast. Name that thing."""
-    hit, site = struck
-    if hit.amount is None or not hit.fault.lasting:
+def _amount(before: Survey, applied: Applied, moment: Moment, selector: Selector) -> str:
+    """Name what a fault had to outlast. A minimal amount ends just after it."""
+    intervention, site = applied
+    if intervention.amount is None or not intervention.fault.lasting:
         return str(selector["amount"])
-    if hit.effect is Effect.KILLS and hit.amount == before.space.amounts(hit, site)[0]:
+    if (
+        intervention.impact is Impact.KILLS
+        and intervention.amount == before.space.amounts(intervention, site)[0]
+    ):
         return "least"
-    end, arsenal = site.tick + hit.amount, Arsenal(before, selector)
+    end, faults = site.tick + intervention.amount, EquivalentFaults(before, selector)
     for name in ("past_correction", "past_decision", "past_deadline", "past_delivery"):
-        if {end - 1, end}.intersection(arsenal.anchors(name, moment, site.tick)[:2]):
+        if {end - 1, end}.intersection(faults.deadlines(name, moment, site.tick)[:2]):
             return name
-    return "least" if hit.amount == 1 else "most"
+    return "least" if intervention.amount == 1 else "most"

@@ -1,4 +1,4 @@
-"""The genome file: loading it as data, and reading it aloud."""
+"""The genome file: its vocabulary, loading it, and describing it in words."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ Selector = dict[str, Any]
 
 
 class Relation(NamedTuple):
-    meaning: str  # It completes "... that".
-    weight: float  # What it costs a place to lack it. One that seldom crosses domains costs less.
+    meaning: str  # Completes a phrase such as "a message that ...".
+    weight: float  # The cost of a site that lacks it. Lower if it seldom holds in other domains.
 
 
 RELATIONS = {
@@ -54,7 +54,7 @@ RELATIONS = {
     "on_timer": Relation("a timer starts", 0.3),
     "after_effect": Relation("follows an effect", 0.3),
     "just_after": Relation("has just ended", 1.0),
-    # These tie a selector to the one before it.
+    # These compare a selector's site with that of the selector before it.
     "same_role": Relation("is by the same role", 0.6),
     "same_peer": Relation("has the same other party", 0.6),
     "in_return": Relation("goes the other way", 0.6),
@@ -65,14 +65,14 @@ RELATIONS = {
     "is_new": Relation("the earlier faults brought about", 0.6),
 }
 MEANING = {name: relation.meaning for name, relation in RELATIONS.items()}
-PLACES = {
+SITE_WORDS = {
     "message": "a message",
     "output": "a role just after an output",
     "tick": "a role at a step",
     "point": "a task at a wake-up",
     "clock": "the clock of a role",
 }
-# What a fault leads to. Of a genome's selectors, the one whose turn is first here defines it.
+# A turn is what a fault leads to. The selector whose turn comes first here defines its genome.
 TURNS = {
     "forgets": "a role goes on after a restart",
     "outcome": "",
@@ -86,6 +86,7 @@ _VERBS = {
     "partition": "cut off",
     "httperror": "put an HTTP error in place of",
     "reset": "reset the connection at",
+    "clockstep": "set the wall clock of",
     "revoke": "revoke a grant as it reaches",
 }
 _AMOUNTS = {
@@ -106,38 +107,42 @@ _SYMPTOMS = {
 
 
 def defining(selectors: list[Selector]) -> int:
-    """The position of the selector without which it is another mechanism."""
+    """Return the position of the selector that defines the mechanism."""
     ranks = [[*TURNS].index(each.get("leads_to", "goes_without")) for each in selectors]
     return ranks.index(min(ranks)) if ranks else 0
 
 
-def read_place(form: str, relations: list[str]) -> str:
+def describe_site(form: str, relations: list[str]) -> str:
     meanings = " and that ".join(MEANING[relation] for relation in relations)
-    return PLACES[form] + (f" that {meanings}" if meanings else "")
+    return SITE_WORDS[form] + (f" that {meanings}" if meanings else "")
 
 
-def read_selector(selector: Selector) -> str:
+def describe_selector(selector: Selector) -> str:
     verb = _VERBS.get(selector["fault"], selector["fault"])
     verb = "pause" if selector["fault"] == "pause" and selector["at"] != "message" else verb
-    place = "each copy of " * ("copies" in selector) + read_place(
-        selector["at"], selector["requires"]
-    )
-    return f"{verb} {place}{_AMOUNTS.get(selector['amount'], '')}"
+    site = describe_site(selector["at"], selector["requires"])
+    if "copies" in selector:
+        site = f"each copy of {site}"
+    return f"{verb} {site}{_AMOUNTS.get(selector['amount'], '')}"
 
 
 def reading(selectors: list[Selector], symptom: str) -> str:
+    """Describe a whole genome in one sentence."""
     if not selectors:
         return "It fails with no fault at all, so there is no mechanism to carry."
-    text = "; then ".join(map(read_selector, selectors))
+    text = "; then ".join(map(describe_selector, selectors))
     turn = TURNS[selectors[defining(selectors)]["leads_to"]]
-    return f"{text[0].upper()}{text[1:]}, so that {turn}{' and ' * bool(turn)}{_SYMPTOMS[symptom]}."
+    result = f"{turn} and {_SYMPTOMS[symptom]}" if turn else _SYMPTOMS[symptom]
+    return f"{text[0].upper()}{text[1:]}, so that {result}."
 
 
-def upgraded(genome: Genome) -> Genome:
-    """Version 1 put a cut at a tick, though its relations were those of a message."""
-    cuts = ("hold", "partition") if genome["version"] == 1 else ()
+def _migrated(genome: Genome) -> Genome:
+    """Convert a genome of version 1, which put a partition or a hold at a tick, not a message."""
+    if genome["version"] == VERSION:
+        return genome
+    cuts = ("hold", "partition")
     selectors = [s | {"at": "message"} if s["fault"] in cuts else s for s in genome["selectors"]]
-    return genome | {"selectors": selectors}
+    return genome | {"version": VERSION, "selectors": selectors}
 
 
 def library() -> dict[str, Path]:
@@ -145,6 +150,7 @@ def library() -> dict[str, Path]:
 
 
 def load_genome(path: PathLike) -> Genome:
+    """Read and validate a genome of any released version, and return it in the current one."""
     import jsonschema
 
     genome: Genome = read_json(path, "genome", MIB)
@@ -160,4 +166,4 @@ def load_genome(path: PathLike) -> Genome:
             f"{path} is not a valid genome: at {error.json_path}, {message}. "
             "Mend it, or extract it again with `worldline explore`."
         )
-    return genome
+    return _migrated(genome)

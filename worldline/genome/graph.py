@@ -1,30 +1,30 @@
-"""The causal graph of one run: what answers what, what is background, and what bears on a check.
+"""Classify the events of one run: requests and answers, background traffic, and effects.
 
-Nothing here reads a name or the size of a time, so renaming and rescaling change nothing.
+Nothing here depends on a name or on the size of a time, so renaming and rescaling change nothing.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from worldline.api.world import is_process
-from worldline.kernel.frames import frame_of
+from worldline.causality.graph import EventGraph, with_direct_causes
+from worldline.causality.steps import Step, Steps, schema_of
 from worldline.model import events
-from worldline.model.segments import Datagram, Segment
-from worldline.model.values import is_of, subject_of
+from worldline.model.segments import Datagram, Segment, frame_of
+from worldline.model.values import Body, is_of, subject_of
 from worldline.run.run import Run
-from worldline.run.steps import Step, Steps, schema_of
 
-MAX_TIMERS = 2  # An answer may wait for this many timers in a row. After that it is news.
+MAX_TIMERS = 2  # A message sent after more timers in a row than this is no longer an answer.
 
 Stream = tuple[str, str, str]  # A sender, a recipient and a schema.
 
 
 class Reads(NamedTuple):
-    """What invariants look at: decisions by schema, where None is any; and roles' states."""
+    """What invariants read: decisions by schema, where None means any, and roles' states."""
 
     schemas: frozenset[str | None]
     roles: frozenset[str]
@@ -35,14 +35,19 @@ class Reads(NamedTuple):
         kinds = ("state",) if schemas else ("state", "receipts")
         return Reads(schemas, frozenset(str(name) for kind, name in focus if kind in kinds))
 
-    def takes(self, decision: Any) -> bool:
+    def takes(self, decision: object) -> bool:
         return None in self.schemas or is_of(decision, self.schemas)  # type: ignore[arg-type]
 
 
 class Graph:
+    """A run's steps and causal graph, with what genomes derive from them."""
+
     def __init__(self, run: Run, reads: Reads, baseline: Graph | None = None) -> None:
         self.run, self.reads, self.baseline = run, reads, baseline
-        self.log, self.steps = list(run.log), Steps(run)
+        self.log = list(run.log)
+        self.steps = Steps(self.log, run.plan)
+        self._streams: dict[int, Stream] = {}
+        self._subjects: dict[int, Hashable] = {}
         roles = run.plan.roles.items()
         self.kinds = {name: name if is_process(r) else type(r).__name__ for name, r in roles}
         self.inputs = [
@@ -61,13 +66,23 @@ class Graph:
                 self.arrival.setdefault(step.record.cause, step.position)
 
     def stream(self, position: int) -> Stream:
+        if (found := self._streams.get(position)) is None:
+            found = self._streams[position] = self._find_stream(position)
+        return found
+
+    def _find_stream(self, position: int) -> Stream:
         record = self.log[position]
         ends = (record.role, record.peer) if record.kind == "send" else (record.peer, record.role)
         frame = frame_of(record.body)
         return *ends, f"{frame.schema} {frame.subject}" if frame else schema_of(record)
 
-    def about(self, position: int) -> Any:
-        """Its subject. That of a statement or a command is the first table or key that it uses."""
+    def about(self, position: int) -> Hashable:
+        """Return an event's subject. For SQL or Redis, that is the first table or key it uses."""
+        if position not in self._subjects:
+            self._subjects[position] = self._find_subject(position)
+        return self._subjects[position]
+
+    def _find_subject(self, position: int) -> Hashable:
         record = self.log[position]
         if record.kind in events.STEPS and record.body is None:
             return self.steps.of[position].subject
@@ -75,27 +90,25 @@ class Graph:
             return next(iter((*frame.writes, *frame.reads)), None)
         return None if isinstance(record.body, Segment | Datagram) else subject_of(record.body)
 
-    def chain(self, position: int) -> Iterator[int]:
-        """The direct causes of an event, nearest first."""
-        while (position := self.log[position].cause) >= 0:
-            yield position
-
     @cached_property
-    def said(self) -> set[tuple[Stream, Any]]:
+    def said(self) -> set[tuple[Stream, Body]]:
+        """Each distinct message that was sent, with its stream."""
         return {(self.stream(send), self.log[send].body) for send in self.sends}
 
     @cached_property
     def alarms(self) -> set[tuple[str, str]]:
-        """Each role with the name of each of its timers that fired."""
+        """The timers that fired, each as its role and its name."""
         return {(record.role, record.detail) for record in self.log if record.kind == "timer"}
 
     # Requests and answers
 
     @cached_property
     def asked(self) -> dict[int, int]:
-        """For each answer, the recipient's own request from which a chain of causes leads to it."""
+        """For each answer, the request that it answers: a send by its recipient that caused it."""
         found: dict[int, int] = {}
-        sends, heard = set(self.sends), [({}, 0)] * len(self.log)  # type: ignore[var-annotated]
+        sends = set(self.sends)
+        # For each event: each role's latest send among its causes, and the timers since a send.
+        heard: list[tuple[dict[str, int], int]] = [({}, 0)] * len(self.log)
         for position, (kind, _, role, peer, _, cause, _) in enumerate(self.log):
             askers, timers = heard[cause] if cause >= 0 else ({}, 0)
             if kind == "timer":
@@ -109,6 +122,7 @@ class Graph:
 
     @cached_property
     def answers(self) -> dict[int, list[int]]:
+        """For each request, its answers."""
         found = defaultdict(list)
         for answer, request in self.asked.items():
             found[request].append(answer)
@@ -157,16 +171,11 @@ class Graph:
     @cached_property
     def triggering(self) -> set[int]:
         """The effects, and their direct causes."""
-        found: set[int] = set()
-        for position in self.effects:
-            while position >= 0 and position not in found:
-                found.add(position)
-                position = self.log[position].cause
-        return found
+        return with_direct_causes(self.log, self.effects)
 
     @cached_property
     def background(self) -> set[Stream]:
-        """The periodic streams of which no message leads straight to an effect."""
+        """The periodic streams in which no message directly causes an effect."""
         leading = {self.stream(send) for send in self.sends if send in self.triggering}
         leading.update(self.stream(s) for s, ask in self.asked.items() if ask in self.triggering)
         return (self.baseline.background if self.baseline else self.periodic) - leading
@@ -186,40 +195,29 @@ class Graph:
 
     # Lineage
 
-    def past(self, ends: Iterable[int]) -> set[int]:
-        """Events with their causes, and the earlier steps of each role on the same subjects."""
-        found, foreground = set(ends), {step.position for step in self.foreground}
-        subjects: dict[str, set[Any]] = defaultdict(set)
-        for position in range(max(found, default=-1), -1, -1):
-            record = self.log[position]
-            if position in foreground:
-                wanted, about = subjects[record.role], self.about(position)
-                if position in found:
-                    wanted.add(about)
-                elif wanted and (about is None or about in wanted or None in wanted):
-                    found.add(position)
-            elif position in found and record.kind in ("decide", "send"):
-                subjects[record.role].update({self.about(position)} - {None})
-            if position in found and record.cause >= 0:
-                found.add(record.cause)
-        return found
+    @cached_property
+    def causal(self) -> EventGraph:
+        return EventGraph(self.log, {step.position for step in self.foreground}, self.about)
 
     @cached_property
     def supporting(self) -> set[int]:
-        return self.past(self.effects)
+        """The effects, and their whole causal past."""
+        return self.causal.past(self.effects)
 
     @cached_property
     def behind(self) -> list[int]:
-        """By how many ticks faults have put each event off, along its chain of causes."""
+        """For each event, how many ticks faults have delayed it along its chain of causes."""
         found, log = [0] * len(self.log), self.log
-        lost: dict[Any, int] = {}  # The tick of each message that has yet to get through.
+        # When each message that has not yet arrived was first sent.
+        lost: dict[tuple[Stream, Body], int] = {}
         for position, record in enumerate(log):
             if record.cause < 0 or record.kind == "fault":
                 continue
             cause, late = log[record.cause], 0
             if record.kind == "receive":
                 late = record.tick - cause.tick
-                late -= self.run.plan.latency.get((record.peer, record.role), 1) * bool(record.peer)
+                if record.peer:
+                    late -= self.run.plan.latency.get((record.peer, record.role), 1)
             elif record.kind == "timer":
                 late = record.tick - cause.detail.due
             elif cause.kind in events.STEPS:
@@ -229,10 +227,10 @@ class Graph:
                 key = (self.stream(position), record.body)
                 since = lost.setdefault(key, record.tick)
                 if position in self.arrival and lost.pop(key) < record.tick:
-                    is_routine = key[0] in self.baseline.periodic
-                    found[position] = max(found[position], (record.tick - since) * (not is_routine))
+                    if key[0] not in self.baseline.periodic:
+                        found[position] = max(found[position], record.tick - since)
         return found
 
 
-def may_be_same(subject: Any, other: Any) -> bool:
+def may_be_same(subject: Hashable, other: Hashable) -> bool:
     return subject is None or other is None or bool(subject == other)

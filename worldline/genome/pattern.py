@@ -1,21 +1,21 @@
-"""How a failure came about: the turns that its faults led to, and what then went wrong."""
+"""Work out how a failure came about: the turns that its faults led to, and its symptom."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator
+from typing import NamedTuple
 
 from worldline.api.invariants import STEP
 from worldline.api.trace import DECISION_TIMES, TRUTH, Event
-from worldline.genome.graph import Graph, Reads, may_be_same
+from worldline.causality.steps import Step
+from worldline.genome.graph import Graph, Reads, Stream, may_be_same
 from worldline.genome.survey import Survey
 from worldline.model.events import Record
-from worldline.model.faults import Effect
+from worldline.model.faults import Impact
 from worldline.model.values import field_names
 from worldline.model.verdicts import FAIL
 from worldline.run.blame import blamed, invariant_of
-from worldline.run.steps import Step
 
 FORGETS, STALE, REPEATS, ECHOES, WITHOUT, OUTCOME = (
     "forgets",
@@ -46,8 +46,8 @@ _CLASSES = {
 class Pattern(NamedTuple):
     failure: str  # The class of the invariant.
     symptom: str
-    turns: frozenset[str]  # Those in the causal past of what went wrong.
-    subjects: frozenset[Any]  # Of the events that show it.
+    turns: frozenset[str]  # The turns in the causal past of the symptom.
+    subjects: frozenset[Hashable]  # The subjects of the events that show the symptom.
 
 
 def pattern_of(survey: Survey, invariant: str) -> Pattern:
@@ -70,17 +70,19 @@ def pattern_of(survey: Survey, invariant: str) -> Pattern:
         if reads.schemas and _of_decisions(graph, reads, ends, ())[0] == MISSING:
             symptom = MISSING
         ends = [*ends, *own] or graph.effects
-    turns = turns_in(graph, graph.past(ends))
+    turns = turns_in(graph, graph.causal.past(ends))
     is_prompted = symptom in (EXTRA, CHANGED, CLASHING) and ends and graph.behind[max(ends)]
-    turns |= set() if is_prompted and STALE in turns else {WITHOUT}
-    turns |= {STALE} if _stalls_past_rival(graph, ends) else set()
+    if not (is_prompted and STALE in turns):
+        turns.add(WITHOUT)
+    if _stalls_past_rival(graph, ends):
+        turns.add(STALE)
     subjects = frozenset(map(graph.about, ends)) - {None}
     return Pattern(_CLASSES.get(mode, "built_in"), symptom, frozenset(turns), subjects)
 
 
 def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
     """Whether a failure came about as a genome says. `turn` is the one that defines the genome."""
-    is_omission = expects["symptom"] == MISSING  # Either class of invariant can state one.
+    is_omission = expects["symptom"] == MISSING  # Safety and liveness can both report one.
     if expects["failure"] == "safety" and found.failure == "liveness" and not is_omission:
         return False
     if turn not in (None, OUTCOME) and turn not in found.turns:
@@ -92,7 +94,7 @@ def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
     pair = {expects["symptom"], found.symptom}
     if len(pair) == 1 or not pair & {LATE, MISSING}:
         return True
-    # A check on state may be one that something was done, and the state does not say.
+    # A wrong state may mean that something was never done, which the state alone cannot show.
     return pair == {MISSING, WRONG_STATE} and turn in (None, WITHOUT)
 
 
@@ -100,7 +102,7 @@ def matches(expects: dict[str, str], turn: str | None, found: Pattern) -> bool:
 
 
 def _same_but_later(old: Record, new: Record) -> bool:
-    """Whether two decisions are one, though a field may hold its time or how long it took."""
+    """Whether two decisions are equal, apart from fields that shifted with their time."""
     if (old.role, type(old.body)) != (new.role, type(new.body)):
         return False
     pairs = ((getattr(old.body, f), getattr(new.body, f)) for f in field_names(type(old.body)))
@@ -110,27 +112,27 @@ def _same_but_later(old: Record, new: Record) -> bool:
 
 
 def _of_decisions(
-    graph: Graph, reads: Reads, ends: list[int], focus: Collection[Any]
+    graph: Graph, reads: Reads, ends: list[int], focus: Collection[tuple[str, str | None]]
 ) -> tuple[str, list[int]]:
-    """The symptom, and the events that show it."""
+    """Compare the decisions with the baseline's. Return the symptom and the events that show it."""
     baseline, log = graph.baseline or graph, graph.log
     is_timed, reads_truth = ((name, None) in focus for name in (DECISION_TIMES, TRUTH))
     before, after = (
         [n for n in g.run.decided if reads.takes(g.log[n].body)] for g in (baseline, graph)
     )
-    unmatched: dict[Any, list[int]] = defaultdict(list)
+    unmatched: dict[tuple[str, type, Hashable], list[int]] = defaultdict(list)
     for n in before:
         unmatched[baseline.log[n].role, type(baseline.log[n].body), baseline.about(n)].append(n)
-    twins: dict[int, int] = {}  # For each decision, the same one in the baseline.
+    counterparts: dict[int, int] = {}  # For each decision, the same one in the baseline.
     for n in after:
         left = unmatched[log[n].role, type(log[n].body), graph.about(n)]
         same = (old for old in left[:MAX_OVERTAKERS] if _same_but_later(baseline.log[old], log[n]))
-        if (twin := next(same, None)) is not None:
-            twins[n] = twin
-            left.remove(twin)
+        if (counterpart := next(same, None)) is not None:
+            counterparts[n] = counterpart
+            left.remove(counterpart)
     gone = {baseline.log[n].role for left in unmatched.values() for n in left}
     needed = [n for n in ends if log[n].kind == "decide"]
-    new = [n for n in needed or after if n not in twins]
+    new = [n for n in needed or after if n not in counterparts]
     if not needed and (not new or len(after) < len(before)):
         own = [step.position for step in graph.foreground if step.record.role in gone]
         return (MISSING, own) if gone else (LATE, after)
@@ -143,10 +145,12 @@ def _of_decisions(
         )
         is_later = len(needed) == 1 and bool(then) and log[culprit].tick > then[-1]
         if is_timed and is_later and not reads_truth:
-            return LATE, needed  # What comes late may also differ, as a token or a count does.
+            return LATE, needed  # A late decision may also differ, in a token or a count.
         return EXTRA if len(now) > len(then) else CHANGED, needed or new
     overtakers = [
-        n for n in after if n < culprit and twins.get(n, len(baseline.log)) > twins[culprit]
+        n
+        for n in after
+        if n < culprit and counterparts.get(n, len(baseline.log)) > counterparts[culprit]
     ]
     is_alike = {n: type(log[n].body) is type(log[culprit].body) for n in after}
     has_rival = any(
@@ -160,12 +164,12 @@ def _of_decisions(
 
 
 def _only_late(graph: Graph, roles: Collection[str]) -> bool:
-    """Whether these roles got just what they got in the baseline, in that order, only later."""
+    """Whether these roles received the same as in the baseline, in the same order, but later."""
     if graph.baseline is None or not any(graph.behind):
         return False
 
-    def heard(graph: Graph, role: str) -> list[Any]:
-        found: dict[Any, None] = {}  # A second copy of an answer tells nothing new.
+    def heard(graph: Graph, role: str) -> list[Hashable]:
+        found: dict[Hashable, None] = {}  # A second copy of an answer tells nothing new.
         for step in graph.foreground:
             kind, _, own, peer, body, cause, _ = step.record
             if own == role and kind != "timer":
@@ -182,7 +186,7 @@ def _only_late(graph: Graph, roles: Collection[str]) -> bool:
 
 
 def turns_in(graph: Graph, past: Collection[int]) -> set[str]:
-    """Those that show among the events in `past`."""
+    """Return the turns that the events in `past` show."""
     found = set(_repetitions(graph, past))
     if any(position in past for position in overtaken(graph)):
         found.add(STALE)
@@ -190,33 +194,40 @@ def turns_in(graph: Graph, past: Collection[int]) -> set[str]:
     for step in graph.inputs:
         if step.record.kind == "restart":
             restarted.add(step.record.role)
-        if step.record.role in restarted and (step.position in past or _says_news(graph, step)):
+        if step.record.role in restarted and (
+            step.position in past or _gives_new_answer(graph, step)
+        ):
             found.add(FORGETS)
     return found
 
 
-def _says_news(graph: Graph, step: Step) -> bool:
-    """Whether it gives an answer that the baseline never gave. A lease's renewal is in no past."""
+def _gives_new_answer(graph: Graph, step: Step) -> bool:
+    """Whether a step gives an answer that the baseline never gave.
+
+    Such a step can matter outside the failure's causal past, as when it renews a lease.
+    """
     answers = (n for n in step.outputs if n in graph.asked)
     usual = (graph.baseline or graph).said
     return any((graph.stream(n), graph.log[n].body) not in usual for n in answers)
 
 
 def _stalls_past_rival(graph: Graph, ends: Collection[int]) -> bool:
-    """Whether one role behind the failure stood still while another did its part."""
+    """Whether a role in `ends` was stalled while another of those events happened."""
     records = [graph.log[n] for n in ends]
     return any(
-        record.role != hit.role and site.tick <= record.tick < site.tick + hit.amount
-        for hit, site in graph.run.struck
-        if hit.effect is Effect.STALLS and any(record.role == hit.role for record in records)
+        record.role != intervention.role
+        and site.tick <= record.tick < site.tick + intervention.amount
+        for intervention, site in graph.run.struck
+        if intervention.impact is Impact.STALLS
+        and any(record.role == intervention.role for record in records)
         for record in records
     )
 
 
 def _repetitions(graph: Graph, past: Collection[int]) -> Iterator[str]:
-    """A kind of role hears from one sender on one subject more often than in the baseline."""
+    """Yield a turn for each message in `past` that its kind of role got more often than usual."""
 
-    def receipts(graph: Graph) -> dict[Any, list[int]]:
+    def receipts(graph: Graph) -> dict[tuple[Stream, Hashable], list[int]]:
         found = defaultdict(list)
         for step in graph.foreground:
             if step.record.kind == "receive":
@@ -226,7 +237,7 @@ def _repetitions(graph: Graph, past: Collection[int]) -> Iterator[str]:
         return found
 
     before, after = receipts(graph.baseline or graph), receipts(graph)
-    totals = Counter[Any]()
+    totals = Counter[Hashable]()
     for side, sign in ((before, -1), (after, 1)):
         for (route, _), positions in side.items():
             totals[route] += sign * len(positions)
@@ -235,13 +246,13 @@ def _repetitions(graph: Graph, past: Collection[int]) -> Iterator[str]:
         if len(positions) > len(before.get(key, ())):
             # A retry may go under a new subject, such as the number of the attempt.
             is_renamed = key not in before and key[0] in known and totals[key[0]] > 0
-            for position in positions[not is_renamed :]:
+            for position in positions if is_renamed else positions[1:]:
                 if position in past:
                     yield ECHOES if graph.log[position].cause in graph.asked else REPEATS
 
 
 def overtaken(graph: Graph) -> Iterator[int]:
-    """The steps and effects that came after one which, but for the faults, they would precede."""
+    """Yield the steps and decisions that faults delayed until after a related, later one."""
     log, behind = graph.log, graph.behind
     lanes: dict[str | None, list[int]] = defaultdict(list)
     for step in graph.foreground:

@@ -1,7 +1,7 @@
-"""Where a failure's interventions struck, by position alone.
+"""Pin a failure's interventions by position, for a genome whose selectors cannot find them.
 
-A genome has pins only if its selectors do not soon find its own failure again. They are used only
-on a target whose baseline has the source's shape, whatever its names and its unit of time.
+Pins are used only on a target whose baseline has the same shape as the source's, whatever its names
+and its unit of time.
 """
 
 from __future__ import annotations
@@ -12,13 +12,23 @@ from typing import Any
 
 from worldline.genome.survey import Survey, Worlds
 from worldline.model.interventions import CHOOSE, Intervention
-from worldline.model.targets import ChoiceTarget, PointTarget, Site, TickTarget, site_at
+from worldline.model.targets import (
+    BEFORE,
+    RACE,
+    TURN,
+    ChoiceTarget,
+    PointTarget,
+    Site,
+    TickTarget,
+    site_at,
+)
 from worldline.run.run import Run
 
 Pin = dict[str, Any]
 
 
 def shape_of(baseline: Survey) -> str:
+    """Hash a baseline's events and fault space, leaving out names and times."""
     plan = baseline.run.plan
     places = {role: place for place, role in enumerate(plan.roles)}
     events = [(r.kind, places.get(r.role), places.get(r.peer)) for r in baseline.run.log]
@@ -26,10 +36,19 @@ def shape_of(baseline: Survey) -> str:
     return hashlib.sha256(repr((events, space)).encode()).hexdigest()[:16]
 
 
+def _is_numbered_last(site: Site) -> bool:
+    """Stored pins hold the numbers of sites, so a new kind of site must not shift them."""
+    target = site.target
+    if type(target) is PointTarget and target.kind == RACE:
+        return target.name == TURN or not site.usual
+    return target.form == BEFORE
+
+
 def _sites(survey: Survey) -> list[Site]:
     choices = survey.run.plan.choices.items()
     inputs = [site_at(ChoiceTarget(name))._replace(variants=(*values,)) for name, values in choices]
-    return [*inputs, *survey.space.clocks, *(site for site, _ in survey.sites)]
+    sites = sorted((site for site, _ in survey.sites), key=_is_numbered_last)
+    return [*inputs, *survey.space.clocks, *sites]
 
 
 def _span(survey: Survey) -> int:
@@ -41,14 +60,14 @@ def _options(survey: Survey, site: Site, fault: int | None) -> Sequence[Any]:
 
 
 def pins_of(run: Run, worlds: Worlds) -> list[Pin] | None:
-    """None if some intervention is outside the fault space, or has no place."""
+    """Return a pin for each intervention, or None if one is outside the fault space."""
     pins: list[Pin] = []
-    for done, (hit, site) in enumerate(run.struck):
+    for done, (intervention, site) in enumerate(run.struck):
         survey = worlds.survey(run.applied[:done])
-        faults, target, pin = survey.space.faults, hit.target, Pin()
-        if not hit.is_free:
-            able = survey.space.admitting(hit.kind, site)
-            able = [fault for fault in able if hit.amount in fault.amounts(site.body)]
+        faults, target, pin = survey.space.faults, intervention.target, Pin()
+        if not intervention.is_free:
+            able = survey.space.admitting(intervention.kind, site)
+            able = [fault for fault in able if intervention.amount in fault.amounts(site.body)]
             if not able:
                 return None
             pin["fault"] = next(n for n, fault in enumerate(faults) if fault is able[0])
@@ -61,14 +80,14 @@ def pins_of(run: Run, worlds: Worlds) -> list[Pin] | None:
                 return None
             site = sites[pin.setdefault("site", targets.index(target))]
         options = _options(survey, site, pin.get("fault"))
-        if hit.amount not in options:
+        if intervention.amount not in options:
             return None
-        pins.append(pin | {"amount": (options.index(hit.amount) + 1) / len(options)})
+        pins.append(pin | {"amount": (options.index(intervention.amount) + 1) / len(options)})
     return pins
 
 
 def intervention_of(pin: Pin, survey: Survey) -> Intervention | None:
-    """None if this world has no such place."""
+    """Return the intervention that a pin stands for, or None if this world lacks its site."""
     space, fault = survey.space, pin.get("fault")
     try:
         if "spot" in pin:

@@ -1,10 +1,10 @@
-"""What a genome needs of a target, and the nearest that the target has."""
+"""Explain why a genome cannot bind to a target, and name the closest match that it has."""
 
 from __future__ import annotations
 
 from worldline.genome.binder import Binder
-from worldline.genome.format import RELATIONS, Selector, read_place, read_selector
-from worldline.genome.means import stand_ins
+from worldline.genome.equivalent_faults import equivalent_kinds
+from worldline.genome.format import RELATIONS, Selector, describe_selector, describe_site
 from worldline.genome.ranking import ranked
 from worldline.genome.survey import Moment, Survey
 from worldline.model.events import describe
@@ -14,6 +14,7 @@ MAX_NAMED = 3
 
 
 def unmet(binder: Binder) -> list[str]:
+    """Return a sentence for each precondition that the target lacks."""
     baseline = binder.worlds.baseline
     if not binder.selectors:
         return ["has_faults: the genome holds no fault to carry"]
@@ -24,9 +25,9 @@ def unmet(binder: Binder) -> list[str]:
     for name in binder.genome["preconditions"]:
         owner = next((s for s in binder.selectors if name in s["requires"]), selector)
         if not any(name in moment.relations for moment in baseline.moments(owner["at"])):
-            wanted = read_place(owner["at"], [name])
+            wanted = describe_site(owner["at"], [name])
             found.append(f"{name}: looked for {wanted}. {_nearest(baseline, owner)}")
-    faults, kinds = baseline.run.plan.faults, stand_ins(selector)
+    faults, kinds = baseline.run.plan.faults, equivalent_kinds(selector)
     declared = f"It allows {', '.join(fault.describe() for fault in faults) or 'no fault'}."
     if not any(fault.kind in kinds for fault in faults):
         kind = selector["fault"]
@@ -37,7 +38,7 @@ def unmet(binder: Binder) -> list[str]:
     elif not found and not any(
         next(binder.offers(baseline, index, None), None) for index in range(binder.key + 1)
     ):
-        wanted, nearest = read_selector(selector), _nearest(baseline, selector)
+        wanted, nearest = describe_selector(selector), _nearest(baseline, selector)
         found.append(f"binds: looked for a way to {wanted}. {nearest} {declared}")
     return found
 
@@ -50,4 +51,4 @@ def _nearest(baseline: Survey, selector: Selector) -> str:
     where = f"at {record.tick}, {describe(record)}"
     where = f"the clock of {moment.role}" if moment.form == "clock" else where
     has = sorted(moment.relations, key=lambda name: (-RELATIONS[name].weight, name))[:MAX_NAMED]
-    return f"The nearest is {where}: {read_place(moment.form, has)}."
+    return f"The nearest is {where}: {describe_site(moment.form, has)}."

@@ -1,30 +1,30 @@
-"""Which moments of a world a selector could mean, the closest first."""
+"""Rank the moments of a world by how closely they match a selector."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from worldline.genome.format import RELATIONS, Selector
 from worldline.genome.survey import Moment, Survey
 
 MISSING_REQUIREMENT = 2.0
-OFF_LINEAGE = 2.0  # For a moment that bears on no invariant, if the genome's own did.
-EXTRA = 0.4  # The share of a relation's weight that it costs to have it unasked.
-# Trying more of the same is worth less than trying something else.
+OFF_LINEAGE = 2.0  # For a moment that affects no invariant, if the genome's own moment did.
+EXTRA = 0.4  # A relation that the selector did not ask for costs this share of its weight.
+# Penalties for each similar moment tried earlier, so that the bindings are varied.
 SAME_PART, SAME_STREAM, SAME_KIND = 0.8, 0.4, 0.15
 
 _BEARING = frozenset({"triggers_decision", "supports_decision", "confirms_effect"})
 
 
 class Mark(NamedTuple):
-    """A moment, as it is known in other worlds."""
+    """What identifies a moment across worlds, in which its position in the log differs."""
 
     role: str
     peer: str | None
     schema: str
-    subject: Any
+    subject: Hashable
     tick: int
 
 
@@ -35,13 +35,13 @@ def mark_of(survey: Survey, moment: Moment) -> Mark:
 
 
 class Ties:
-    """The relations between a moment and the one that the selector before it struck."""
+    """Relate each moment to the one that the previous selector was bound to."""
 
     def __init__(self, survey: Survey, last: Mark | None) -> None:
         self.survey, self.last = survey, last
         self.usual = survey.baseline.marks if last else set()
 
-    def with_them(self, moment: Moment) -> frozenset[str]:
+    def relations_of(self, moment: Moment) -> frozenset[str]:
         if (last := self.last) is None:
             return moment.relations
         mark = mark_of(self.survey, moment)
@@ -63,30 +63,31 @@ def _distance(selector: Selector, relations: frozenset[str]) -> float:
     cost = sum(RELATIONS[name].weight for name in sorted(wanted - relations))
     cost += MISSING_REQUIREMENT * len(set(selector["requires"]) - relations)
     extra = relations - wanted
-    is_complete = "leads_to" in selector  # A version 1 genome lacks the later relations.
-    cost += EXTRA * is_complete * sum(RELATIONS[name].weight for name in sorted(extra))
+    is_complete = "leads_to" in selector  # A selector with no turn may list only some relations.
+    if is_complete:
+        cost += EXTRA * sum(RELATIONS[name].weight for name in sorted(extra))
     cost += OFF_LINEAGE * len(extra & {"routine", "earlier"})
     bears = not is_complete or not _BEARING.isdisjoint(wanted)
-    return cost + OFF_LINEAGE * (bears and _BEARING.isdisjoint(relations))
+    return cost + OFF_LINEAGE if bears and _BEARING.isdisjoint(relations) else cost
 
 
 def ranked(survey: Survey, selector: Selector, last: Mark | None) -> list[tuple[float, Moment]]:
     ties, log = Ties(survey, last), survey.graph.log
-    moments = (m._replace(relations=ties.with_them(m)) for m in survey.moments(selector["at"]))
+    moments = (m._replace(relations=ties.relations_of(m)) for m in survey.moments(selector["at"]))
     found = [(round(_distance(selector, moment.relations), 6), moment) for moment in moments]
     return sorted(found, key=lambda pair: (pair[0], log[pair[1].position].tick))
 
 
-class Variety:
-    """Adds to the cost of each moment for those like it that came before."""
+class RepetitionPenalty:
+    """Raise the cost of a moment for each similar one that was offered before it."""
 
     def __init__(self, survey: Survey) -> None:
-        self.graph, self.seen = survey.graph, Counter[Any]()
+        self.graph, self.seen = survey.graph, Counter[Hashable]()
 
     def surcharge(self, moment: Moment) -> float:
-        return sum(self._likenesses(moment))
+        return sum(self._penalties(moment))
 
-    def _likenesses(self, moment: Moment) -> Iterator[float]:
+    def _penalties(self, moment: Moment) -> Iterator[float]:
         schema, kinds = self.graph.stream(moment.position)[2], self.graph.kinds
         stream = moment.role, moment.peer, schema
         kind = kinds.get(moment.role), kinds.get(moment.peer or ""), schema

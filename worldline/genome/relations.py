@@ -1,17 +1,17 @@
-"""The part that each event plays in its causal graph. `format.RELATIONS` says what each means."""
+"""Find the relations that hold for each event. `format.RELATIONS` says what each one means."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from itertools import islice
-from typing import Any
 
+from worldline.causality.graph import direct_causes
+from worldline.causality.steps import Step
 from worldline.genome.graph import Graph, Stream, may_be_same
-from worldline.kernel.frames import frame_of
 from worldline.model.events import Record
-from worldline.model.values import field_names
-from worldline.run.steps import Step
+from worldline.model.segments import frame_of
+from worldline.model.values import Body, field_names
 
 NEIGHBOURS = 16  # How far to look along a chain, or among the receipts of one role.
 
@@ -23,7 +23,7 @@ class Relations:
         self.effects: dict[str, list[int]] = defaultdict(list)
         self.streams: dict[Stream, list[int]] = defaultdict(list)
         self.senders: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self.first_copy: dict[tuple[Stream, Any], int] = {}
+        self.first_copy: dict[tuple[Stream, Body], int] = {}
         self.timers: dict[int, set[str]] = defaultdict(set)  # What each step did to its timers.
         self.last_record: dict[str, int] = {}
         for step in graph.foreground:
@@ -46,18 +46,19 @@ class Relations:
         role, log = self.log[position].role, self.log
         return any(
             (log[n].kind, log[n].role) == ("receive", role) and log[n].cause in self.graph.asked
-            for n in (position, *islice(self.graph.chain(position), NEIGHBOURS))
+            for n in (position, *islice(direct_causes(self.log, position), NEIGHBOURS))
         )
 
     def _revises(self, earlier: int, later: int) -> bool:
-        """Whether one receipt says something else of a subject than an earlier one did."""
+        """Whether a later receipt contradicts an earlier one on the same subject."""
         a, b = self.log[earlier], self.log[later]
         if type(a.body) is type(b.body):
             return bool(_differences(a, b))
-        # Under another schema it may be the next step of a conversation, and no correction.
-        return earlier not in islice(self.graph.chain(later), 4 * NEIGHBOURS)
+        # If the earlier one caused it, it is the next step of a conversation, not a correction.
+        return earlier not in islice(direct_causes(self.log, later), 4 * NEIGHBOURS)
 
     def _on_subject(self, receipt: int) -> tuple[list[int], list[int]]:
+        """Return the role's nearby receipts on the same subject: the earlier, and the later."""
         own, about = self.receipts[self.log[receipt].role], self.graph.about(receipt)
         before, after = bisect_left(own, receipt), bisect_right(own, receipt)
         sides = own[max(0, before - 4 * NEIGHBOURS) : before], own[after : after + 4 * NEIGHBOURS]
@@ -68,13 +69,13 @@ class Relations:
         return [later for later in self._on_subject(receipt)[1] if self._revises(receipt, later)]
 
     def next_effects(self, position: int) -> list[int]:
-        """Those of its own role that could be on its subject."""
+        """Return the role's next effects that may be on the same subject as an event."""
         own, about = self.effects[self.log[position].role], self.graph.about(position)
         after = own[(at := bisect_left(own, position)) : at + NEIGHBOURS]
         return [n for n in after if may_be_same(about, self.graph.about(n))]
 
     def _rival_follows(self, receipt: int) -> bool:
-        """Whether the role's next input of this kind is on another's behalf, or says otherwise."""
+        """Whether the role's next such receipt is from a rival, or says something different."""
         own, record = self.receipts[self.log[receipt].role], self.log[receipt]
         schema, about = self.graph.stream(receipt)[2], self.graph.about(receipt)
         after = own[(at := bisect_right(own, receipt)) : at + NEIGHBOURS]
@@ -92,7 +93,7 @@ class Relations:
     def of_message(self, send: int) -> set[str]:
         graph, record = self.graph, self.log[send]
         step = graph.steps.of[send]
-        if record.kind == "decide":  # It is heard at once, by the invariants.
+        if record.kind == "decide":  # It counts as a message to the invariants.
             return self.of_step(step) & {"triggers_decision", "supports_decision"} | _true(
                 acts_on_reply=self._acts_on_reply(send), is_decision=True
             )
@@ -121,12 +122,12 @@ class Relations:
         return found | _true(
             corrects=revised,
             corrected=self.corrections(receipt),
-            changes_status=revised and _in_kind(self.log[revised[-1]], self.log[receipt]),
+            changes_status=revised and _changes_status(self.log[revised[-1]], self.log[receipt]),
             last_word=effects and not any(later < effects[0] for later in after),
         )
 
     def siblings(self, send: int) -> list[int]:
-        """The sends of its step that tell other roles the same."""
+        """Return the sends of the same step with the same schema and subject: a broadcast."""
         graph = self.graph
         same = graph.stream(send)[2], graph.about(send)
         sends = (n for n in graph.steps.said(graph.steps.of[send]) if self.log[n].kind == "send")
@@ -152,6 +153,10 @@ class Relations:
             routine=graph.is_background(step),
             rival_follows=record.kind == "receive" and self._rival_follows(position),
         )
+
+    def before_output(self, position: int, is_send: bool) -> set[str]:
+        found = self.of_step(self.graph.steps.of[position]) - {"sets_timer", "cancels_timer"}
+        return found | _true(mid_handler=True, before_send=is_send)
 
     def of_output(self, position: int) -> set[str]:
         graph, record = self.graph, self.log[position]
@@ -179,14 +184,14 @@ def _is_record(record: Record) -> bool:
     return record.kind == "disk" or (record.kind == "send" and bool(frame and frame.writes))
 
 
-def _differences(a: Record, b: Record) -> list[tuple[Any, Any]]:
+def _differences(a: Record, b: Record) -> list[tuple[object, object]]:
     """The fields in which two receipts differ, other than those that only name the sender."""
     pairs = ((getattr(a.body, name), getattr(b.body, name)) for name in field_names(type(a.body)))
     return [pair for pair in pairs if pair[0] != pair[1] and pair != (a.peer, b.peer)]
 
 
-def _in_kind(a: Record, b: Record) -> bool:
-    """A count or a timestamp changes in every message. A status changes seldom."""
+def _changes_status(a: Record, b: Record) -> bool:
+    """Whether more than numbers differ. A count or a timestamp changes in every message."""
     return type(a.body) is not type(b.body) or any(
         type(value) not in (int, float) for value, _ in _differences(a, b)
     )

@@ -1,30 +1,32 @@
-"""One world, with each place where a fault could strike and the part that the place plays."""
+"""Run a world, and list each moment at which a fault could be injected, with its relations."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from worldline.api.invariants import STEP
 from worldline.genome.graph import Graph, Reads
 from worldline.genome.relations import Relations
-from worldline.kernel.frames import as_message
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.sending import as_message
 from worldline.model.interventions import Intervention, Schedule
-from worldline.model.targets import MessageTarget, OutputTarget, PointTarget, Site, Target
+from worldline.model.targets import BEFORE, MessageTarget, PointTarget, Site, Target
 from worldline.model.values import subject_of
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search.space import Space
 
-MAX_MOMENTS = 1_500  # Of one world. Those in the background come last.
+MAX_MOMENTS = 1_500  # In one world. Background traffic is left out first.
 MAX_KEPT_RECORDS = 300_000
 
 
 class Moment(NamedTuple):
+    """An event at which a fault could be injected, and the relations that hold for it."""
+
     form: str
     position: int  # In the log: a send, another output, or a step.
     role: str
@@ -33,36 +35,43 @@ class Moment(NamedTuple):
     site: Site | None = None  # Only a point and a clock have one of their own.
 
 
+def form_of(target: Target) -> str:
+    """A genome has one word for both sides of an output."""
+    return "output" if target.form == BEFORE else target.form
+
+
 def _watched(runner: Runner, schedule: Schedule) -> tuple[Run, list[tuple[Site, int]]]:
     sites: list[tuple[Site, int]] = []
 
     def drive(kernel: Kernel) -> None:
-        def visit(site: Site, hit: Intervention | None) -> Intervention | None:
-            if hit is None:
+        def visit(site: Site, intervention: Intervention | None) -> Intervention | None:
+            faults = kernel.state.constants.plan.faults
+            is_idle = site.target.form == BEFORE and not any(f.is_tried_at(site) for f in faults)
+            if intervention is None and not is_idle:
                 sites.append((site, len(kernel.log) - 1))
-            return hit
+            return intervention
 
         kernel.watch(visit)
-        kernel.watched = frozenset(kernel.hosts)
+        kernel.injector.watched = frozenset(kernel.hosts)
 
     return runner.run(schedule, None, lambda: drive), sites
 
 
 class Survey:
-    """One run, with every site noted whether or not the scenario allows a fault there."""
+    """One run, with its sites noted whether or not the scenario allows a fault there."""
 
     def __init__(self, runner: Runner, schedule: Schedule, baseline: Survey | None) -> None:
-        self.run, self.sites = runner.apart(schedule, lambda runner: _watched(runner, schedule))
+        self.run, self.sites = runner.isolated(schedule, lambda runner: _watched(runner, schedule))
         self.space = Space(self.run.plan, runner.template(schedule))
         self.baseline = baseline or self
 
     @cached_property
     def reads(self) -> Reads:
-        """What any invariant reads. An `always` reads the roles that have what it mentions."""
+        """What the invariants read. A per-step one reads the roles whose fields it names."""
         plan, reads = self.run.plan, Reads.of(self.run.trace.focus)
         if all(invariant.mode != STEP for invariant in plan.invariants):
             return reads
-        named = self.space.named
+        named = self.space.checked_attributes
         roles = [name for name, role in plan.roles.items() if named.intersection(dir(role))]
         return reads._replace(roles=reads.roles.union(roles or plan.roles))
 
@@ -90,19 +99,19 @@ class Survey:
 
     @cached_property
     def due(self) -> dict[int, Site]:
-        """For each send that no fault has struck, the site at which it falls due."""
+        """For each send that no fault has touched, the site of its delivery."""
         messages = (site for site, _ in self.sites if site.target.form == "message")
         return {self._sends[site.target]: site for site in messages}
 
     @cached_property
     def after(self) -> dict[int, Site]:
         """For each output, the site just after it."""
-        outputs = ((s, n) for s, n in self.sites if type(s.target) is OutputTarget)
+        outputs = ((s, n) for s, n in self.sites if s.target.form == "output")
         return {position: site for site, position in outputs if site.target.output != "file"}  # type: ignore[union-attr]
 
     @cached_property
-    def marks(self) -> set[Any]:
-        """Each event, as `ranking.Mark` has it."""
+    def marks(self) -> set[Hashable]:
+        """Each event, in the form of a `ranking.Mark`."""
         graph = self.graph
         return {
             (record.role, record.peer, graph.stream(n)[2], graph.about(n), record.tick)
@@ -110,17 +119,17 @@ class Survey:
         }
 
     @cached_property
-    def _copies(self) -> dict[Any, list[int]]:
+    def _copies(self) -> dict[Hashable, list[int]]:
         found = defaultdict(list)
         for send in self.graph.sends:
             found[self._content(send)].append(send)
         return found
 
-    def _content(self, send: int) -> Any:
+    def _content(self, send: int) -> Hashable:
         return *self.graph.stream(send)[1:], self.graph.about(send)
 
     def copies(self, send: int) -> list[int]:
-        """The sends that tell one role of the same thing, from any sender."""
+        """Return the sends with the same recipient, schema and subject, from any sender."""
         return self._copies.get(self._content(send), [])
 
     def message(self, position: int) -> Moment:
@@ -149,6 +158,9 @@ class Survey:
         """The moment of an output or a point."""
         if type(site.target) is PointTarget:
             return self.step(position, False, site)._replace(role=site.target.role)
+        if site.target.form == BEFORE:  # `position` is that of the last record before it.
+            found = self.relations.before_output(position, is_send=site.target[1] == "send")
+            return Moment("output", position, str(site.target[0]), None, frozenset(found), site)
         return self.output(position, site)._replace(role=str(site.target[0]))
 
     def moments(self, form: str) -> list[Moment]:
@@ -171,11 +183,19 @@ class Survey:
         elif form == "clock":
             yield from (self.clock(site) for site in self.space.clocks if site.target.form == form)
         else:
-            sites = [pair for pair in self.sites if pair[0].target.form == form]
+            sites = [pair for pair in self.sites if form_of(pair[0].target) == form]
             if form == "output":
-                said = (pair for pair in sites if pair[0].body is not None)
+                said = (
+                    pair
+                    for pair in sites
+                    if pair[0].body is not None and pair[0].target.form == form
+                )
                 asides = {n for _, n in said if graph.steps.is_aside(graph.log[n])}
-                sites = [(s, n) for s, n in sites if s.body is None or n not in asides]
+                sites = [
+                    (s, n)
+                    for s, n in sites
+                    if s.body is None or s.target.form != form or n not in asides
+                ]
             sites.sort(key=lambda pair: graph.is_background(graph.steps.of[pair[1]]))
             yield from (self.at_site(*pair) for pair in sites[:MAX_MOMENTS])
 
@@ -185,11 +205,11 @@ class Survey:
 
 
 class Worlds:
-    """The surveys of one case. Genomes that are tried together share them."""
+    """Run and cache the surveys of one case. Genomes that are tried together share them."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.branches = runner, 0
-        self._kept: dict[frozenset[Intervention], Survey] = {}
+        self._cache: dict[frozenset[Intervention], Survey] = {}
         self._records = 0
 
     @cached_property
@@ -197,17 +217,17 @@ class Worlds:
         self.branches += 1
         return Survey(self.runner, (), None)
 
-    def unkept(self, schedule: Schedule) -> Survey:
-        """One that shrinking asks for, which is no branch."""
+    def survey_uncounted(self, schedule: Schedule) -> Survey:
+        """Survey a world for shrinking, without caching it or counting it as a branch."""
         return Survey(self.runner, schedule, self.baseline)
 
     def survey(self, schedule: Schedule) -> Survey:
         if not schedule:
             return self.baseline
-        if (key := frozenset(schedule)) not in self._kept:
+        if (key := frozenset(schedule)) not in self._cache:
             if self._records > MAX_KEPT_RECORDS:
-                self._kept, self._records = {}, 0
-            self._kept[key] = Survey(self.runner, schedule, self.baseline)
-            self._records += len(self._kept[key].run.log)
+                self._cache, self._records = {}, 0
+            self._cache[key] = Survey(self.runner, schedule, self.baseline)
+            self._records += len(self._cache[key].run.log)
             self.branches += 1
-        return self._kept[key]
+        return self._cache[key]

@@ -1,4 +1,4 @@
-"""Trying one genome on each case of a target. It never searches."""
+"""Try one genome on each case of a target scenario, without searching."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from itertools import islice
 
 from worldline.api.scenario import Scenario
 from worldline.genome.binder import MAX_BINDINGS, Binder, Found
-from worldline.genome.format import Genome, upgraded
+from worldline.genome.format import Genome
 from worldline.genome.preconditions import unmet
 from worldline.genome.survey import Worlds
 from worldline.model.verdicts import FAIL
 from worldline.run.runner import Runner
-from worldline.search import audit
+from worldline.search import determinism
 from worldline.search.executor import Executor
 from worldline.search.results import Failure, Json, Result, shrunk_failure
 from worldline.search.shrink import Shrunk, shrink
 
 REPRODUCED, NOT_REPRODUCED, UNMET = "REPRODUCED", "NOT_REPRODUCED", "PRECONDITIONS_UNMET"
-MAX_BINDINGS_IF_UNMET = 12  # A relation may be missed where the mechanism is still there.
-FIRST_TURN = 20  # For the case that the genome came from.
+MAX_BINDINGS_IF_UNMET = 12  # The mechanism may be there though a relation was not recognised.
+OWN_CASE_BINDINGS = 20  # Tried first, on the case that the genome came from.
 
 
 @dataclass
@@ -39,10 +39,11 @@ class Transfer(Result):
     other_failures: list[Json] = field(default_factory=list)
     usual_fix: str | None = None
     run_dir: str | None = None
+    unsaved: str | None = None  # Why its files could not be written.
 
 
 class Target:
-    """A scenario's cases, with the worlds that the genomes tried on it have run."""
+    """A scenario to try genomes on. It keeps the worlds it has run, for the next genome."""
 
     def __init__(self, scenario: Scenario, audited: bool = True) -> None:
         self.scenario, self.audited = scenario, audited
@@ -56,12 +57,12 @@ class Target:
         if case not in self._cases:
             runner = Runner(self.scenario, case)
             if self.audited:
-                audit.check_here(runner, ())
+                determinism.check_here(runner, ())
             self._cases[case] = Worlds(runner)
         return self._cases[case]
 
     def transfer(self, genome: Genome, limit: int = MAX_BINDINGS) -> Transfer:
-        genome, before = upgraded(genome), self.branches
+        before = self.branches
         result = Transfer(self.scenario.name, genome["reading"])
         binders: list[Binder] = []
 
@@ -92,12 +93,14 @@ class Target:
         runner, (survey, invariant) = binder.worlds.runner, found
         shrunk = shrink(Executor(runner), invariant, survey.run)
         if shrunk.run.applied != survey.run.applied:
-            smaller = binder.worlds.unkept(shrunk.run.applied)
+            smaller = binder.worlds.survey_uncounted(shrunk.run.applied)
             if not binder.is_match(smaller, invariant):  # It shrank into another mechanism.
                 shrunk = Shrunk(survey.run, shrunk.oracle_calls, one_minimal=False)
         failure = shrunk_failure(shrunk, invariant)
         if self.audited:
-            where = audit.check_elsewhere([(runner, audit.check_here(runner, shrunk.run.applied))])
+            where = determinism.check_elsewhere(
+                [(runner, determinism.check_here(runner, shrunk.run.applied))]
+            )
             failure.recheck = {"verdict": FAIL, "digest": failure.digest, "where": where}
         return failure
 
@@ -105,9 +108,9 @@ class Target:
 def _in_turn(
     cases: dict[str, Iterator[tuple[Binder, Found | None]]], genome: Genome
 ) -> Iterator[tuple[Binder, Found | None]]:
-    """One binding of each case at a time, so that an immune case does not hold the others up."""
+    """Take one binding from each case in turn, so that an immune case delays no other."""
     if (own := cases.get(genome["provenance"].get("case"))) is not None:
-        yield from islice(own, FIRST_TURN)
+        yield from islice(own, OWN_CASE_BINDINGS)
     waiting = deque(cases.values())
     while waiting:
         if (attempt := next(waiting[0], None)) is None:

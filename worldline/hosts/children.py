@@ -1,22 +1,31 @@
-"""Forked children of Worldline's own: talking to them, and learning how they died."""
+"""Starts Worldline's child processes, exchanges messages with them, and reports how they died."""
 
 from __future__ import annotations
 
+import ctypes
 import importlib
+import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from worldline.machine import guard
-from worldline.machine.files import SCRATCH
+from worldline.model import scratch
+from worldline.model.errors import Unsupported
 from worldline.model.sources import is_user_file
+
+_NO_RANDOM_ADDRESSES = 0x40000
 
 
 class ProcessDied(Exception):
@@ -25,14 +34,22 @@ class ProcessDied(Exception):
 
 class Death(NamedTuple):
     status: int  # As `os.waitstatus_to_exitcode` gives it.
-    words: str  # What `faulthandler` wrote, or a traceback.
+    report: str  # What `faulthandler` wrote, or a traceback.
 
     def error(self, who: str) -> Exception:
         if self.status > 0:
-            last = "".join(f" ({line})" for line in self.words.strip().splitlines()[-1:])
+            last = "".join(f" ({line})" for line in self.report.strip().splitlines()[-1:])
             return ProcessDied(f"{who} exited with status {self.status}{last}")
-        found = guard.explain(self.words, -self.status)
-        return found if isinstance(found, Exception) else ProcessDied(f"{who} {found}")
+        found = guard.explain(self.report, -self.status)
+        if isinstance(found, Unsupported):
+            return Unsupported(str(found), found.what, who)
+        return ProcessDied(f"{who} {found}")
+
+
+def when_dropped(owner: object, clean_up: Callable[[], object]) -> Callable[[], object]:
+    """Clean up when `owner` is freed or the result is called, but never in a forked child."""
+    pid = os.getpid()
+    return weakref.finalize(owner, lambda: clean_up() if os.getpid() == pid else None)
 
 
 def send(channel: socket.socket, data: bytes, descriptors: Sequence[int] = ()) -> None:
@@ -43,18 +60,61 @@ def send(channel: socket.socket, data: bytes, descriptors: Sequence[int] = ()) -
         channel.sendall(len(data).to_bytes(4) + data)
 
 
-def receive(channel: socket.socket) -> tuple[bytes, list[int]]:
-    """Raises EOFError."""
+def receive(
+    channel: socket.socket, limit: int | None = None, deadline: float = math.inf
+) -> tuple[bytes, list[int]]:
+    """Read a message, or raise EOFError. With a `limit` of bytes, no descriptors are accepted."""
     try:
-        head, descriptors, _, _ = socket.recv_fds(channel, 4, 1, socket.MSG_WAITALL)
+        head, descriptors, _, _ = socket.recv_fds(channel, 4, int(not limit), socket.MSG_WAITALL)
     except ConnectionError:
         raise EOFError from None
     data, size = bytearray(), int.from_bytes(head)
+    if limit is not None and size > limit:
+        raise ValueError(f"a message of over {limit >> 20} MiB")
     while len(data) < size and (chunk := channel.recv(size - len(data))):
         data += chunk
+        if len(data) < size and monotonic() > deadline:
+            raise TimeoutError
     if not head or len(data) < size:
         raise EOFError
     return bytes(data), descriptors
+
+
+def start_python(
+    module: str, *arguments: str, cwd: str | None = None, env: Mapping[str, str] | None = None
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Run a module's `main` in a new interpreter. Returns the other end of its `control()`."""
+    ours, theirs = socket.socketpair()
+    home = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({home!r}); import {module} as m; sys.path.pop(); m.main()"
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code, *arguments],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            cwd=cwd,
+            env=env,
+        )
+    return process, ours
+
+
+def new_channel(control: socket.socket, data: bytes) -> socket.socket:
+    """Send `data` with one end of a new channel, and return the other."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        send(control, data, [theirs.fileno()])
+    return ours
+
+
+def requests(control: socket.socket) -> Iterator[tuple[bytes, socket.socket]]:
+    """What each `new_channel` has sent. A channel is closed here when the next is asked for."""
+    with suppress(EOFError):
+        while True:
+            data, [descriptor] = receive(control)
+            with socket.socket(fileno=descriptor) as channel:
+                yield data, channel
 
 
 def control() -> socket.socket:
@@ -65,8 +125,9 @@ def control() -> socket.socket:
 
 
 def start(work: Callable[[], object], fork: Callable[[], int] = os.fork) -> int:
-    """Gives the child's process id. The child never returns from here."""
+    """Do the work in a forked child, which never returns from here. Returns its process id."""
     _flush()
+    scratch.root()  # It is made now, so that the child shares it.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Other threads hold nothing it needs.
         child = fork()
@@ -93,16 +154,17 @@ def supervise(
     meanwhile: Callable[[], object] = bool,
 ) -> Death | None:
     """Do the work in a child, and wait for it."""
-    with tempfile.TemporaryFile(dir=SCRATCH) as words:
+    with tempfile.TemporaryFile(dir=scratch.root()) as report:
 
         def watched() -> None:
-            guard.report_to(words.fileno())
+            guard.die_with_parent()
+            guard.report_to(report.fileno())
             try:
                 work()
             except (EOFError, ConnectionError):
                 raise
             except Exception:
-                os.write(words.fileno(), traceback.format_exc().encode())
+                os.write(report.fileno(), traceback.format_exc().encode())
                 raise
 
         child = start(watched, fork)
@@ -114,8 +176,8 @@ def supervise(
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
             raise
-        words.seek(0)
-        return Death(status, words.read().decode(errors="replace")) if status else None
+        report.seek(0)
+        return Death(status, report.read().decode(errors="replace")) if status else None
 
 
 def _flush() -> None:
@@ -144,3 +206,8 @@ def load_ahead(modules: Iterable[str]) -> None:
         for name in modules:
             with suppress(Exception, SystemExit):
                 importlib.import_module(name)
+
+
+def fix_addresses() -> None:
+    """Have Linux lay out the programs that this thread starts in the same way each time."""
+    ctypes.CDLL(None).personality(ctypes.c_ulong(_NO_RANDOM_ADDRESSES))

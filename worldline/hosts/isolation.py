@@ -1,12 +1,12 @@
-"""Doing some work in a forked child, so that nothing it changes outlives it."""
+"""Does some work in a forked child, so that nothing it changes outlives it."""
 
 from __future__ import annotations
 
 import os
 import signal
 import socket
-import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from worldline.hosts import children, pickling
@@ -14,6 +14,8 @@ from worldline.hosts.children import Death
 from worldline.machine.native import raw_fork
 
 ATTEMPTS = 3  # The machine may kill a process for reasons of its own.
+
+Serve = Callable[[Callable[[Any], Any]], None]  # Takes the function that answers each request.
 
 
 def in_child(work: Callable[[], Any], shared: Sequence[Any]) -> Any:
@@ -59,13 +61,8 @@ def _result(attempt: Callable[[], bytes], shared: Sequence[Any]) -> Any:
 class Checkpoint:
     """A child that has run the start of a world, and forks a copy of itself for each request."""
 
-    def __init__(
-        self,
-        prepare: Callable[[Callable[[Callable[[Any], Any]], None]], None],
-        shared: Sequence[Any],
-    ) -> None:
-        """In the child, `prepare` runs the start. If it can be copied, it then calls its argument
-        with the function that answers a request."""
+    def __init__(self, prepare: Callable[[Serve], None], shared: Sequence[Any]) -> None:
+        """In the child, `prepare` runs the start, and then calls `serve` if that can be forked."""
         self._channel, theirs = socket.socketpair()
 
         def serve(answer: Callable[[Any], Any]) -> None:
@@ -82,7 +79,7 @@ class Checkpoint:
 
         with theirs:
             child = children.start(run)
-        self.close = weakref.finalize(self, _stop, child, self._channel, os.getpid())
+        self.close = children.when_dropped(self, partial(_stop, child, self._channel))
         try:
             self.is_ready = bool(children.receive(self._channel)[0])
         except EOFError:
@@ -103,8 +100,7 @@ class Checkpoint:
             raise
 
 
-def _stop(child: int, channel: socket.socket, owner: int) -> None:
-    if os.getpid() == owner:
-        channel.close()
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
+def _stop(child: int, channel: socket.socket) -> None:
+    channel.close()
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)

@@ -1,140 +1,85 @@
-"""What can fall due. Within a tick, entries run in order of `rank`."""
+"""The agenda: the virtual clock, and what is due on each tick.
+
+SimPy keeps the ticks in order, and each tick keeps a heap of its entries.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from heapq import heappush
+from itertools import chain
 
-from worldline.model.interventions import Intervention
-from worldline.model.values import Token
+import simpy
 
-# A rank is one of these phases, plus a number that grows as entries are scheduled.
-# DELIVERIES is 0, because small ints are the quickest to compare.
-FAULTS, STARTS, INJECTED, DELIVERIES, TIMERS = (phase << 48 for phase in range(-3, 2))
-
-# A fault can strike only a FRESH message. A LATE one was put off, and a COPY is a duplicate.
-FRESH, LATE, COPY = range(3)
-
-PAUSED, DOWN = "paused", "down"
+from worldline.kernel.entries import Entry, Injection, Stored, named
+from worldline.model.targets import BEFORE_START
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Route:
-    """What all messages of one class on one link have in common."""
-
-    address: int  # The same for all routes with this sender, recipient and schema.
-    sender: str
-    to: str
-    schema: str
-    fields: tuple[str, ...]
-    latency: int
-    is_stream: bool
-    ordered: bool
+class _Environment(simpy.Environment):
+    """SimPy binds the event types that a class itself declares. With none, it is quick to make."""
 
 
-class Place(NamedTuple):
-    """A message's turn in a feed: a stream, or all the ordered links into one role."""
+class Agenda:
+    __slots__ = ("_environment", "due", "now", "order", "step_limit", "steps", "ticks")
 
-    feed: Any
-    number: int
+    def __init__(self) -> None:
+        self.now = BEFORE_START
+        self.due: list[Stored] = []  # What is left of this tick.
+        self.ticks: dict[int, list[Stored]] = {self.now: self.due}
+        self.order = 0  # Grows by two for each entry scheduled. Odd numbers are for duplicates.
+        self.steps = self.step_limit = 0
+        # Many copies are discarded within a tick, so it is made when time first moves.
+        self._environment: simpy.Environment | None = None
 
+    def next_order(self) -> int:
+        self.order += 2
+        return self.order
 
-class Marking(NamedTuple):
-    """A fault that the recipient's host carries out as it reads the message."""
+    def schedule(self, entry: Entry) -> None:
+        heappush(self.entries_at(entry.due), entry)
 
-    kind: str
-    amount: Any
+    def entries_at(self, tick: int) -> list[Stored]:
+        """The heap of a tick. From now on, `advance` will stop there."""
+        entries = self.ticks.get(tick)
+        if entries is None:
+            entries = self.ticks[tick] = []
+            if self._environment is not None:
+                simpy.Timeout(self._environment, tick - self.now)
+        return entries
 
+    def advance(self, until: int) -> bool:
+        """Leave a finished tick for the next that has entries, unless that is after `until`."""
+        environment = self._environment
+        if environment is None:
+            environment = self._environment = _Environment(self.now)
+            for later in self.ticks:
+                if later != self.now:
+                    simpy.Timeout(environment, later - self.now)
+        tick = environment.peek()  # Infinite if there is none.
+        if tick > until:
+            return False
+        environment.step()
+        del self.ticks[self.now]
+        self.now = int(tick)
+        self.due = self.ticks[self.now]
+        return True
 
-JOINED = Marking("wake", 1)  # It is read once all of its tick's deliveries are in.
+    def pending(self) -> Iterator[Entry]:
+        """Every entry that is still to come, in no particular order."""
+        return map(named, chain.from_iterable(self.ticks.values()))
 
-
-class Message(NamedTuple):
-    """Until something asks about it, it is on the agenda as a plain tuple, which is quicker."""
-
-    rank: int
-    due: int
-    route: Route
-    body: Any
-    subject: Token
-    nth: int
-    cause: int  # The position of its send in the log.
-    sent_at: int
-    place: Place | None
-    stage: int
-    marking: Marking | None
-
-
-class Timer(NamedTuple):
-    rank: int
-    due: int
-    role: str
-    name: str
-    cause: int
-
-
-class Start(NamedTuple):
-    rank: int
-    due: int
-    role: str
-
-
-class Fact(NamedTuple):
-    rank: int
-    due: int
-    role: str | None
-    body: Any
-    number: int  # Its place among the declared facts, or -1 for one that a fault injects.
-
-
-class Strike(NamedTuple):
-    """An intervention at the start of a tick. All have one rank, so they go by kind and target."""
-
-    rank: int
-    due: int
-    hit: Intervention
-
-
-class Return(NamedTuple):
-    """The end of a pause, or a restart."""
-
-    rank: int
-    due: int
-    role: str
-    status: str
-    cause: int
-
-
-Entry = Message | Timer | Start | Fact | Strike | Return
-
-
-def named(entry: Any) -> Any:
-    return tuple.__new__(Message, entry) if type(entry) is tuple else entry
-
-
-class Output(NamedTuple):
-    """Something that a handler did after its role was paused: a kernel method and its arguments."""
-
-    cause: int
-    action: str
-    arguments: tuple[Any, ...]
-
-
-Waiting = Message | Timer | Start | Output
-
-
-class Absence(NamedTuple):
-    status: str
-    until: int | None  # None if the role never comes back.
-
-
-UNBORN = Absence(DOWN, None)  # Of a process that has yet to start.
-
-
-class Cut(NamedTuple):
-    """Links that hold or lose their traffic until a tick."""
-
-    links: tuple[tuple[str, str], ...]
-    schemas: tuple[str, ...]  # Empty for all.
-    loses: bool
-    until: int
+    def copy(self, has_injections: bool) -> Agenda:
+        """Injections are left out."""
+        other = Agenda.__new__(Agenda)
+        other.now, other.order, other._environment = self.now, self.order, None
+        other.steps, other.step_limit = self.steps, self.step_limit
+        if has_injections:
+            kept = (
+                (tick, sorted([entry for entry in entries if type(entry) is not Injection]))
+                for tick, entries in self.ticks.items()
+            )
+            other.ticks = {tick: entries for tick, entries in kept if entries or tick == self.now}
+        else:
+            other.ticks = {tick: entries[:] for tick, entries in self.ticks.items()}
+        other.due = other.ticks[self.now]
+        return other

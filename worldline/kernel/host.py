@@ -1,17 +1,19 @@
-"""What stands behind a role. The kernel gives it one input at a time, and it calls back."""
+"""The interface of a host, which is what stands behind a role."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
-from worldline.model.errors import Abandon, origin, summary, user_traceback
-from worldline.model.events import Fields, Raised
+from worldline.model.effects import Emit
+from worldline.model.errors import Abandon, Mistake, origin, summary, user_traceback
+from worldline.model.events import Raised
+from worldline.model.findings import ROLE_RAISED
+from worldline.model.inputs import Input
+from worldline.model.outcomes import outcome_of, reason_for
+from worldline.model.values import Value
 
-ROLE_RAISED = "role.raised"
 LINE = "line"  # A kind of point that no fault strikes. It names the line of the send that follows.
-FINISH = "finish"  # The kind of a process's last input. Its detail says if nothing more was due.
 
 
 class Runaway(Abandon):
@@ -33,34 +35,44 @@ class Finding(Exception):
 def as_raised(role: str, error: BaseException, name: str = ROLE_RAISED) -> Raised:
     if isinstance(error, Finding):
         return error.raised
+    if outcome := outcome_of(error):
+        return Raised(outcome, reason_for(outcome, error), ())
+    if isinstance(error, Mistake):
+        return Raised(error.name, error.reason, ())
     where = f" at {line}" if (line := origin(error)) else ""
     return Raised(name, f"{role} raised {summary(error)}{where}", tuple(user_traceback(error)))
 
 
 class Host(ABC):
+    """Takes one input at a time, and yields its effects one at a time. It never sees the kernel."""
+
     __slots__ = ()
 
     is_process = False  # Whether it has wake-ups of its own, and can be stuck at the end.
+    is_native = False  # Whether it is a tree of real processes.
     doubt: str | None = None  # Why its world cannot pass.
 
     @abstractmethod
-    def handle(self, kernel: Any, given: Fields) -> None:
-        """Take a start, a restart, a receipt or a timer, and pass each effect to the kernel."""
+    def handle(self, given: Input, emit: Emit) -> None:
+        """Yield each effect to `emit`, which carries it out before the host goes on.
 
-    @abstractmethod
-    def crashed(self, kernel: Any, role: str) -> Host:
-        """The host of the same role once it has lost its memory."""
+        A generator would not do, since effects come from deep inside the user's own calls.
+        """
 
-    def visible(self) -> Any:
+    def visible(self) -> Value:
         """What `trace.state` shows."""
         return None
 
-    def as_of(self, tick: int) -> Any:
+    def as_of(self, tick: int) -> Value:
         """What `trace.state` shows at any tick, if it can say without a replay of the world."""
         return None
 
     def output(self) -> list[tuple[int, str]]:
         """The lines that it printed or logged, each with its tick."""
+        return []
+
+    def take_output(self, is_last: bool) -> list[tuple[int, str]]:
+        """Those that it has not yet given this way. The last time, also a line with no end."""
         return []
 
     def suspend(self) -> bool:

@@ -1,43 +1,37 @@
-"""All that one world holds between two steps, and how to copy it."""
+"""All that one world holds between two steps, in parts, and how to copy it.
+
+The modules beside this one hold the rules that change it. `keys.py` must account for each field
+that the future depends on.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, Self
+from typing import NamedTuple
 
-from worldline.api.invariants import STEP
+from worldline.api.invariants import STEP, Invariant, failing
 from worldline.api.world import Plan
-from worldline.kernel.agenda import (
-    DOWN,
-    Absence,
-    Cut,
-    Marking,
-    Message,
-    Output,
-    Place,
-    Route,
-    Start,
-    Strike,
-    Timer,
-    Waiting,
-)
-from worldline.kernel.clock import Clock
+from worldline.kernel.agenda import Agenda
+from worldline.kernel.disk import Disk
+from worldline.kernel.ends import EndName, Ends
+from worldline.kernel.entries import Feed, Launch, Message, Route, Signal, Timer, Turn
+from worldline.kernel.groups import groups_of
 from worldline.kernel.host import Host, Runaway
-from worldline.model.events import Fields, Log
+from worldline.model.actions import DOWN, HALTING, Stop
+from worldline.model.effects import Emit, Output, Stream
+from worldline.model.events import Log
+from worldline.model.file_trees import Tree
+from worldline.model.inputs import Input
 from worldline.model.interventions import Applied, Intervention
-from worldline.model.targets import FOREVER, Site, Target
+from worldline.model.targets import FOREVER, Link, Site, Target
+from worldline.model.values import Body, Value
 from worldline.model.verdicts import Verdict
+from worldline.protocols.conversation import Conversation
 
 MAX_PENDING = 250_000
-
-# It is shown each site with the intervention armed there, and returns the one to apply.
-Chooser = Callable[[Site, Intervention | None], Intervention | None]
-
-# Calling a named tuple's class runs Python code. This builds the same tuple in a third of the time.
-build: Any = tuple.__new__
-
-NOTHING: frozenset[Any] = frozenset()
+RAISED = "raised"
 
 
 class Constants:
@@ -49,184 +43,103 @@ class Constants:
         self.heal = FOREVER if plan.heal is None else plan.heal
         self.facts = sorted(plan.facts, key=itemgetter(0))
         self.guards = tuple([check for check in plan.invariants if check.mode == STEP])
+        self.kinds = frozenset([fault.kind for fault in plan.faults])
+        self.names_outputs = any(f.names_bodies and f.kind in HALTING for f in plan.faults)
         free = [fault for fault in plan.faults if fault.is_free]
         self.raced = frozenset([role for fault in free for role in plan.roles if fault.races(role)])
+        self.groups = groups_of(plan) if self.raced else {}
         self.routes: dict[tuple[str, str, type], Route] = {}
-        self.samples: list[Any] = []  # The first body that took each route.
+        self.samples: list[Body] = []  # The first body that took each route.
         self.addresses: dict[tuple[str, str, str], int] = {}
 
+    def races(self, role: str, tick: int) -> bool:
+        return role in self.raced and any(fault.races(role, tick) for fault in self.plan.faults)
 
-class State(Clock):
-    """`keys.py` must account for each field that the future depends on."""
+    def group_of(self, role: str) -> str:
+        """A name for the role's group, or for the role if it is in none."""
+        return min(self.groups.get(role, (role,)))
 
-    __slots__ = (
-        "after_fault",
-        "after_step",
-        "applied",
-        "armed",
-        "away",
-        "backlogs",
-        "busy",
-        "caller",
-        "cause",
-        "chooser",
-        "constants",
-        "conversations",
-        "counts",
-        "cuts",
-        "decided",
-        "disks",
-        "early",
-        "ended",
-        "errors",
-        "exited",
-        "facts",
-        "guards",
-        "has_varied",
-        "held",
-        "hosts",
-        "joined",
-        "listening",
-        "log",
-        "marking",
-        "order",
-        "parked",
-        "passed",
-        "plan",
-        "points",
-        "raced",
-        "routes",
-        "seeds",
-        "skews",
-        "step_limit",
-        "steps",
-        "systems",
-        "timers",
-        "undecided",
-        "unvaried",
-        "watched",
-        "withheld",
-    )  # fmt: skip
 
-    def __init__(self, plan: Plan) -> None:
-        super().__init__()
-        self.plan = plan
-        self.hosts: dict[str, Host] = {}
-        self.constants = Constants(plan)
-        self.routes = self.constants.routes
-        self.order = 0  # Grows by two for each entry scheduled. Odd numbers are for duplicates.
-        self.steps = self.step_limit = 0
-        self.ended: str | None = None  # RAISED, or the limit that was met.
-        self.timers: dict[tuple[str, str], Timer] = {}
-        self.disks: dict[str, dict[Any, bytes]] = {}  # What a crash would leave.
-        self.counts: dict[Any, int] = {}  # For each address, the last `nth`.
-        self.joined: dict[Any, int] = {}  # For each feed, how many messages have entered it,
-        self.passed: dict[Any, int] = {}  # and how many have left it.
-        self.early: dict[Place, Message | None] = {}  # Waiting for its turn. None if it was lost.
-        self.backlogs: dict[str, list[Waiting]] = {}  # What waits for a pause to end.
+@dataclass(slots=True)
+class History:
+    """What has happened."""
 
-        # These are replaced and never changed in place, so copies share them.
-        self.away: dict[str, Absence] = {}
-        self.skews: dict[str, int] = {}
-        self.seeds: dict[str, int] = {}
-        self.undecided: dict[str, Verdict] = {}  # The first UNKNOWN of each `always`.
-        self.cuts: tuple[Cut, ...] = ()
-        self.parked: tuple[Message, ...] = ()  # Waiting to be overtaken.
-        self.listening: frozenset[tuple[str, int]] = NOTHING  # Each role and port that ever has.
-        self.held: tuple[Start, ...] = ()  # Waiting for one of those.
-        self.exited: frozenset[str] = NOTHING
-        # Only processes have these three, and their worlds are never copied.
-        self.systems: dict[str, Any] = {}
-        self.conversations: dict[Any, Any] = {}
-        self.withheld: frozenset[Any] = NOTHING  # The messages that a proxy has kept back.
+    log: Log = field(default_factory=Log)
+    facts: list[int] = field(default_factory=list)  # Positions in the log, as is the next.
+    decided: list[int] = field(default_factory=list)
+    counts: dict[Hashable, int] = field(default_factory=dict)  # For each address, the last `nth`.
+    this_tick: dict[Hashable, object] = field(default_factory=dict)  # For noticing ties.
+    unvaried: frozenset[tuple[str, str]] = frozenset()  # See `model/assumptions.py`.
+    cause: int = -1  # The position of the record that the present step follows from.
 
-        self.log = Log()
-        self.facts: list[int] = []  # Positions in the log, as is the next.
-        self.decided: list[int] = []
-        self.applied: list[Applied] = []
-        self.unvaried: frozenset[tuple[str, str]] = NOTHING  # See `model/assumptions.py`.
-        self.busy: dict[Any, Any] = {}  # What has happened on this tick, for noticing ties.
-        self.unwatch()
-
-    def unwatch(self) -> None:
-        self.cause = -1  # The position of the record that the present step follows from.
-        self.marking: Marking | None = None  # Of the message that a host is handling.
-        self.armed: dict[Target, Intervention] = {}
-        self.chooser: Chooser | None = None
-        self.guards, self.raced = self.constants.guards, self.constants.raced
-        self.has_varied = False  # Whether it has met a choice that costs no budget.
-        self.watched: frozenset[str] = NOTHING  # The roles whose outputs are sites.
-        self.points: frozenset[str] = NOTHING  # The kinds of fault that hosts offer points to.
-        self.caller: Callable[[Host, Fields], None] | None = None  # Calls hosts in its place.
-        self.errors: list[BaseException] | None = None  # For a debugger: what roles have raised.
-        self.after_step: tuple[Callable[[], None], ...] = ()
-        self.after_fault: tuple[Callable[[], None], ...] = ()
-
-    def copy(self, hosts: dict[str, Host]) -> Self:
-        """The same world over other hosts, with nothing armed and nobody watching."""
-        other = object.__new__(type(self))
-        self.copy_clock_to(other, Strike if self.armed else None)
-        other.plan, other.constants, other.routes = self.plan, self.constants, self.routes
-        other.hosts, other.order, other.ended = hosts, self.order, self.ended
-        other.steps, other.step_limit, other.unvaried = self.steps, self.step_limit, self.unvaried
-        other.away, other.skews, other.seeds = self.away, self.skews, self.seeds
-        other.undecided = self.undecided
-        other.cuts, other.parked = self.cuts, self.parked
-        other.listening, other.held, other.exited = self.listening, self.held, self.exited
-        other.systems, other.withheld = self.systems, self.withheld
-        other.conversations = self.conversations
-        other.timers, other.counts = self.timers.copy(), self.counts.copy()
-        other.joined, other.passed = self.joined.copy(), self.passed.copy()
-        other.early, other.busy = self.early.copy(), self.busy.copy()
-        other.disks = {role: disk.copy() for role, disk in self.disks.items()} if self.disks else {}
-        other.backlogs = {r: rest[:] for r, rest in self.backlogs.items()} if self.backlogs else {}
-        other.log, other.facts, other.decided = self.log.copy(), self.facts[:], self.decided[:]
-        other.applied = self.applied[:]
-        other.unwatch()
-        return other
-
-    def size(self) -> int:
-        """About how many dictionary entries' worth of memory a copy takes, without its hosts."""
-        size = 60 + len(self.counts) + len(self.timers) + 2 * len(self.agenda) + len(self.log) // 4
-        size += (self.order // 2 - self.steps) // 4
-        if self.disks or self.backlogs or self.joined:
-            stores = (*self.disks.values(), *self.backlogs.values(), self.joined, self.early)
-            size += sum(map(len, stores))
-        return size
-
-    def record(
-        self, kind: str, role: str | None, peer: Any = None, body: Any = None, detail: Any = None
-    ) -> int:
-        self.log.append((kind, self.now, role, peer, body, self.cause, detail))
-        return len(self.log) - 1
-
-    def count(self, address: Any) -> int:
+    def count(self, address: Hashable) -> int:
         nth = self.counts[address] = self.counts.get(address, 0) + 1
         return nth
-
-    def next_order(self) -> int:
-        self.order += 2
-        return self.order
 
     def note(self, what: str, role: str) -> None:
         """Record that the world depended on something which no schedule varies."""
         if (what, role) not in self.unvaried:
             self.unvaried |= {(what, role)}
 
-    def clock_of(self, role: str, tick: int) -> int:
-        """What a role's clock reads at a tick. A process's never goes back, so it is not healed."""
-        if role not in self.skews or (
-            tick >= self.constants.heal and not self.hosts[role].is_process
-        ):
-            return tick
-        return tick + self.skews[role]
+    def copy(self) -> History:
+        return History(
+            self.log.copy(),
+            self.facts[:],
+            self.decided[:],
+            self.counts.copy(),
+            self.this_tick.copy(),
+            self.unvaried,
+        )
 
-    def ending(self, tick: int) -> int:
-        """When an effect that starts now, and would last until `tick`, ends."""
-        return min(tick, self.constants.heal) if self.now < self.constants.heal else tick
+
+class Absence(NamedTuple):
+    status: str
+    until: int | None  # None if the role never comes back.
+
+
+UNBORN = Absence(DOWN, None)  # Of a process that has yet to start.
+
+
+class Deferred(NamedTuple):
+    """An output that a handler made after its role was paused."""
+
+    cause: int
+    output: Output
+
+
+class GoOn(NamedTuple):
+    """The point in a backlog at which the role's own code goes on: after its deferred outputs."""
+
+    cause: int
+
+
+Waiting = Message | Timer | Launch | Signal | Deferred | GoOn
+
+
+@dataclass(slots=True)
+class Roles:
+    """What the kernel keeps for each role, beside its host."""
+
+    timers: dict[tuple[str, str], Timer] = field(default_factory=dict)
+    stored: dict[str, dict[Value, bytes]] = field(default_factory=dict)  # Each `ctx.disk`.
+    backlogs: dict[str, list[Waiting]] = field(default_factory=dict)  # Until a pause ends.
+    # These are replaced and never changed in place, so copies share them.
+    away: dict[str, Absence] = field(default_factory=dict)
+    skews: dict[str, int] = field(default_factory=dict)
+    seeds: dict[str, int] = field(default_factory=dict)
+    stopped: dict[str, int] = field(default_factory=dict)  # In mid-step, with the step's cause.
 
     def is_down(self, role: str) -> bool:
         return role in self.away and self.away[role].status == DOWN
+
+    def bring_back(self, role: str) -> None:
+        self.away = {name: absence for name, absence in self.away.items() if name != role}
+
+    def unstop(self, role: str) -> int | None:
+        """Gives the cause of the step in which the role was stopped, if it was."""
+        cause = self.stopped.get(role)
+        self.stopped = {name: other for name, other in self.stopped.items() if name != role}
+        return cause
 
     def defer(self, role: str, waiting: Waiting) -> None:
         """Keep something for a paused role. What comes to a role that is down is lost."""
@@ -235,34 +148,200 @@ class State(Clock):
         if len(backlog) > MAX_PENDING:
             raise Runaway(f"more than {MAX_PENDING:,} outputs waited for {role!r}")
 
-    def defer_output(self, role: str, action: str, *arguments: Any) -> None:
-        """Python cannot suspend a handler, so it runs on while its outputs wait."""
-        self.defer(role, Output(self.cause, action, arguments))
+    def copy(self) -> Roles:
+        stored = {role: disk.copy() for role, disk in self.stored.items()} if self.stored else {}
+        backlogs = {role: rest[:] for role, rest in self.backlogs.items()} if self.backlogs else {}
+        shared = self.away, self.skews, self.seeds, self.stopped
+        return Roles(self.timers.copy(), stored, backlogs, *shared)
 
-    def vary(self, target: Target, usual: Any, *variants: Any) -> Any:
-        """Offer the search a choice that costs no budget, and give what it chose."""
-        site = Site(target, self.now, self.now, variants=variants, usual=usual)
-        self.has_varied = True
-        return self.applied[-1].hit.amount if self.strike(site) else usual
 
-    def strike(self, site: Site, message: Message | None = None) -> bool:
-        """Apply the intervention that is armed or chosen at `site`, if there is one."""
-        hit = self.armed.get(site.target) if self.armed else None
-        if hit is not None and not hit.fault.applies(site, hit.amount):
-            hit = None
-        if self.chooser is not None:
-            hit = self.chooser(site, hit)
-        if hit is None:
-            return False
-        self.armed.pop(site.target, None)
-        self.applied.append(Applied(hit, site))
-        if message is not None:
-            route = message.route
-            record = ("fault", self.now, route.to, route.sender, message.body, message.cause, hit)
-            self.log.append(record)
-        elif self.now >= 0:
-            self.record("fault", hit.role, detail=hit)
-        hit.fault.apply(self, hit.target, hit.amount, message)
-        for hook in self.after_fault:
-            hook()
-        return True
+class Cut(NamedTuple):
+    """Links that hold or lose their traffic until a tick."""
+
+    links: tuple[Link, ...]
+    schemas: tuple[str, ...]  # Empty for all.
+    subject: str  # A glob. Empty for all.
+    loses: bool
+    until: int
+
+
+@dataclass(slots=True)
+class Links:
+    """The messages that are off the agenda, and the order of each feed."""
+
+    joined: dict[Feed, int] = field(default_factory=dict)  # How many have entered each feed,
+    passed: dict[Feed, int] = field(default_factory=dict)  # and how many have left it.
+    early: dict[Turn, Message | None] = field(default_factory=dict)  # None if it was lost.
+    cuts: tuple[Cut, ...] = ()
+    parked: tuple[Message, ...] = ()  # Waiting to be overtaken.
+
+    def copy(self) -> Links:
+        return Links(
+            self.joined.copy(), self.passed.copy(), self.early.copy(), self.cuts, self.parked
+        )
+
+
+@dataclass
+class Life:
+    """One process, from a start until it goes down."""
+
+    began: int = 0  # A position in the log.
+    signals: list[Signal] = field(default_factory=list)  # Those still to come.
+    stop: Stop | None = None  # Set once it has been told to stop.
+    handles_sigterm: bool = False
+    has_exited: bool = False
+    has_left: bool = False  # Whether it went down by an exit, and not by a crash.
+    known_step: int = 0  # As much of `clock_step` as it has been told.
+
+
+@dataclass
+class System:
+    """The operating system under one process: what outlives its crash."""
+
+    disk: Disk = field(default_factory=Disk)
+    unread: tuple[Stream, ...] = ()
+    booted: int = 0  # The length of the log at its last crash.
+    is_silent: bool = False
+    booted_at: int | None = None  # The tick at which it came back from its last power cut.
+    life: Life = field(default_factory=Life)
+    clock_step: int = 0  # How far its wall clock has been set forward,
+    clock_read_at: int = 0  # and the tick at which that was last read.
+    idle_exits: int = 0  # How many in a row had no work between them.
+    files_at_exit: Tree = ()
+
+
+@dataclass(slots=True)
+class Processes:
+    """Empty in a world of plain roles, which is the only kind that is copied."""
+
+    systems: dict[str, System] = field(default_factory=dict)
+    listening: set[tuple[str, int]] = field(default_factory=set)  # Each that ever has.
+    held: list[Launch] = field(default_factory=list)  # Waiting for one of those ports.
+    lock_waiters: list[str] = field(default_factory=list)  # For a lock on a file.
+    signalled: dict[str, int] = field(default_factory=dict)  # What each has yet to hear of.
+    exited: set[str] = field(default_factory=set)
+    conversations: dict[tuple[str, ...], Conversation] = field(default_factory=dict)
+    withheld: set[EndName] = field(default_factory=set)  # A proxy discards what these write.
+    ends: Ends = field(default_factory=Ends)
+    named: dict[Stream, Body] = field(default_factory=dict)  # The last write that each has framed.
+
+    def system(self, role: str) -> System:
+        if role not in self.systems:
+            self.systems[role] = System()
+        return self.systems[role]
+
+
+# It is shown each site with the intervention armed there, and returns the one to apply.
+Chooser = Callable[[Site, Intervention | None], Intervention | None]
+
+
+@dataclass(slots=True)
+class Injector:
+    """Who picks the interventions, and those that have applied."""
+
+    applied: list[Applied]
+    armed: dict[Target, Intervention]
+    raced: frozenset[str]  # The roles whose inputs may come in any order.
+    points: frozenset[str]  # The kinds of fault that may strike, to which hosts offer points.
+    chooser: Chooser | None = None
+    watched: frozenset[str] = frozenset()  # The roles whose outputs are sites.
+    has_varied: bool = False  # Whether it has met a choice that costs no budget.
+    tries_orders: bool = False  # Whether to judge it under each order of its tied decisions.
+    # Those who watch the world run may ask to hear of these.
+    after_fault: tuple[Callable[[], None], ...] = ()
+    after_step: tuple[Callable[[], None], ...] = ()
+    on_put_off: Callable[[int], None] | None = None  # It is given the message's rank.
+    caller: Callable[[str, Input, Emit], None] | None = None  # Calls each host in its place.
+
+
+# Gives the name and the verdict of each `always` that does not hold of these roles' hosts.
+Judge = Callable[[tuple[Invariant, ...], dict[str, Host]], list[tuple[str, Verdict]]]
+
+
+def _judge(guards: tuple[Invariant, ...], hosts: dict[str, Host]) -> list[tuple[str, Verdict]]:
+    return failing(guards, {name: host.visible() for name, host in hosts.items()})
+
+
+@dataclass(slots=True)
+class Checks:
+    """The invariants that are checked after each step. It is replaced, and never changed."""
+
+    guards: tuple[Invariant, ...]
+    undecided: dict[str, Verdict] = field(default_factory=dict)  # The first UNKNOWN of each.
+    judge: Judge = _judge
+    errors: list[BaseException] | None = None  # For a debugger: what roles have raised.
+
+
+@dataclass(slots=True)
+class State:
+    constants: Constants
+    hosts: dict[str, Host]
+    agenda: Agenda
+    history: History
+    roles: Roles
+    links: Links
+    processes: Processes
+    injector: Injector
+    checks: Checks
+    ended: str | None = None  # RAISED, or the limit that was met.
+    emitters: dict[str, Emit] | None = None  # Kept only during a run, since each holds this state.
+
+    @classmethod
+    def of(cls, plan: Plan) -> State:
+        constants = Constants(plan)
+        injector, checks = (
+            Injector([], {}, constants.raced, constants.kinds),
+            Checks(constants.guards),
+        )
+        parts = Agenda(), History(), Roles(), Links(), Processes()
+        return cls(constants, {}, *parts, injector, checks)
+
+    def copy(self) -> State:
+        """The same world with no hosts, nothing armed and nobody watching."""
+        return State(
+            self.constants,
+            {},
+            self.agenda.copy(bool(self.injector.armed)),
+            self.history.copy(),
+            self.roles.copy(),
+            self.links.copy(),
+            self.processes,
+            Injector(self.injector.applied[:], {}, self.constants.raced, self.injector.points),
+            self.checks,
+            self.ended,
+        )
+
+    def size(self) -> int:
+        """About how many dictionary entries' worth of memory a copy takes, without its hosts."""
+        agenda, history, roles, links = self.agenda, self.history, self.roles, self.links
+        size = 60 + len(history.counts) + len(roles.timers) + 2 * len(agenda.ticks)
+        size += len(history.log) // 4 + (agenda.order // 2 - agenda.steps) // 4
+        if roles.stored or roles.backlogs or links.joined:
+            stores = (*roles.stored.values(), *roles.backlogs.values(), links.joined, links.early)
+            size += sum(map(len, stores))
+        return size
+
+    def record(
+        self,
+        kind: str,
+        role: str | None,
+        peer: str | None = None,
+        body: Body = None,
+        detail: object = None,
+    ) -> int:
+        """Add to the log, and give the record's position."""
+        history = self.history
+        history.log.append((kind, self.agenda.now, role, peer, body, history.cause, detail))
+        return len(history.log) - 1
+
+    def clock_of(self, role: str) -> int:
+        """What a role's clock reads. A process's never goes back, so it is not healed."""
+        now = self.agenda.now
+        if now >= self.constants.heal and not self.hosts[role].is_process:
+            return now
+        return now + self.roles.skews.get(role, 0)
+
+    def ending(self, tick: int) -> int:
+        """When an effect that starts now, and would last until `tick`, ends."""
+        heal = self.constants.heal
+        return min(tick, heal) if self.agenda.now < heal else tick

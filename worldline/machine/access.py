@@ -1,41 +1,44 @@
-"""What a process may ask of the world. Code that is shipped needs none of it."""
+"""`wl.context`, `wl.receive` and `wl.folder`: the calls that a process may make to its world."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
-from worldline.kernel.context import Context
-from worldline.machine import tracking
-from worldline.machine.ambient import outside
-from worldline.machine.files import Folder
+from worldline.api.context import Context
+from worldline.machine.ambient import state
+from worldline.machine.patches import current
 from worldline.machine.process import Process
-from worldline.machine.virtual import current
-from worldline.model.errors import misuse
+from worldline.model.errors import PYTHON_HOST_ONLY, misuse
 
 
 def _process(what: str) -> Process:
     process = current()
     if process is None:
+        os.access(
+            f"{PYTHON_HOST_ONLY}{what}", os.F_OK
+        )  # If this is a native command, it ends here.
         raise misuse(f"wl.{what}() works only inside a process or a command.")
     return process
 
 
 class _Tracked(Context):
-    """A crash just after one of its outputs must find the folder as it then was."""
+    """Scans the folder before each output, so that a crash just after it finds the right files."""
 
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("send", "decide", "disk") and (tracker := tracking.current()) is not None:
-            tracker.look()
+        if name in ("send", "decide", "disk") and (thread := state.thread) is not None:
+            thread.process.signals.offer_sigterm(thread)
+            thread.process.prepare_for_crash()
         return super().__getattribute__(name)
 
 
 def context() -> Context:
     """This process's `ctx`: to decide, to send to a plain role, or to use the disk."""
     process = _process("context")
-    return _Tracked(process.ctx._port) if process.may_crash else process.ctx
+    return _Tracked(process.port) if process.may_crash else process.ctx
 
 
 async def receive() -> tuple[Any, Any]:
@@ -50,9 +53,4 @@ async def receive() -> tuple[Any, Any]:
 
 def folder() -> Path:
     """A folder for this process's files. A power cut may lose what `os.fsync` had not saved."""
-    process = _process("folder")
-    if process.folder is None:
-        with outside():
-            process.folder = Folder(process.boot.tree)
-            process.tracker = tracking.Tracker(process) if process.may_crash else None
-    return process.folder.path
+    return _process("folder").disk().path

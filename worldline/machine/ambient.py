@@ -1,36 +1,55 @@
-"""The wall clock and the system's randomness, while a world runs.
+"""Replaces the wall clock and the system's randomness while a world runs.
 
 A process gets virtual ones. A plain role gets the real ones, but its use of them is noted,
-and the determinism check bends them to see whether anything depends on them.
+and the determinism check varies them to see whether anything depends on them.
 """
 
 from __future__ import annotations
 
 import datetime
-import gc
 import operator
 import os
 import random
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import BuiltinMethodType
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
-from worldline.machine.native import UNTOUCHED, Attributes, Change, Redirect, original
-from worldline.model.errors import caller
+from worldline.machine.native import (
+    UNTOUCHED,
+    Attributes,
+    Change,
+    Redirect,
+    Rewrite,
+    copy_of,
+    original,
+)
+from worldline.model.errors import caller, place
 from worldline.model.sources import is_engine_file, is_own_file, is_user_file
 
-_CLOCKS = [n + unit for n in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
+WALL, MONOTONIC, PROCESSOR = "time", "monotonic", "processor"
+_CLOCKS = {
+    "time": WALL,
+    "monotonic": MONOTONIC,
+    "perf_counter": MONOTONIC,
+    "clock_gettime": MONOTONIC,
+    "process_time": PROCESSOR,
+    "thread_time": PROCESSOR,
+}
+# Linux's numbers for clock_gettime: REALTIME, the two CPUTIMEs, REALTIME_COARSE and TAI.
+_NUMBERED = {0: WALL, 2: PROCESSOR, 3: PROCESSOR, 5: WALL, 11: WALL}
 _DRAWS = [n for n in random.__all__ if getattr(getattr(random, n), "__self__", None) is not None]
-IMPORT_SEED = 0  # Of a generator that a library makes as it is imported, in a world or before.
+IMPORT_SEED = 0  # The seed of any generator that a library makes as it is imported.
 WALL_CLOCK, GLOBAL_RANDOM, ENTROPY = "the wall clock", "the global random generator", "os.urandom"
 
 
 class Source(Protocol):
-    """Stands in for the machine."""
+    """Supplies time and randomness in place of the real machine."""
 
     def nanoseconds(self, clock: str) -> int: ...
     def generator(self) -> random.Random: ...
@@ -47,7 +66,7 @@ state = _State()
 
 
 def _source(what: str) -> Source | None:
-    """What answers a call in place of the machine. If nothing does, a plain role's use is noted."""
+    """The source that answers a call, if there is one. If not, note a plain role's use."""
     if state.source is not None and state.thread is not None:
         return state.source
     if state.running:
@@ -62,19 +81,19 @@ def _source(what: str) -> Source | None:
 
 def _clock(name: str) -> Change:
     real = original(getattr(time, name))
-    clock, whole = name.removesuffix("_ns"), name.endswith("_ns")
+    clock, whole = _CLOCKS[name.removesuffix("_ns")], name.endswith("_ns")
 
     def read(*which: int) -> Any:
         if (source := _source(WALL_CLOCK)) is None:
             return real(*which)
-        nanoseconds = source.nanoseconds("time" if which == (time.CLOCK_REALTIME,) else clock)
+        nanoseconds = source.nanoseconds(_NUMBERED.get(which[0], clock) if which else clock)
         return nanoseconds if whole else nanoseconds / 1e9
 
     return Redirect(getattr(time, name), read)
 
 
 def _calendar(name: str, default: Callable[[], Any], position: int = 0) -> Change:
-    """For a function whose last argument is now, unless it is given."""
+    """Patch a function of `time` whose last argument defaults to the present."""
     real = original(getattr(time, name))
 
     def call(*args: Any) -> Any:
@@ -84,13 +103,14 @@ def _calendar(name: str, default: Callable[[], Any], position: int = 0) -> Chang
     return Redirect(getattr(time, name), call)
 
 
+_real_time = original(time.time)
 _real_now, _real_utcnow = (vars(datetime.datetime)[name] for name in ("now", "utcnow"))
 
 
 def _now(cls: Any, tz: Any = None) -> Any:
     if (source := _source(WALL_CLOCK)) is None:
         return _real_now(cls, tz)
-    return cls.fromtimestamp(source.nanoseconds("time") / 1e9, tz)
+    return cls.fromtimestamp(source.nanoseconds(WALL) // 1000 / 1e6, tz)
 
 
 def _utcnow(cls: Any) -> Any:
@@ -100,7 +120,37 @@ def _utcnow(cls: Any) -> Any:
     return _now(cls, datetime.UTC).replace(tzinfo=None)
 
 
+def today(cls: Any) -> Any:
+    """From 3.14, the real `date.today` reads the system's clock without calling `time.time`."""
+    source = _source(WALL_CLOCK)
+    return cls.fromtimestamp(_real_time() if source is None else source.nanoseconds(WALL) / 1e9)
+
+
 DATETIME_METHODS = {"now": _now, "utcnow": _utcnow}
+
+# The globals of `uuid` in a new process. Without libuuid, `uuid1` reads the clock through `time`.
+_UNUSED_UUID_MODULE = {
+    "_generate_time_safe": None,
+    "_last_timestamp": None,
+    "_last_timestamp_v6": None,
+    "_last_timestamp_v7": None,
+    "_last_counter_v7": 0,
+}
+_uuid_modules: WeakKeyDictionary[Source, dict[str, Any]] = WeakKeyDictionary()
+
+
+def _timed_uuid(function: Any) -> Change:
+    """`uuid` remembers the last time that it used. Give each source a memory of its own."""
+    real = copy_of(function)
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if (source := state.source) is None:
+            return real(*args, **kwargs)
+        if source not in _uuid_modules:
+            _uuid_modules[source] = vars(uuid) | _UNUSED_UUID_MODULE
+        return copy_of(real, _uuid_modules[source])(*args, **kwargs)
+
+    return Rewrite(function, make)
 
 
 def _draw(name: str, real: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,12 +171,30 @@ def _entropy(real: Callable[[int], bytes]) -> Callable[[int], bytes]:
 
 
 def is_importing() -> bool:
-    """Whether a library is being imported. Nothing may depend on it: it may be loaded already."""
+    """Whether a library is being imported. Another run may find it loaded, and skip that code."""
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     is_import = frame is not None and frame.f_globals.get("__name__") != "__main__"
     return is_import and not is_user_file(frame.f_code.co_filename)
+
+
+def is_programs_own_call() -> bool:
+    """Whether the call came straight from code that is not the standard library's."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and is_own_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is not None and not is_engine_file(frame.f_code.co_filename)
+
+
+def clock_reader() -> str | None:
+    """The line that reads a clock, in the user's code or a library. None if `logging` does."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and is_engine_file(frame.f_code.co_filename):
+        if frame.f_globals.get("__name__") == "logging":
+            return None
+        frame = frame.f_back
+    return "the system" if frame is None else place(frame.f_code.co_filename, frame.f_lineno)
 
 
 def _seeding(real: Callable[..., None]) -> Callable[..., None]:
@@ -210,9 +278,11 @@ class Patch:
         acquire, release = _real_acquire.__get__(lock), _real_release.__get__(lock)
         self._acquire, self._release = original(acquire), original(release)
 
-    def add_bound_methods(self, replacement_for: Callable[[Any], Any]) -> None:
-        """Redirect the methods of built-in objects that something has looked up and kept."""
-        for method in [x for x in gc.get_objects() if type(x) is BuiltinMethodType]:
+    def add_bound_methods(
+        self, objects: Iterable[Any], replacement_for: Callable[[Any], Any]
+    ) -> None:
+        """Redirect the bound built-in methods among `objects`, which a patched class would miss."""
+        for method in [x for x in objects if type(x) is BuiltinMethodType]:
             is_new = id(method) not in self._redirected and id(method) not in UNTOUCHED
             if is_new and (replacement := replacement_for(method)) is not None:
                 self._redirected.add(id(method))
@@ -245,11 +315,13 @@ class Patch:
 _NAMES = _Names({getattr(random, name): _draw(name, getattr(random, name)) for name in _DRAWS})
 patched = Patch(
     [
-        *map(_clock, (*_CLOCKS, "clock_gettime", "clock_gettime_ns")),
+        *(_clock(name + unit) for name in _CLOCKS for unit in ("", "_ns")),
         *(_calendar(name, time.time) for name in ("gmtime", "localtime", "ctime")),
         _calendar("asctime", time.localtime),
         _calendar("strftime", time.localtime, 1),
         Attributes(datetime.datetime, **{k: classmethod(v) for k, v in DATETIME_METHODS.items()}),
+        Attributes(datetime.date, today=classmethod(today)),
+        *(_timed_uuid(vars(uuid)[n]) for n in ("uuid1", "uuid6", "uuid7") if n in vars(uuid)),
         Redirect(os.urandom, _entropy(original(os.urandom))),
         Attributes(random.Random, seed=_seeding(random.Random.seed)),
         _NAMES,
@@ -258,7 +330,7 @@ patched = Patch(
 
 
 def rescan() -> None:
-    """Modules were replaced, perhaps with no change in their number."""
+    """Scan the modules again, since some were replaced and their number may be the same."""
     _NAMES.modules_seen = 0
 
 

@@ -1,4 +1,4 @@
-"""The world's sockets, for a library in C that dials for itself and waits with poll(2), on Linux.
+"""Connects a C library that opens its own sockets and waits with poll(2) to the world, on Linux.
 
 Its calls to the C library are pointed here. One that starts threads or an event queue of its own
 is left alone, and `guard.py` refuses it.
@@ -21,10 +21,10 @@ from ctypes import c_int, c_long, c_size_t, c_ssize_t, c_uint, c_void_p, memmove
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
+from worldline.kernel.tcp.endpoint import error
 from worldline.machine import elf, polling
 from worldline.machine.ambient import state
-from worldline.machine.endpoints import error
-from worldline.machine.native import Change, Redirect, keep, original
+from worldline.machine.native import Change, Redirect, keep_forever, original
 from worldline.machine.sockets import FIRST_DESCRIPTOR, Socket
 from worldline.machine.threads import Thread
 from worldline.model.sources import is_engine_file
@@ -32,8 +32,8 @@ from worldline.model.sources import is_engine_file
 _libc = ctypes.CDLL(None, use_errno=True)
 _RUNS_BY_ITSELF = ("pthread_create", "epoll_create", "epoll_create1")
 _POLLED = struct.Struct("ihh")
-_REAL: Any = object()  # A replacement's way to have the real function called.
-_replacements: dict[str, int] = {}  # The address of each.
+_REAL: Any = object()  # A replacement returns this to have the real function called.
+_replacements: dict[str, int] = {}  # The address of each replacement, by the function's name.
 
 
 def _replaces(names: str, result: Any, *arguments: Any) -> Callable[[Any], None]:
@@ -41,7 +41,7 @@ def _replaces(names: str, result: Any, *arguments: Any) -> Callable[[Any], None]
         for name in names.split():
             if hasattr(_libc, name):
                 signature = ctypes.CFUNCTYPE(result, *arguments, use_errno=True)
-                keep(callback := signature(_guarded(signature((name, _libc)), virtual)))
+                keep_forever(callback := signature(_guarded(signature((name, _libc)), virtual)))
                 _replacements[name] = ctypes.cast(callback, c_void_p).value or 0
 
     return register
@@ -51,9 +51,11 @@ def _guarded(real: Any, virtual: Callable[..., Any]) -> Callable[..., Any]:
     """No exception can pass through C, so each becomes an errno."""
 
     def call(*args: Any) -> Any:
-        thread = state.thread
+        if (thread := state.thread) is None:
+            return real(*args)
+        was_in_c, thread.in_sqlite = thread.in_sqlite, True  # No signal handler may run here.
         try:
-            result = _REAL if thread is None else virtual(thread, *args)
+            result = virtual(thread, *args)
             return real(*args) if result is _REAL else result or 0
         except OSError as failure:
             ctypes.set_errno(failure.errno or errno.EAGAIN)
@@ -61,6 +63,8 @@ def _guarded(real: Any, virtual: Callable[..., Any]) -> Callable[..., Any]:
             if not thread.scheduler.unwinding:
                 thread.scheduler.errors.append(failure)
             ctypes.set_errno(errno.EIO)
+        finally:
+            thread.in_sqlite = was_in_c
         return -1
 
     return call
@@ -79,7 +83,7 @@ def _on_socket(names: str, result: Any, *arguments: Any) -> Callable[[Any], None
     return register
 
 
-def _give(data: bytes, out: int, size: int) -> None:
+def _copy_out(data: bytes, out: int, size: int) -> None:
     room = c_uint.from_address(size)
     memmove(out, data, min(len(data), room.value))
     room.value = len(data)
@@ -92,9 +96,9 @@ def _packed(address: Any) -> bytes:
 
 @_replaces("getaddrinfo", c_int, ctypes.c_char_p, c_void_p, c_void_p, c_void_p)
 def _getaddrinfo(thread: Thread, host: bytes | None, *rest: int) -> int:
-    """The real one is given only a number, so it asks nobody."""
+    """Pass the real function a numeric address, so that it makes no DNS query."""
     try:
-        address = thread.process.stack.address(host, 0)[0]
+        address = thread.process.stack.resolver.ip(host)
     except socket.gaierror:
         return socket.EAI_NONAME
     return int(_libc.getaddrinfo(address.encode(), *map(c_void_p, rest)))
@@ -104,7 +108,7 @@ def _getaddrinfo(thread: Thread, host: bytes | None, *rest: int) -> int:
 def _socket(thread: Thread, family: int, kind: int, proto: int) -> Any:
     if family not in (socket.AF_INET, socket.AF_INET6):
         return _REAL
-    made = Socket(thread.process, family, kind & 0xF, proto)
+    made = Socket(thread.process.sockets, family, kind & 0xF, proto)
     made.timeout = 0.0 if kind & os.O_NONBLOCK else None
     return made.number
 
@@ -148,24 +152,24 @@ def _setsockopt(sock: Socket, level: int, option: int, value: int, size: int) ->
 
 @_on_socket("getsockopt", c_int, c_int, c_int, c_void_p, c_void_p)
 def _getsockopt(sock: Socket, level: int, option: int, out: int, size: int) -> None:
-    _give(sock.getsockopt(level, option, c_uint.from_address(size).value), out, size)
+    _copy_out(sock.getsockopt(level, option, c_uint.from_address(size).value), out, size)
 
 
 @_on_socket("getsockname", c_int, c_void_p, c_void_p)
 def _getsockname(sock: Socket, out: int, size: int) -> None:
-    _give(_packed(sock.getsockname()), out, size)
+    _copy_out(_packed(sock.getsockname()), out, size)
 
 
 @_on_socket("getpeername", c_int, c_void_p, c_void_p)
 def _getpeername(sock: Socket, out: int, size: int) -> None:
-    _give(_packed(sock.getpeername()), out, size)
+    _copy_out(_packed(sock.getpeername()), out, size)
 
 
 @_on_socket("fcntl fcntl64", c_int, c_int, c_long)
 def _fcntl(sock: Socket, command: int, value: int) -> int:
     if command == fcntl.F_SETFL:
         sock.setblocking(not value & os.O_NONBLOCK)
-    return os.O_NONBLOCK * (command == fcntl.F_GETFL and not sock.getblocking())
+    return os.O_NONBLOCK if command == fcntl.F_GETFL and not sock.getblocking() else 0
 
 
 _on_socket("shutdown", c_int, c_int)(Socket.shutdown)
@@ -205,12 +209,12 @@ def _time(thread: Thread, out: int | None) -> int:
 
 @_replaces("getpid", c_int)
 def _getpid(thread: Thread) -> int:
-    """A driver that finds itself in a fork leaves its connections alone."""
+    """A driver that saw its real pid change in a fork would abandon its connections."""
     return int(thread.process.pid)
 
 
 def _addresses_in_python_itself() -> list[int]:
-    """One in each library that Python's own modules stand on. Those reach the world from above."""
+    """An address in each library that Python's own modules use. Those are patched in Python."""
     tls = ctypes.CDLL(getattr(_ssl, "__file__", None))
     homes = (
         (_libc, "poll"),
@@ -225,7 +229,7 @@ def _addresses_in_python_itself() -> list[int]:
 class _Slots:
     def __init__(self) -> None:
         self._loads, self._seen = 0, set[Any]()
-        self._slots: list[tuple[Any, int, int]] = []  # Each with its real value and ours.
+        self._slots: list[tuple[Any, int, int]] = []  # Each slot, its real value and ours.
         self._spared = _addresses_in_python_itself()
 
     def apply(self) -> None:

@@ -1,20 +1,26 @@
-"""The moments at which a task of a process can be cancelled, offered to the search."""
+"""Offers the Cancel fault a site at each moment when a task can be cancelled."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, Protocol
 
 from worldline.machine.findings import task_frames
 from worldline.model.sources import is_user_file
 
 
+class Owner(Protocol):
+    is_exiting: bool
+
+    def point(self, kind: str, name: str) -> bool: ...
+
+
 class Cancels:
-    def __init__(self, process: Any) -> None:
+    def __init__(self, process: Owner) -> None:
         self._process = process
         self._names: dict[Any, str | None] = {}
         self._counts: Counter[str] = Counter()
-        self._waiting: dict[Any, None] = {}  # For something that another task may hand over.
+        self._waiting: dict[Any, None] = {}  # Tasks that wait for something from another task.
 
     def before_step(self, task: Any) -> None:
         self._waiting.pop(task, None)
@@ -30,7 +36,7 @@ class Cancels:
 
     def after_step(self, task: Any) -> None:
         if self._names[task] and not task.done():
-            self._offer(task, " again" * bool(task.cancelling()))
+            self._offer(task, " again" if task.cancelling() else "")
             frames = task_frames(task)
             if task._fut_waiter is not None and frames and frames[0].f_code.co_name != "sleep":
                 self._waiting[task] = None
@@ -42,7 +48,7 @@ class Cancels:
                 task.cancel()
 
     def _name(self, task: Any) -> str | None:
-        """Only a task that the user named or wrote: nobody cancels a library's inner ones."""
+        """The task's name in a schedule. None for `main` and for a library's inner tasks."""
         code = getattr(task.get_coro(), "cr_code", None)
         name = task.get_name()
         if name.startswith("Task-"):

@@ -34,13 +34,14 @@ class Library(NamedTuple):
         return any(start <= address < start + size for start, size in self._segments(_LOAD))
 
     def slots(self, hints: Collection[bytes], wanted: Collection[str]) -> dict[str, list[int]]:
-        """Where it keeps the address of each wanted function. It must mention one hint."""
+        """Where it keeps each wanted function's address. Empty if it names none of `hints`."""
         tags: dict[int, int] = {}
         for start, size in self._segments(_DYNAMIC):
             tags.update(struct.iter_unpack("qQ", ctypes.string_at(start, size)))
 
         def table(tag: int) -> int:
-            return tags[tag] + self.base * (tags[tag] < self.base)  # Only glibc has added it.
+            # glibc has already added the base to each address, and other C libraries have not.
+            return tags[tag] + self.base if tags[tag] < self.base else tags[tag]
 
         strings = ctypes.string_at(table(_STRINGS), tags[_STRINGS_SIZE]) if tags else b""
         found: dict[str, list[int]] = {}

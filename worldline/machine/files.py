@@ -1,36 +1,50 @@
-"""A process's folder: real files. `tracking.py` says what a crash does to them.
-
-A sync is also an event, as a write to `ctx.disk`: a file's content under its name, or for a folder,
-each name that has come or gone.
-"""
+"""The real files behind a process's disk: `wl.folder()`, its home and its temporary folder."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
-import tempfile
-from collections.abc import MutableMapping
+import stat
 from pathlib import Path
-from typing import Any
 
-from worldline.kernel.volume import FOLDER, LINK, Tree
+from worldline.machine.ambient import outside
+from worldline.machine.confinement import descriptors
+from worldline.model import scratch
+from worldline.model.file_trees import FOLDER, LINK, TOPS, Tree
 
-PREFIX = "file:"
-# Each world makes and removes folders, which takes milliseconds on a disk. A container's /dev/shm
-# may be too small for a world's files.
-_IS_ROOMY = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
-SCRATCH = "/dev/shm" if _IS_ROOMY else tempfile.gettempdir()
+
+def remove_tree(path: str | os.PathLike[str]) -> None:
+    """Remove whatever is there, whatever modes a world has left on it."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        return Path(path).unlink(missing_ok=True)
+    with contextlib.suppress(PermissionError):
+        return shutil.rmtree(path)
+    os.chmod(path, 0o700)
+    for name in os.listdir(path):
+        remove_tree(os.path.join(path, name))
+    os.rmdir(path)
+
+
+def _is_plain(path: Path) -> bool:
+    """Whether it is a folder, or a file with one name, and can be read."""
+    status = path.lstat()
+    is_file = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+    return (is_file or stat.S_ISDIR(status.st_mode)) and os.access(path, os.R_OK)
 
 
 class Folder:
-    def __init__(self, tree: Tree) -> None:
-        self._root = Path(tempfile.mkdtemp(prefix="worldline-", dir=SCRATCH))
-        self.path = self._root / "files"
-        self.path.mkdir()
+    def __init__(self, tree: Tree, root: Path | None) -> None:
+        """Write out `tree`: at `root`, if the process had a disk before, or else in a new place."""
+        if root is not None:
+            remove_tree(root)
+            root.mkdir()
+        self.root = root or scratch.new_folder()
+        self.path = self.root / "files"
+        self.places = [os.path.normpath(self.path / top) for top in TOPS]
+        for place in self.places:
+            os.mkdir(place)
         self._saved: list[tuple[Path, int, bytes | None]] = []
-        self._synced: dict[int, bytes] = {}  # By inode, which follows a file through a rename.
-        self._pins: list[int] = []  # Open, so that no inode is reused.
         first_names: dict[int, Path] = {}
         for name, inode, kind, content in tree:
             path = self.path / name
@@ -42,63 +56,30 @@ class Folder:
                 path.hardlink_to(first_names[inode])
             else:
                 path.write_bytes(content)
-                self._note(path)
 
-    def _note(self, file: Path) -> bytes:
-        inode = file.stat().st_ino
-        if inode not in self._synced:
-            self._pins.append(os.open(file, os.O_RDONLY))
-        content = self._synced[inode] = file.read_bytes()
-        return content
-
-    def _key(self, file: Path) -> str:
-        return PREFIX + file.relative_to(self.path).as_posix()
-
-    def sync(self, descriptor: int, disk: MutableMapping[Any, Any]) -> None:
-        status = os.fstat(descriptor)
-        paths = [self.path, *sorted(self.path.rglob("*"))]
-        found = next((path for path in paths if os.path.samestat(path.lstat(), status)), None)
-        if found is None:
-            return
-        if found.is_file():
-            disk[self._key(found)] = self._note(found)
-            return
-        files = {self._key(path): path for path in paths if path.parent == found and path.is_file()}
-        for key, file in files.items():
-            content = self._synced.get(file.stat().st_ino, b"")
-            if disk.get(key) != content:
-                disk[key] = content
-        for key in disk:
-            inside = isinstance(key, str) and key.startswith(PREFIX)
-            if (
-                inside
-                and key not in files
-                and (self.path / key.removeprefix(PREFIX)).parent == found
-            ):
-                del disk[key]
-
-    def put_away(self) -> bool:
-        """Move its files into memory, where a fork copies them. False if one of them is open."""
-        paths = [self._root, *sorted(self._root.rglob("*"))]
+    def move_to_memory(self) -> bool:
+        """Move its files into memory, where a fork copies them. False if that would change any."""
+        paths = [self.root, *sorted(self.root.rglob("*"))]
         inodes = {(status.st_dev, status.st_ino) for status in map(os.lstat, paths)}
-        for name in os.listdir("/dev/fd"):
+        for descriptor in descriptors():
             with contextlib.suppress(OSError):
-                status = os.fstat(int(name))
+                status = os.fstat(descriptor)
                 if (status.st_dev, status.st_ino) in inodes:
                     return False
-        if any(path.is_symlink() for path in paths) or Path.cwd().is_relative_to(self._root):
+        if not all(map(_is_plain, paths)) or Path.cwd().is_relative_to(self.root):
             return False
         self._saved = [(p, p.stat().st_mode, None if p.is_dir() else p.read_bytes()) for p in paths]
         self.close()
         return True
 
-    def bring_back(self) -> None:
-        self.close()  # A copy that died may have left it behind.
-        for path, mode, content in self._saved:
-            path.mkdir() if content is None else path.write_bytes(content)
-            path.chmod(mode)
+    def restore_from_memory(self) -> None:
+        self.close()  # A fork that died may have left its files behind.
+        with outside():
+            for path, _, content in self._saved:
+                path.mkdir() if content is None else path.write_bytes(content)
+            for path, mode, _ in reversed(self._saved):
+                path.chmod(mode)
 
     def close(self) -> None:
-        while self._pins:
-            os.close(self._pins.pop())
-        shutil.rmtree(self._root, ignore_errors=True)
+        with outside():
+            remove_tree(self.root)

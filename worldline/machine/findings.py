@@ -1,30 +1,36 @@
-"""What can be wrong with a process, besides an exception that ends it."""
+"""Finds a process's deadlocks, swallowed assertions and unretrieved exceptions."""
 
 from __future__ import annotations
 
 import asyncio
 import concurrent.futures.thread
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from traceback import walk_tb
 from typing import Any
 
 from worldline.kernel.host import Finding, as_raised
+from worldline.machine.futures import was_asked_for
 from worldline.machine.locks import Hold
-from worldline.machine.loop import IDLE, Task
+from worldline.machine.loop import IDLE, Task, TickLoop
 from worldline.machine.threads import Thread
 from worldline.model.errors import is_finding, place
-from worldline.model.sources import is_user_file
+from worldline.model.findings import ASSERTION
+from worldline.model.outcomes import is_outcome
+from worldline.model.sources import is_own_file, is_user_file
 
-DEADLOCK, UNRETRIEVED = "process.deadlock", "task.exception_unretrieved"
-ASSERTION, EXITED = "process.assertion", "process.exited"
 # A task or a pool's worker catches an error to give it to whoever waits for the result.
 _HAND_ERRORS_ON = (os.path.dirname(asyncio.__file__) + os.sep, concurrent.futures.thread.__file__)
 
 
+def gravest(errors: Iterable[BaseException]) -> BaseException:
+    """The first error, inside groups too. A skip must not hide a failure, so it comes last."""
+    leaves = (gravest(e.exceptions) if isinstance(e, BaseExceptionGroup) else e for e in errors)
+    return min(leaves, key=is_outcome)
+
+
 def as_finding(role: str, error: BaseException, name: str | None = None) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = gravest([error])
     name = ASSERTION if isinstance(error, AssertionError) else name
     if name is None or not is_finding(error):
         return error
@@ -33,31 +39,48 @@ def as_finding(role: str, error: BaseException, name: str | None = None) -> Base
     return finding
 
 
-def was_swallowed(error: AssertionError) -> bool:
+def _files(error: BaseException) -> list[str]:
+    """The files in an error's traceback, from catcher to raiser, leaving out pytest's own."""
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    return [f.f_code.co_filename for f in frames if not _is_in_pytest(f)]
+
+
+def _is_in_pytest(frame: Any) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("_pytest.")
+
+
+def was_swallowed(error: BaseException) -> bool:
     """Whether the user's code raised it, and a library or a server then caught it."""
-    link = error.__traceback__
-    if link is None:
+    if not (paths := _files(error)):
         return False
-    catcher = link.tb_frame.f_code.co_filename
-    while link.tb_next is not None:
-        link = link.tb_next
+    catcher, raiser = paths[0], paths[-1]
     hands_it_on = catcher.startswith(_HAND_ERRORS_ON)
-    raiser = link.tb_frame.f_code.co_filename
     return is_user_file(raiser) and not is_user_file(catcher) and not hands_it_on
 
 
-def is_left_in_a_pool(error: AssertionError) -> bool:
+def is_left_in_a_pool(error: BaseException) -> bool:
     """Whether the user's code raised it in a pool's worker, and no `result()` raised it again."""
-    paths = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
+    paths = _files(error)
     return paths[:1] == [concurrent.futures.thread.__file__] and is_user_file(paths[-1])
 
 
+def left_in_pools(errors: list[BaseException], loops: list[TickLoop]) -> list[BaseException]:
+    """Those of the errors of a pool's workers that nothing has raised again or asked for."""
+    failed = (future for loop in loops for future in loop.failed_futures)
+    asked = {id(future._exception) for future in failed if not future._log_traceback}
+    left = filter(is_left_in_a_pool, errors)
+    return [error for error in left if id(error) not in asked and not was_asked_for(error)]
+
+
 def unretrieved(tasks: list[Task]) -> BaseException | None:
-    return next((t.exception() for t in tasks if t.done() and t._log_traceback), None)
+    errors = [
+        e for t in tasks if t.done() and t._log_traceback and (e := t.exception()) is not None
+    ]
+    return gravest(errors) if errors else None
 
 
 def _user_line(frames: Iterator[Any]) -> str:
-    """`frames` come innermost first."""
+    """The innermost line of the user's code in `frames`, which come innermost first."""
     frame = next((f for f in frames if is_user_file(f.f_code.co_filename)), None)
     return (
         f"{place(frame.f_code.co_filename, frame.f_lineno)} in {frame.f_code.co_name}"
@@ -83,12 +106,13 @@ def task_frames(task: Task) -> list[Any]:
 
 
 def _holder(thread: Thread) -> Thread | None:
-    """Who holds the lock that it waits for with no timeout. A condition's own lock has none."""
+    """The holder of the lock that a thread waits for with no timeout. None for a condition."""
     hold = thread.waits_for
     if type(hold) is not Hold or thread.deadline is not None:
         return None
-    names = [frame.f_code.co_qualname for frame in _thread_frames(thread)][:5]
-    return None if hold.owner is thread and "Condition.wait" in names else hold.owner
+    codes = (frame.f_code for frame in _thread_frames(thread))
+    asker = next((code.co_qualname for code in codes if not is_own_file(code.co_filename)), "")
+    return None if hold.owner is thread and asker == "Condition.wait" else hold.owner
 
 
 def _is_in_a_cycle(thread: Thread, limit: int) -> bool:
@@ -109,8 +133,8 @@ def _describe(thread: Thread) -> str:
         what = f"{what.name} to end"
     elif type(what) is not str:
         what = "an event or a condition" if type(what) is Hold else "a queue"
-    line = _user_line(_thread_frames(thread))
-    return f"{thread.name} waits{f' at {line}' * bool(line)} for {what}"
+    at = f" at {line}" if (line := _user_line(_thread_frames(thread))) else ""
+    return f"{thread.name} waits{at} for {what}"
 
 
 def stuck(
@@ -132,4 +156,5 @@ def stuck(
         ]
         blocked = [thread for thread in blocked if _holder(thread) is not None]
     lines = [f"{t.get_name()} waits at {line}" for t, fs in waits if (line := _user_line(iter(fs)))]
-    return [*lines, *map(_describe, blocked)] or ["a task waits"] * bool(waits)
+    lines += map(_describe, blocked)
+    return ["a task waits"] if waits and not lines else lines

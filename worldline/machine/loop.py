@@ -12,16 +12,21 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from worldline.kernel.host import Runaway
-from worldline.machine.ambient import state
+from worldline.machine.ambient import MONOTONIC, state
+from worldline.machine.clock import TICK_NS
+from worldline.machine.signals import Signals
+from worldline.machine.sockets import Sockets
 from worldline.machine.threads import SPINS_IN_TICK, Scheduler, Thread, unsupported
 
 MAX_CALLBACKS_IN_TICK = 1_000_000
+_PASSES_IN_SPIN = 5  # While a task spins, these are enough for an input to reach another.
 IDLE = "its event loop"  # What the thread of an idle loop waits for.
 
-Timer = tuple[int, float, int, int, asyncio.TimerHandle]  # tick, deadline, serial, tick set, handle
+# Its tick, its deadline in nanoseconds, a serial, the tick on which it was set, and its handle.
+Timer = tuple[int, int, int, int, asyncio.TimerHandle]
 
 
 class Task(asyncio.Task[Any]):
@@ -34,7 +39,7 @@ class Task(asyncio.Task[Any]):
 
 
 class Future(asyncio.Future[Any]):
-    """It hashes by when it was first hashed, for the same reason."""
+    """A future that hashes by serial, as `Task` does. It gets one when it is first hashed."""
 
     serial = 0
 
@@ -42,6 +47,24 @@ class Future(asyncio.Future[Any]):
         if not self.serial:
             self.serial = self.get_loop().next_serial()  # type: ignore[attr-defined]
         return self.serial
+
+    def set_exception(self, exception: type | BaseException) -> None:
+        super().set_exception(exception)
+        if isinstance(exception, AssertionError):
+            self.get_loop().failed_futures.append(self)  # type: ignore[attr-defined]
+
+
+class Owner(Protocol):
+    """What an event loop needs from its process."""
+
+    scheduler: Scheduler
+    sockets: Sockets
+    signals: Signals
+
+    def nanoseconds(self, clock: str) -> int: ...
+    def add_loop(self, loop: TickLoop) -> None: ...
+    def wants_points(self, kind: str) -> bool: ...
+    def point(self, kind: str, name: str) -> bool: ...
 
 
 class TickLoop(asyncio.BaseEventLoop):
@@ -52,27 +75,30 @@ class TickLoop(asyncio.BaseEventLoop):
     _stopping: bool
     _default_executor: Any
 
-    def __init__(self, process: Any) -> None:
+    def __init__(self, process: Owner) -> None:
         super().__init__()
         self._debug = False
         self.get_debug = bool  # type: ignore[method-assign]  # Each future and handle calls it.
         self.process = process
-        self.scheduler: Scheduler = process.scheduler
+        self.scheduler = process.scheduler
         self.timers: list[Timer] = []
-        self.tasks: list[Task] = []
-        self.cancels: Any = None  # It is told of each step of a task, before and after.
-        self._overdue: list[asyncio.TimerHandle] = []  # They were due when they were set.
-        self.thread: Thread | None = None  # The one that runs it.
-        self._sleeper: Thread | None = None  # The same, while it is idle.
+        self.tasks: list[Any] = []
+        self.failed_futures: list[Future] = []  # Those that were given an AssertionError.
+        self.cancels: Any = None  # If set, it is called before and after each step of a task.
+        self._overdue: list[asyncio.TimerHandle] = []  # Timers that were due when they were set.
+        self.thread: Thread | None = None  # The thread that runs it.
+        self._sleeper: Thread | None = None  # That thread, while the loop is idle.
         self._serial = 0
-        process.adopt(self)
+        self.streams: dict[Any, None] = {}  # The stream transports that are still open.
+        self.streams_made = 0
+        process.add_loop(self)
 
     def next_serial(self) -> int:
         self._serial += 1
         return self._serial
 
     def time(self) -> float:
-        return self.scheduler.time
+        return self.process.nanoseconds(MONOTONIC) / 1e9
 
     def is_running(self) -> bool:
         return self.thread is not None
@@ -91,21 +117,27 @@ class TickLoop(asyncio.BaseEventLoop):
 
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
+    def call_later(
+        self, delay: float, callback: Any, *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:
+        if delay is None:
+            raise TypeError("delay must not be None")
+        when = self.scheduler.clock.after(delay)
+        return self._add_timer(asyncio.TimerHandle(when, callback, args, self, context), True)
+
     def call_at(
         self, when: float, callback: Any, *args: Any, context: Any = None
     ) -> asyncio.TimerHandle:
         if when is None:
             raise TypeError("when cannot be None")
-        handle = asyncio.TimerHandle(when, callback, args, self, context)
-        now, time = self.scheduler.tick, self.scheduler.time
-        if when <= time:
-            self._overdue.append(handle)
-        elif when != math.inf:
-            # Rounded up, so that a timer is never early; the slack absorbs float error.
-            tick = max(now, math.ceil(when * 1000 - 1e-6))
-            if tick == now and when > time + 1e-9:
-                tick += 1
-            heapq.heappush(self.timers, (tick, round(when, 9), self.next_serial(), now, handle))
+        return self._add_timer(asyncio.TimerHandle(when, callback, args, self, context), False)
+
+    def _add_timer(self, handle: asyncio.TimerHandle, is_relative: bool) -> asyncio.TimerHandle:
+        if (when := handle.when()) != math.inf:
+            if due := self.scheduler.clock.timer(max(0, when), is_relative):
+                heapq.heappush(self.timers, (*due, self.next_serial(), self.scheduler.tick, handle))
+            else:
+                self._overdue.append(handle)
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
@@ -121,26 +153,22 @@ class TickLoop(asyncio.BaseEventLoop):
         due, scheduler = [], self.scheduler
         while (tick := self.next_timer()) is not None and tick <= scheduler.tick:
             due.append(heapq.heappop(self.timers))
-            # Code that sleeps until a deadline must find that it has passed.
-            scheduler.time = max(scheduler.time, due[-1][4].when())
         return due
 
     def create_future(self) -> asyncio.Future[Any]:
         return Future(loop=self)
 
-    def create_task(
-        self, coro: Any, *, name: Any = None, context: Any = None, **options: Any
-    ) -> Any:
-        if (factory := self.get_task_factory()) is not None:
-            made: Any = factory(self, coro, **{"context": context} if context else {})
-            made.set_name(name or made.get_name())
-            return made
-        task = Task.__new__(Task)
-        task.serial = self.next_serial()
-        name = f"Task-{len(self.tasks) + 1}" if name is None else name
-        task.__init__(coro, loop=self, name=name, context=context, **options)  # type: ignore[misc]
-        self.tasks.append(task)
-        return task
+    def create_task(self, coro: Any, **options: Any) -> Any:
+        """A task joins `tasks` as it is made: see `futures.py`."""
+        if self.get_task_factory() is None:
+            task = Task.__new__(Task)
+            task.serial = self.next_serial()
+            task.__init__(coro, loop=self, **options)  # type: ignore[misc]
+            return task
+        before, made = len(self.tasks), super().create_task(coro, **options)
+        if made not in self.tasks[before:]:  # It is of a class that has its own way to start.
+            self.tasks.append(made)
+        return made
 
     def run_forever(self) -> None:
         if self._closed or self.thread is not None or asyncio._get_running_loop() is not None:
@@ -152,16 +180,17 @@ class TickLoop(asyncio.BaseEventLoop):
                 self._drain(thread)
                 if self._stopping:
                     return
-                self._rest(thread)
+                self._idle(thread)
         finally:
             self._stopping, self.thread, self._sleeper = False, None, None
             asyncio._set_running_loop(None)
 
-    def _rest(self, thread: Thread) -> None:
-        """If there is work left, it has spun for a whole tick."""
+    def _idle(self, thread: Thread) -> None:
+        """Wait for work or a timer. A loop that still has work has spun, so it waits one tick."""
         self._sleeper = thread
         is_busy = self._ready or self._overdue
-        woken = thread.park(self.scheduler.tick + 1 if is_busy else self.next_timer(), IDLE)
+        timer = self.next_timer()
+        woken = thread.rest_until(timer) if is_busy else thread.park(timer, IDLE)
         self._sleeper = None
         if not woken:
             first, last = self._order(self.due_timers())
@@ -171,14 +200,17 @@ class TickLoop(asyncio.BaseEventLoop):
                 self._ready.extend(last)
 
     def _order(self, due: list[Timer]) -> tuple[list[Any], list[Any]]:
-        """Deadlines in one tick can fall either way, unless one was set first and is shorter."""
+        """Split the due timers into those that fire now, and those that a Wake puts last.
+
+        A timer cannot be put behind one that was set later and is no shorter.
+        """
         first: list[Any] = []
         last: list[Any] = []
         wanted = len(due) > 1 and self.process.wants_points("wake")
         for position, (_, when, serial, set_at, handle) in enumerate(due):
             others = due[position + 1 :] if wanted else []
             can_swap = others and not any(
-                serial < o[2] and when - set_at / 1000 <= o[1] - o[3] / 1000 + 1e-9 for o in others
+                serial < o[2] and when - set_at * TICK_NS <= o[1] - o[3] * TICK_NS for o in others
             )
             (last if can_swap and self.process.point("wake", "timer") else first).append(handle)
         return first, last
@@ -186,7 +218,7 @@ class TickLoop(asyncio.BaseEventLoop):
     def _drain(self, thread: Thread) -> None:
         ready, cancels, scheduler = self._ready, self.cancels, self.scheduler
         callbacks = 0
-        for _ in range(SPINS_IN_TICK):
+        for passes in range(SPINS_IN_TICK):
             if self._overdue:
                 ready.extend(sorted(self._overdue))
                 self._overdue.clear()
@@ -198,7 +230,7 @@ class TickLoop(asyncio.BaseEventLoop):
                 handle = ready.popleft()
                 if not handle._cancelled:
                     callback, task = handle._callback, None
-                    if cancels is not None and type(getattr(callback, "__self__", None)) is Task:
+                    if cancels is not None and _is_step(callback):
                         cancels.before_step(task := callback.__self__)
                     try:
                         handle._context.run(callback, *handle._args)
@@ -208,12 +240,11 @@ class TickLoop(asyncio.BaseEventLoop):
                         )
                     except asyncio.CancelledError:
                         pass
-                    except SystemExit:
-                        if self is not self.process.main_loop:  # There, its task holds it.
-                            raise
                     if task is not None:
                         cancels.after_step(task)
             if not (ready or self._overdue) or self._stopping:
+                return
+            if passes >= _PASSES_IN_SPIN and thread.spinning is not None:
                 return
             if scheduler.ready:
                 thread.give_way()
@@ -235,18 +266,21 @@ class TickLoop(asyncio.BaseEventLoop):
             self.scheduler.errors.append(error)
 
     def add_signal_handler(self, sig: Any, callback: Any, *args: Any) -> None:
-        """No signal ever comes."""
+        self.process.signals.add_to_loop(self, sig, callback, *args)
 
     def remove_signal_handler(self, sig: Any) -> bool:
-        return False
+        return self.process.signals.remove_from_loop(self, sig)
 
     def close(self) -> None:
         if self.thread is not None:
             raise RuntimeError("Cannot close a running event loop")
         self._closed = True
+        self.process.signals.remove_from_loop(self)
         self._ready.clear()
         self.timers.clear()
         self._overdue.clear()
+        while self.scheduler.unwinding and self.streams:
+            self.streams.popitem()[0].abandon()
         executor, self._default_executor = self._default_executor, None
         if executor is not None:
             executor.shutdown(wait=False)
@@ -278,6 +312,10 @@ class GeneratorHooks:
     def undo(self) -> None:
         sys.set_asyncgen_hooks(*self._saved)
         self._loops.clear()
+
+
+def _is_step(callback: Any) -> bool:
+    return isinstance(getattr(callback, "__self__", None), asyncio.Task)
 
 
 def settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:

@@ -1,4 +1,4 @@
-"""Changing what CPython's built-in functions and methods do, and changing it back.
+"""Patches CPython's built-in functions, methods and classes, and undoes the patches.
 
 A library may have kept `time.monotonic` or a lock's `acquire` long before a world starts, so
 replacing a name is not enough: the object itself is redirected. The layouts here are those of
@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import sys
 import threading
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
 _api = ctypes.PyDLL(None)
-_WORD = ctypes.sizeof(ctypes.c_void_p)
+WORD = ctypes.sizeof(ctypes.c_void_p)
 _ABSENT: Any = object()
 
 
@@ -24,12 +25,21 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 
 
 _new_builtin = _function("PyCMethod_New", ctypes.py_object, *[ctypes.c_void_p] * 4)
-keep = _function("Py_IncRef", None, ctypes.py_object)
-_let_go = _function("Py_DecRef", None, ctypes.c_void_p)
+keep_forever = _function("Py_IncRef", None, ctypes.py_object)
+_release_reference = _function("Py_DecRef", None, ctypes.c_void_p)
 _type_modified = _function("PyType_Modified", None, ctypes.py_object)
 _thread_state = _function("PyThreadState_Get", ctypes.c_void_p)
 _thread_dict = _function("PyThreadState_GetDict", ctypes.c_void_p)
+_instance_dict = _function("PyObject_GenericGetDict", ctypes.py_object, *[ctypes.c_void_p] * 2)
+_pause_tracing = _function("PyThreadState_EnterTracing", None, ctypes.c_void_p)
+_resume_tracing = _function("PyThreadState_LeaveTracing", None, ctypes.c_void_p)
 raw_fork = _function("fork", ctypes.c_int)  # It runs no hooks, which would mark threads as dead.
+
+# On 3.15, a greenlet that was suspended when the interpreter first began to trace crashes it by
+# raising: its code has no monitoring data. Once tracing has been on, all code gets that data.
+if sys.version_info >= (3, 15) and sys.gettrace() is None:
+    sys.settrace(lambda *event: None)
+    sys.settrace(None)
 
 
 class Change(Protocol):
@@ -55,7 +65,7 @@ def _words(value: Any, count: int) -> Any:
 
 
 def original(builtin: Any) -> Any:
-    """A twin of a built-in function that has not been redirected. It never will be."""
+    """Copy a built-in function before it is redirected. The copy is never redirected."""
     definition, owner, module = _words(builtin, 3)
     twin = _new_builtin(definition, owner, module, None)
     UNTOUCHED[id(twin)] = twin
@@ -75,7 +85,7 @@ class Redirect:
         self._owner = type(
             "Owner", (ModuleType,), {"__call__": staticmethod(replacement), "__module__": __name__}
         )("owner")
-        keep(self._owner)
+        keep_forever(self._owner)
         self._definition = _MethodDef(builtin.__name__.encode(), _CALL, _VARARGS_AND_KEYWORDS, None)
         self._fields = _words(builtin, 5)
         self._saved = (self._fields[0], self._fields[1], self._fields[4])
@@ -86,6 +96,28 @@ class Redirect:
 
     def undo(self) -> None:
         self._fields[0], self._fields[1], self._fields[4] = self._saved
+
+
+def untraced(function: Callable[..., None]) -> Callable[..., None]:
+    """Make a function give no events to any tracer, and so run at full speed."""
+
+    def call(*args: Any) -> None:
+        _pause_tracing(state := _thread_state())
+        try:
+            function(*args)
+        finally:
+            _resume_tracing(state)
+
+    return call
+
+
+def is_redirected(builtin: Any) -> bool:
+    return type(builtin.__self__).__module__ == __name__
+
+
+def attributes_of(value: Any) -> Any:
+    """Its `__dict__`, found without running any code of its class."""
+    return _instance_dict(id(value), None)
 
 
 class Attributes:
@@ -118,23 +150,50 @@ class Attributes:
 class Constructor(Attributes):
     """Gives a class that is written in C an `__init__` in Python."""
 
-    _TP_INIT = 35  # Its place among the words that follow a type's object header.
+    # Their places among the words that follow a type's object header.
+    _TP_INIT, _TP_VECTORCALL = 35, 48
 
     def __init__(self, cls: type, init: Callable[..., None]) -> None:
         super().__init__(cls, __init__=init)
-        self._slots = _words(cls, self._TP_INIT + 1)
-        self._native = self._slots[self._TP_INIT]
-        self._by_name = _words(type("Sample", (), {"__init__": init}), self._TP_INIT + 1)[
-            self._TP_INIT
-        ]
+        self._slots = _words(cls, self._TP_VECTORCALL + 1)
+        self._native = self._slots[self._TP_INIT], self._slots[self._TP_VECTORCALL]
+        sample = type("Sample", (), {"__init__": init})
+        # A class with a vectorcall, as exceptions have from 3.14, is made without its `__init__`.
+        self._by_name = _words(sample, self._TP_INIT + 1)[self._TP_INIT], 0
 
     def apply(self) -> None:
         super().apply()
-        self._slots[self._TP_INIT] = self._by_name
+        self._slots[self._TP_INIT], self._slots[self._TP_VECTORCALL] = self._by_name
 
     def undo(self) -> None:
-        self._slots[self._TP_INIT] = self._native
+        self._slots[self._TP_INIT], self._slots[self._TP_VECTORCALL] = self._native
         super().undo()
+
+
+class Rewrite:
+    """Makes a function written in Python call `replacement`, by whatever name it is reached."""
+
+    def __init__(self, function: Any, replacement: Callable[..., Any]) -> None:
+        self._function, self._saved = function, (function.__code__, function.__kwdefaults__)
+        self._changed = (_forward.__code__, {"_to": replacement})
+
+    def apply(self) -> None:
+        self._function.__code__, self._function.__kwdefaults__ = self._changed
+
+    def undo(self) -> None:
+        self._function.__code__, self._function.__kwdefaults__ = self._saved
+
+
+def _forward(*args: Any, _to: Any, **kwargs: Any) -> Any:
+    return _to(*args, **kwargs)
+
+
+def copy_of(function: Any, names: dict[str, Any] | None = None) -> Any:
+    """Copy a function that has no closure. With `names`, the copy has those as its globals."""
+    names = function.__globals__ if names is None else names
+    copy = FunctionType(function.__code__, names, None, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 class ThreadLocals:
@@ -167,4 +226,4 @@ class ThreadLocals:
     def release(self, held: list[int]) -> None:
         for position, address in enumerate(held):
             held[position] = 0
-            _let_go(address)
+            _release_reference(address)

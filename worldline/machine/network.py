@@ -1,4 +1,4 @@
-"""The event loop's side of the network: connections, servers, datagrams and raw sockets."""
+"""asyncio's networking methods, over the world's TCP: connections, servers and datagrams."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from worldline.machine.endpoints import Connection, Listener
-from worldline.machine.loop import TickLoop, settle
+from worldline.kernel.tcp.connection import Connection
+from worldline.kernel.tcp.ports import Listener
+from worldline.kernel.tcp.settings import KEEP_ALIVE, REUSE_PORT, Options
+from worldline.machine.loop import Owner, TickLoop, settle
 from worldline.machine.polling import READ, WRITE, events_of, number_of
 from worldline.machine.sockets import behind
 from worldline.machine.threads import unsupported
-from worldline.machine.transports import TAKES_TRANSPORT, Datagrams, Stream
+from worldline.machine.transports import Datagrams, Stream
 
 _TIMEOUTS = ("ssl_handshake_timeout", "ssl_shutdown_timeout")
 
@@ -24,11 +26,12 @@ class _Acceptor:
     """Makes a transport for each connection to one of asyncio's own servers."""
 
     def __init__(
-        self, loop: TickLoop, server: Any, factory: Any, listener: Listener, tls: dict[str, Any]
-    ) -> None:
+        self, loop: TickLoop, server: Any, factory: Any, listener: Listener, tls: dict[str, Any],
+        context: contextvars.Context,
+    ) -> None:  # fmt: skip
         self.loop, self.server, self.factory = loop, server, factory
         self.tls: dict[str, Any] = tls | {"waiter": None}
-        self._listener, self._context = listener, contextvars.copy_context()
+        self._listener, self._context = listener, context
         listener.watchers.append(self)
         if listener.inbox:
             self.wake()
@@ -44,7 +47,7 @@ class _Acceptor:
     def _attach(self, connection: Connection) -> None:
         stream, protocol = Stream(self.loop, connection), self.factory()
         stream.server = self.server
-        self.server._attach(*[stream][:TAKES_TRANSPORT])
+        self.server._attach(*stream.server_arguments())
         if self.tls["sslcontext"]:
             protocol = asyncio.sslproto.SSLProtocol(
                 self.loop, protocol, server_side=True, **self.tls
@@ -59,15 +62,17 @@ class _Interest:
         self.loop, self.number, self.events, self.handle = loop, number, events, handle
         self._is_due = False
         inner = loop.process.sockets.get(number)
-        has_endpoint = inner is not None and inner.endpoint is not None
-        self._queue: list[Any] = inner.endpoint.watchers if has_endpoint else loop.scheduler.polls
-        self._entry: Any = self if has_endpoint else self.wake
+        endpoint = None if inner is None else inner.endpoint
+        self._queue: list[Any] = loop.scheduler.polls
+        self._entry: Any = self.wake
+        if endpoint is not None:
+            self._queue, self._entry = endpoint.watchers, self
         self._queue.append(self._entry)
         self.wake()
 
     def _is_ready(self) -> bool:
         wanted = not (self.handle.cancelled() or self.loop.is_closed())
-        events = events_of(self.loop.process, self.number, self.events) if wanted else 0
+        events = events_of(self.loop.process.sockets, self.number, self.events) if wanted else 0
         return bool(events & ~select.POLLNVAL)
 
     def wake(self) -> None:
@@ -96,8 +101,9 @@ class _Waiter:
 
 
 class NetworkLoop(TickLoop):
-    def __init__(self, process: Any) -> None:
+    def __init__(self, process: Owner) -> None:
         super().__init__(process)
+        self._stack = process.sockets.stack
         self._interests: dict[tuple[int, int], _Interest] = {}
 
     async def getaddrinfo(self, host: Any, port: Any, **hints: int) -> list[Any]:
@@ -126,7 +132,7 @@ class NetworkLoop(TickLoop):
         inner = _virtual(sock)
         if inner.kind == socket.SOCK_DGRAM:
             return sock.connect(address)  # type: ignore[no-any-return]
-        inner.endpoint = self.process.stack.connect(address[0], address[1], inner.options)
+        inner.endpoint = self._stack.connect(address[0], address[1], inner.options)
         await self._connected(inner.endpoint)
 
     async def create_connection(
@@ -134,20 +140,21 @@ class NetworkLoop(TickLoop):
         ssl: Any = None, sock: Any = None, server_hostname: str | None = None, **options: Any,
     ) -> tuple[Any, Any]:  # fmt: skip
         if sock is None:
-            await self._connected(connection := self.process.stack.connect(host, port, {}))
+            if local := options.get("local_addr"):
+                self._stack.check_local(local[0])
+            await self._connected(connection := self._stack.connect(host, port, {}))
         else:
-            connection = _virtual(sock)._connection()
+            connection = _virtual(sock).connection()
         tls = _tls(None if ssl is True else ssl, options) if ssl else {}
-        tls |= (
-            {"server_hostname": host if server_hostname is None else server_hostname} if ssl else {}
-        )
+        if ssl:
+            tls["server_hostname"] = host if server_hostname is None else server_hostname
         return await self._open(Stream(self, connection, sock), protocol_factory(), tls)
 
     async def connect_accepted_socket(
         self, protocol_factory: Callable[[], Any], sock: Any, *, ssl: Any = None, **options: Any
     ) -> tuple[Any, Any]:
         tls = _tls(ssl, options) | {"server_side": True} if ssl else {}
-        stream = Stream(self, _virtual(sock)._connection(), sock)
+        stream = Stream(self, _virtual(sock).connection(), sock)
         return await self._open(stream, protocol_factory(), tls)
 
     async def _open(self, stream: Stream, protocol: Any, tls: dict[str, Any]) -> tuple[Any, Any]:
@@ -171,20 +178,32 @@ class NetworkLoop(TickLoop):
         ssl: Any = None, sock: Any = None, start_serving: bool = True, **options: Any,
     ) -> asyncio.Server:  # fmt: skip
         if sock is None:
+            for each in [host] if isinstance(host, str | bytes | None) else host:
+                self._stack.check_local(each)
             sock = socket.socket()
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if options.get("reuse_port"):
+                sock.setsockopt(*REUSE_PORT, 1)
+            if options.get("keep_alive"):
+                sock.setsockopt(*KEEP_ALIVE, 1)
             sock.bind(("", int(port or 0)))
         _virtual(sock).setblocking(False)
-        server: Any = asyncio.Server(self, [sock], protocol_factory, ssl, 100, *_timeouts(options))
+        backlog = options.get("backlog", 100)
+        server: Any = asyncio.Server(
+            self, [sock], protocol_factory, ssl, backlog, *_timeouts(options)
+        )
         if start_serving:
             await server.start_serving()
         return server  # type: ignore[no-any-return]
 
     def _start_serving(
-        self, factory: Any, sock: Any, context: Any, server: Any, backlog: int, *timeouts: Any
-    ) -> None:
-        tls = _tls(context, dict(zip(_TIMEOUTS, timeouts, strict=True)))
-        _Acceptor(self, server, factory, _virtual(sock).endpoint, tls)
+        self, factory: Any, sock: Any, ssl: Any, server: Any, backlog: int, *timeouts: Any,
+        context: contextvars.Context | None = None,
+    ) -> None:  # fmt: skip
+        """From 3.15, a server gives the context in which it was made."""
+        tls = _tls(ssl, dict(zip(_TIMEOUTS, timeouts, strict=True)))
+        context = contextvars.copy_context() if context is None else context
+        _Acceptor(self, server, factory, _virtual(sock).endpoint, tls, context)
 
     def _stop_serving(self, sock: Any) -> None:
         sock.close()
@@ -193,14 +212,15 @@ class NetworkLoop(TickLoop):
         self, protocol_factory: Callable[[], Any], local_addr: Any = None, remote_addr: Any = None,
         *, sock: Any = None, **options: Any,
     ) -> tuple[Datagrams, Any]:  # fmt: skip
-        stack = self.process.stack
         if sock is None:
-            mailbox = stack.open_mailbox(local_addr[1] if local_addr else 0, {})
-            mailbox.peer = stack.address(*remote_addr[:2]) if remote_addr else None
+            host, number = local_addr[:2] if local_addr else (None, 0)
+            shares: Options = {REUSE_PORT: 1} if options.get("reuse_port") else {}
+            port = self._stack.open_datagram_port(host, number, shares)
+            port.peer = self._stack.resolver.address(*remote_addr[:2]) if remote_addr else None
         else:
-            mailbox = _virtual(sock)._mailbox()
+            port = _virtual(sock).datagram_port()
         protocol = protocol_factory()
-        transport = Datagrams(self, protocol, mailbox, sock)
+        transport = Datagrams(self, protocol, port, sock)
         self.call_soon(protocol.connection_made, transport)
         await asyncio.sleep(0)
         return transport, protocol

@@ -1,4 +1,4 @@
-"""What a process prints or logs. It is kept with its world, and never reaches the terminal."""
+"""Sends what a process prints or logs to its console, and not to the terminal."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from worldline.machine.ambient import state
+from worldline.machine.confinement import may_change
 from worldline.machine.native import Attributes, Change
 
 
@@ -19,7 +20,13 @@ class _Bytes(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        self._text.write(bytes(data).decode(errors="replace"))
+        text = bytes(data).decode(errors="replace")
+        if not self._text.echoes:
+            self._text.write(text)
+            return len(data)
+        if state.thread is not None:
+            state.thread.process.console.write(text)
+        self._text.real.buffer.write(data)
         return len(data)
 
 
@@ -27,6 +34,7 @@ class Capture(io.TextIOBase):
     """Stands in for stdout or stderr. Outside a process it writes to the real one."""
 
     encoding, errors = "utf-8", "strict"
+    echoes = False  # Whether a process also writes to the real stream, for pytest's `capsys`.
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -39,7 +47,9 @@ class Capture(io.TextIOBase):
     def write(self, text: str) -> int:
         if state.thread is None:
             return int(self.real.write(text))
-        state.thread.process.write(text + "")  # Bytes are refused, as by any text stream.
+        state.thread.process.console.write(text + "")  # Bytes are refused, as by any text stream.
+        if self.echoes:
+            self.real.write(text)
         return len(text)
 
     def flush(self) -> None:
@@ -64,13 +74,18 @@ class Capture(io.TextIOBase):
         setattr(sys, self._name, self.real)
 
 
+def _is_real_log(handler: Any) -> bool:
+    return isinstance(handler, logging.FileHandler) and not may_change(handler.baseFilename)
+
+
 def changes() -> list[Change]:
     out, err, real_emit = Capture("stdout"), Capture("stderr"), logging.StreamHandler.emit
 
     def emit(handler: Any, record: logging.LogRecord) -> None:
-        """A handler that was made before the world holds the real stream."""
+        """A handler that was made before the world holds a real stream or a real file."""
         terminals = (out.real, err.real, sys.__stdout__, sys.__stderr__)
-        if state.thread is None or not any(handler.stream is stream for stream in terminals):
+        is_real = any(handler.stream is stream for stream in terminals) or _is_real_log(handler)
+        if state.thread is None or not is_real:
             return real_emit(handler, record)
         err.write(handler.format(record) + handler.terminator)
 

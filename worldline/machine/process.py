@@ -1,43 +1,60 @@
-"""A function or a coroutine as a role. To the kernel it is one more object with handlers."""
+"""What the operating system keeps for one life of a process, and its line to the kernel.
+
+The patched standard library reaches this as `thread.process`. `turns.py` gives it its inputs, and
+`program.py` starts and ends its code.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import inspect
-import re
-from collections import deque
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from pathlib import Path
 from random import Random
-from typing import Any
+from typing import IO
+from weakref import WeakValueDictionary
 
 from greenlet import getcurrent
 
+from worldline.api.context import Context, Port, seeded
 from worldline.api.world import ProcessSpec
-from worldline.kernel.agenda import Marking
-from worldline.kernel.context import Context, seeded
-from worldline.kernel.host import LINE, Finding, Runaway
-from worldline.kernel.systems import Boot
-from worldline.machine import ambient, findings, locks
+from worldline.kernel.host import LINE
+from worldline.kernel.tcp.stack import Stack
+from worldline.machine import ambient, locks
 from worldline.machine.cancels import Cancels
+from worldline.machine.clock import EPOCH_SECONDS, uptime_origin_ns
+from worldline.machine.console import Console
+from worldline.machine.ending import Ending
+from worldline.machine.environment import Environment, Surroundings
+from worldline.machine.file_locks import FileLocks
 from worldline.machine.files import Folder
-from worldline.machine.loop import Task, TickLoop
-from worldline.machine.network import NetworkLoop
-from worldline.machine.stack import Stack
+from worldline.machine.loop import TickLoop
+from worldline.machine.signals import Signals
+from worldline.machine.sockets import Sockets
+from worldline.machine.temporary import Names
 from worldline.machine.threads import Scheduler, Thread
 from worldline.machine.tracking import Tracker
+from worldline.model.actions import CLOCK_STEP, NEW_PID, TERMINATE
 from worldline.model.assumptions import GLOBAL_DRAW
-from worldline.model.errors import Abandon, caller
-from worldline.model.segments import Datagram, Segment, Unreachable, Written
+from worldline.model.effects import (
+    CLOCK_READ,
+    Effect,
+    LeaveUnread,
+    Note,
+    Point,
+    ReadWallClock,
+    Stream,
+    Touch,
+)
+from worldline.model.errors import caller
+from worldline.model.file_trees import Boot
+from worldline.model.inputs import UPTIME, Start
+from worldline.model.segments import Packet
+from worldline.model.values import Body, Value
 
-EPOCH_SECONDS = 1_700_000_000  # What time.time() reads at tick 0.
-MAX_OUTPUT_LINES = 1_000  # The last ones are kept.
-_FIRST_PID = 1_000
-_WAKE = "loop"
-_OWN_STREAM = 3  # As a Wake of 2, but what else its sender has sent is not put off with it.
-_COLOURS = re.compile("\x1b\\[[0-9;]*m")
+_FIRST_PID, _PIDS = 1_000, 4_000_000  # Linux's largest is 4,194,304.
+_MAX_TOUCHES_IN_TICK = 250  # A few more than the kernel takes, so that it sees its limit met.
 
 
 @dataclass(frozen=True)
@@ -45,331 +62,213 @@ class Ended:
     """What `trace.state` shows of a process."""
 
     done: bool
-    result: Any
-
-
-def _is_same_stream(segment: Segment, body: Any) -> bool:
-    return isinstance(body, Segment) and body.subject == segment.subject
+    result: Value
 
 
 class Process:
-    def __init__(self, spec: ProcessSpec, roles: Sequence[str], boot: Boot) -> None:
-        self.spec, self.roles, self.boot = spec, roles, boot
-        self.ctx: Context
-        self.stack: Stack
-        self.name, self.pid = "", 0
-        self.scheduler = Scheduler(self)
-        self.main_loop: TickLoop | None = None  # Of a process that is a coroutine.
-        self.loops: list[TickLoop] = []
-        self.mailbox: asyncio.Queue[tuple[Any, Any]] | None = None
-        self.folder: Folder | None = None
-        self.receiving = 0
-        self.is_started = self.closed = self.may_crash = False
-        self.tracker: Tracker | None = None  # Of its folder, if it may crash.
-        self.ended = Ended(False, None)
-        self.output: deque[tuple[int, str]] = deque(maxlen=MAX_OUTPUT_LINES)
-        self.assertions: list[AssertionError] = []  # Those made since it last waited.
-        self.exit_hooks: list[Callable[[], Any]] = []
+    # These are set when it starts.
+    epoch: int  # The tick at which it restarted, or 0 in its first life.
+    stack: Stack
+    sockets: Sockets
+    temporary_names: Names
 
-        # What the system would keep for it.
-        self.sockets: dict[int, Any] = {}
-        self.last_descriptor = self.databases_opened = 0
+    def __init__(
+        self,
+        spec: ProcessSpec,
+        port: Port,
+        roles: Sequence[str],
+        boot: Boot,
+        disk_root: Path | None,
+    ) -> None:
+        """With no `disk_root`, its disk is made when it first asks for one."""
+        self.spec, self.roles, self._boot, self.disk_root = spec, roles, boot, disk_root
+        self.port, self.ctx = port, Context(port)
+        self.name, self.pid = port.name, _FIRST_PID + roles.index(port.name)
+        self.is_started = self.is_exiting = self.closed = self.may_crash = False
+        self.scheduler = Scheduler(self)
+        self.console = Console(lambda: self.scheduler.tick)
+        self.loops: list[TickLoop] = []
+        self.folder: Folder | None = None
+        self.tracker: Tracker | None = None  # Set with `folder`.
+        self.file_locks, self.umask = FileLocks(self), 0o022
+        self.open_files: WeakValueDictionary[int, IO[bytes]] = WeakValueDictionary()  # To write.
+        self.receiving = 0  # How many tasks wait in `wl.receive`.
+        self.assertions: list[BaseException] = []  # Those that have failed in this turn.
+        self.exit_hooks: list[Callable[[], object]] = []
+        self.signals, self.ending, self.surroundings = Signals(self), Ending(self), Surroundings()
+
+        # The state of locks, queues, databases and TLS buffers, each by the object's id.
         self.holds: dict[int, locks.Hold] = {}
         self.getters: dict[int, list[Thread]] = {}
         self.busy_timeouts: dict[int, float] = {}
-        self.unsent_plaintexts: dict[int, bytearray] = {}  # By the id of each TLS buffer.
-        self.signal_handlers: dict[int, Any] = {}
+        self.unsent_plaintexts: dict[int, bytearray] = {}
+        self.plaintexts: dict[bytes, bytes] = {}
+        self.databases_opened = 0
 
-        self._random: Random | None = None
-        self._main: Task | None = None
-        self.is_exiting = False
-        self._alarm: int | None = None
-        self._line = ""  # What has been written since the last newline.
-        self._put_off: list[tuple[int, Callable[..., None], tuple[Any, ...]]] = []
-        self._in_pools: list[AssertionError] = []
         self._cancels = Cancels(self)
-        self._unread: tuple[Any, ...] = ()
+        self._inbox: asyncio.Queue[tuple[str | None, Body]] | None = None
+        self._environment: Environment | None = None
+        self._random: Random | None = None
+        self._unread: tuple[Stream, ...] = ()  # As the kernel was last told.
+        self._visible_pid: int | None = None  # Left open after a restart, until it is read.
+        self._wall_step_ns = 0
+        self._has_read_uptime = False
+        self._touches = (0, 0)  # A tick, and how many of its reads of a clock were told.
 
-    # The machine, as this process sees it
+    def start(self, given: Start) -> None:
+        self.is_started = True
+        self.epoch = given.clock if given.is_restart else 0
+        self.stack = Stack(self, self.roles, self.epoch)
+        self.sockets = Sockets(self.stack, self.scheduler)
+        self.may_crash = given.is_service or not given.points.isdisjoint(("crash", TERMINATE))
+        self._visible_pid = None if given.is_restart else self.pid
+        self.scheduler.clock.origin_ns = uptime_origin_ns(given.booted)
+        self.scheduler.may_preempt = self.wants_points("preempt")
+        self.temporary_names = Names(f"{self.name} {self.epoch}")
+        if self.disk_root is not None:  # Its code may remember a path from before a crash.
+            self.disk()
+
+    def stop(self) -> None:
+        """Ignore all that it does from now on. Its files are still there."""
+        self.console.close()
+        self.closed = True
+
+    def close_files(self) -> None:
+        self.file_locks.release()
+        if self.folder is not None:
+            self.folder.close()
+
+    def close_descriptors(self) -> None:
+        self.file_locks.release()
+        self.stack.close()
+
+    def prepare_for_crash(self) -> None:
+        """Tell the kernel which files have changed, and which connections have unread bytes."""
+        if not self.may_crash:
+            return
+        if self.tracker is not None and not self.scheduler.is_halted:
+            self.tracker.scan()
+        if (unread := self.stack.unread()) != self._unread:
+            self._unread = unread
+            self.tell(LeaveUnread(unread))
+
+    # Its id
+
+    def visible_pid(self, may_choose: bool = True) -> int:
+        """What `os.getpid` gives. After a restart it is the first one, or another."""
+        if self._visible_pid is None and may_choose and not ambient.is_importing():
+            offset = len(self.roles) * (1 + self.epoch % (_PIDS // len(self.roles)))
+            self._visible_pid = self.pid + (offset if self.point(NEW_PID, "getpid") else 0)
+        return self._visible_pid or self.pid
+
+    def is_another_roles(self, pid: int) -> bool:
+        return pid != self.pid and 0 <= pid - _FIRST_PID < len(self.roles)
+
+    # Clock, randomness, disk and event loops
 
     def nanoseconds(self, clock: str) -> int:
-        if (thread := ambient.state.thread) is not None:
-            thread.spin(1)
-        return self.wall_clock() if clock == "time" else round(self.scheduler.time * 1e9)
+        own = self.scheduler.clock
+        if self.port.may_pause and ambient.is_programs_own_call() and not ambient.is_importing():
+            self._offer_pause()
+        elapsed = own.read()
+        if clock == ambient.WALL:
+            return self._wall_origin() + elapsed
+        if clock == ambient.PROCESSOR:
+            return own.busy_ns
+        if self.may_crash and not (self._has_read_uptime or ambient.is_importing()):
+            self._has_read_uptime = True
+            self.note(UPTIME)
+        return own.origin_ns + elapsed
+
+    def _offer_pause(self) -> None:
+        tick, count = self._touches
+        self._touches = (self.scheduler.tick, count + 1 if tick == self.scheduler.tick else 1)
+        if self._touches[1] <= _MAX_TOUCHES_IN_TICK:
+            self.tell(Touch(CLOCK_READ))
 
     def wall_clock(self) -> int:
-        return EPOCH_SECONDS * 10**9 + round(self.scheduler.time * 1e9)
+        """For the times that the system itself stamps, which take no time to read."""
+        return self._wall_origin() + self.scheduler.clock.elapsed_ns()
+
+    def _wall_origin(self) -> int:
+        if self.wants_points(CLOCK_STEP) and not (self.closed or ambient.is_importing()):
+            if (line := ambient.clock_reader()) is not None:
+                self._wall_step_ns += self.port.emit(ReadWallClock(line)) * 1_000
+        return EPOCH_SECONDS * 10**9 + self._wall_step_ns
 
     def generator(self) -> Random:
         if ambient.is_importing():
             return Random(ambient.IMPORT_SEED)
         if self._random is None:  # Seeded anew at each start, or a restart would repeat its UUIDs.
-            self._random = Random(seeded(f"{self.name} {self.stack.epoch}", self.ctx._port.seed()))
-            self.ctx._port.note(GLOBAL_DRAW)
+            self._random = Random(seeded(f"{self.name} {self.epoch}", self.port.start.seed))
+            self.note(GLOBAL_DRAW)
         return self._random
 
-    def send(self, to: str, body: Any) -> None:
-        if self.tracker is not None:
-            self.tracker.look()
-        if not self.closed:
-            # Outside its threads, the stack has only the code that runs the world.
-            if self.wants_points(LINE) and getcurrent().parent is not None and (line := caller()):
-                self.point(LINE, line)
-            self.ctx.send(to, body)
+    def disk(self) -> Folder:
+        if self.folder is None:
+            with ambient.outside():
+                self.folder = Folder(self._boot.tree, self.disk_root)
+                self.disk_root = self.folder.root
+                self.tracker = Tracker(self, self.folder.path, self._boot)
+        return self.folder
 
-    def wants_points(self, kind: str) -> bool:
-        return self.ctx._port.wants_points(kind)
+    def folder_variables(self) -> dict[bytes, bytes]:
+        """The environment variables that name a folder on its disk."""
+        _, home, temporary = map(os.fsencode, self.disk().places)
+        return {b"HOME": home, b"TMPDIR": temporary}
 
-    def point(self, kind: str, name: str) -> bool:
-        return not self.closed and self.ctx._port.point(kind, name)
+    def environment(self) -> Environment:
+        if self._environment is None:
+            self._environment = Environment(self.folder_variables)
+        return self._environment
 
-    def write(self, text: str) -> None:
-        *lines, self._line = (self._line + text).split("\n")
-        for line in lines:
-            self.say(line)
-
-    def say(self, line: str) -> None:
-        if not self.closed:
-            self.output.append((self.scheduler.tick, _COLOURS.sub("", line)))
-
-    def lines(self) -> list[tuple[int, str]]:
-        return [*self.output, *[(self.scheduler.tick, self._line)] * bool(self._line)]
-
-    def adopt(self, loop: TickLoop) -> None:
+    def add_loop(self, loop: TickLoop) -> None:
         self.loops.append(loop)
         if self.wants_points("cancel"):
             loop.cancels = self._cancels
 
-    def inbox(self) -> asyncio.Queue[tuple[Any, Any]]:
-        if self.mailbox is None:
-            self.mailbox = asyncio.Queue()
-        return self.mailbox
+    def inbox(self) -> asyncio.Queue[tuple[str | None, Body]]:
+        """The messages from plain roles, for `wl.receive`."""
+        if self._inbox is None:
+            self._inbox = asyncio.Queue()
+        return self._inbox
 
-    # Handlers
+    # Effects
 
-    def on_start(self, ctx: Context, restarted: bool = False) -> None:
-        self.ctx, self.name, self.is_started = ctx, ctx.name, True
-        self.pid = _FIRST_PID + self.roles.index(ctx.name)
-        epoch = ctx.now if restarted else 0
-        self.stack = Stack(self, epoch)
-        self.may_crash = self.wants_points("crash")
-        self.scheduler.may_preempt = self.wants_points("preempt")
-        is_coroutine = inspect.iscoroutinefunction(self.spec.main)
-        self._turn(self.scheduler.start, self._run_main, "MainThread", not is_coroutine)
-
-    def on_restart(self, ctx: Context) -> None:
-        self.on_start(ctx, restarted=True)
-
-    def tell(self, action: str, *arguments: Any) -> None:
+    def tell(self, effect: Effect) -> None:
         if not self.closed:
-            self.ctx._port.act(action, *arguments)
+            self.port.emit(effect)
 
-    def _run_main(self) -> None:
-        try:
-            result = self.spec.main(*self.spec.args)
-        except SystemExit as leaving:
-            if leaving.code:
-                raise
-            result = None
-        if asyncio.iscoroutine(result):
-            self.main_loop = NetworkLoop(self)
-            self._main = self.main_loop.create_task(result, name="main")
-            self._main.add_done_callback(self._end_coroutine)
-            return self.main_loop.run_forever()
-        self._exit(ambient.state.thread)
-        self.ended = Ended(True, result)
+    def note(self, what: str) -> None:
+        self.tell(Note(what))
 
-    def on_message(self, ctx: Context, body: Any) -> None:
-        fault, sender = ctx._port.marking, ctx.sender
-        if isinstance(body, Segment):
-            read: Callable[..., None] = self.stack.on_segment
-        else:
-            read = (
-                self.stack.on_datagram if isinstance(body, Datagram | Unreachable) else self._post
-            )
-        if self.scheduler.may_preempt and fault is None and self._is_preempted(sender, body):
-            fault = Marking("wake", _OWN_STREAM)
-        if fault is None and not self._put_off:
-            return self._turn(read, sender, body)
-        kind, amount = fault or (None, 0)
-        # What follows a segment that was put off must wait behind it.
-        ahead = (
-            stage
-            for stage, _, (peer, earlier, *_) in self._put_off
-            if peer == sender and (stage != _OWN_STREAM or _is_same_stream(earlier, body))
-        )
-        stage = max([amount if kind == "wake" else 0, *ahead])
-        if kind == "reset":
-            reads: list[tuple[Any, ...]] = [(sender, body, True)]
-        elif kind == "split" and amount < len(body.payload):
-            parts = (body.payload[:amount], body.payload[amount:])
-            reads = [(sender, replace(body, payload=part)) for part in parts]
-        else:
-            reads = [(sender, body)]
-        for arguments in reads:
-            if stage:
-                self._put_off.append((stage, read, arguments))
-                self._set_alarm(ctx.now)
-            else:
-                self._turn(read, *arguments)
+    def wants_points(self, kind: str) -> bool:
+        return kind in self.port.start.points
 
-    def _is_preempted(self, sender: str, body: Any) -> bool:
-        """Ready tasks run in order, so one goes before another only if its data comes sooner."""
-        tasks = (task for loop in self.loops for task in loop.tasks if not task.done())
-        has_rivals = isinstance(body, Written) and len([*islice(tasks, 2)]) > 1
-        return has_rivals and self.point("preempt", f"from {sender}")
+    def point(self, kind: str, name: str) -> bool:
+        """Offer a site to one kind of fault. True if it is injected there."""
+        return not self.closed and bool(self.port.emit(Point(kind, name)))
 
-    def _post(self, sender: Any, body: Any) -> None:
-        self.inbox().put_nowait((sender, body))
+    # The rest of what TCP needs
 
-    def on_timer(self, ctx: Context, name: str) -> None:
-        self._alarm = None
-        put_off, self._put_off = self._put_off, []
-
-        def one_pass() -> None:
-            """As on the real loop: first what the selector reported, then the timers now due."""
-            for stage, read, arguments in put_off:
-                if stage == 1:
-                    read(*arguments)
-            self.scheduler.expire()
-
-        self._turn(one_pass)
-        for stage, read, arguments in put_off:
-            if stage != 1:
-                self._turn(read, *arguments)
-
-    def _turn(self, action: Callable[..., Any], *arguments: Any) -> None:
-        """Do one thing as this process, and run its threads until all of them wait."""
-        scheduler = self.scheduler
-        scheduler.set_tick(self.ctx._port.now())
-        action(*arguments)
-        if scheduler.ready:
-            scheduler.run()
-        if self.may_crash:
-            self._tell_the_system()
-        if self.assertions:
-            scheduler.errors[:0] = [e for e in self.assertions if findings.was_swallowed(e)]
-            self._in_pools += filter(findings.is_left_in_a_pool, self.assertions)
-            self.assertions.clear()
-        if scheduler.errors:
-            raise self._finding(scheduler.errors[0])
-        self._set_alarm(scheduler.tick if self._put_off else scheduler.next_deadline())
-
-    def _tell_the_system(self) -> None:
+    def send(self, to: str, body: Packet) -> None:
         if self.tracker is not None:
-            self.tracker.look()
-        if (unread := self.stack.unread()) != self._unread:
-            self._unread = unread
-            self.tell("leave_unread", unread)
+            self.tracker.scan()
+        if not self.closed:
+            # Only the process's own threads have a line of the user's to name.
+            if self.wants_points(LINE) and getcurrent().parent is not None and (line := caller()):
+                self.point(LINE, line)
+            self.ctx.send(to, body)
 
-    def _finding(self, error: BaseException) -> BaseException:
-        return findings.as_finding(self.name, error)
+    def offer_wake(self, moment: str) -> bool:
+        return self.wants_points("wake") and self.point("wake", moment)
 
-    def _set_alarm(self, tick: int | None) -> None:
-        if tick != self._alarm:
-            self._alarm = tick
-            if tick is None:
-                self.ctx.cancel_timer(_WAKE)
-            else:
-                self.ctx.set_timer(_WAKE, max(0, tick - self.ctx.now))
+    def choose(self, name: str, count: int) -> int:
+        return 0 if self.closed else self.ctx.choose(name, range(count))
 
-    # Ending
+    def call_later(self, ticks: int, action: Callable[[], None]) -> None:
+        self.scheduler.set_alarm(ticks, action)
 
-    def _end_coroutine(self, main: asyncio.Future[Any]) -> None:
-        """As `asyncio.run` ends: cancel what is left; then the system closes the sockets."""
-        loop: Any = self.main_loop
-        self.is_exiting = True
-        error = None if main.cancelled() else main.exception()
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            self.scheduler.errors.append(error)
-        elif not main.cancelled() and error is None:
-            self.ended = Ended(True, main.result())
-        left = [task for task in loop.tasks if not task.done()]
-        for task in left:
-            task.cancel()
-
-        async def close() -> None:
-            if left:
-                await asyncio.wait(left)
-            loop.timers.clear()
-            if self._must_wait_for(loop.thread):
-                self.scheduler.start(lambda: self._exit(ambient.state.thread), "the exit")
-            else:
-                self._exit(loop.thread)
-
-        loop.create_task(close(), name="exit")
-
-    def _must_wait_for(self, last: Thread) -> list[Thread]:
-        threads = (t for t in self.scheduler.threads if t is not last and t.ident is not None)
-        return [t for t in threads if not (t.daemon or t.done or locks.is_idle_worker(t))]
-
-    def _exit(self, last: Thread) -> None:
-        """As Python exits: wait for the threads that are no daemons, and leave the rest."""
-
-        def look() -> None:
-            if not self._must_wait_for(last):
-                last.wake()
-
-        while left := self._must_wait_for(last):
-            self.scheduler.polls.append(look)
-            last.park(None, left[0])
-            self.scheduler.polls.remove(look)
-        while self.exit_hooks:
-            self.exit_hooks.pop()()
-        self.stack.close()
-        for thread in self.scheduler.threads:
-            if thread is not last:
-                thread.done, thread.deadline = True, None
-        self.is_exiting = True
-        if self.spec.is_command:
-            self.ctx._port.act("exit")
-
-    def on_finish(self, quiet: bool) -> None:
-        if not self.is_started:
-            return
-        tasks = [task for loop in self.loops for task in loop.tasks]
-        if (error := findings.unretrieved(tasks)) is not None:
-            raise findings.as_finding(self.name, error, findings.UNRETRIEVED)
-        for error in filter(findings.is_left_in_a_pool, self._in_pools):
-            raise self._finding(error)
-        if self.spec.daemon or self.is_exiting:
-            return
-        serves = self.stack.listeners or self.stack.mailboxes or self.receiving
-        threads = [thread for thread in self.scheduler.threads if not thread.done]
-        if lines := findings.stuck(threads, tasks, quiet, bool(serves) or self.spec.is_command):
-            reason = f"{self.name} waits for something that will never happen"
-            raise Finding(findings.DEADLOCK, reason, lines)
-
-    def stop(self) -> None:
-        """None of its code runs again, as after a crash. Its files are still there."""
-        self.write("\n" * bool(self._line))
-        self.closed = True
-
-    def unwind(self) -> None:
-        """Free what it holds, with nobody listening. Its `finally` blocks run now."""
-        self.stop()
-        scheduler, threads = self.scheduler, list(self.scheduler.threads)
-
-        def close_tasks() -> None:
-            for loop in self.loops:
-                asyncio._set_running_loop(loop)
-                for task in loop.tasks:
-                    task._log_destroy_pending = task._log_traceback = False  # type: ignore[attr-defined]
-                    if not task.done():
-                        with contextlib.suppress(Exception, Abandon, asyncio.CancelledError):
-                            coroutine: Any = task.get_coro()
-                            coroutine.close()
-                loop.thread = None
-                loop.close()
-
-        scheduler.unwind()
-        if self.loops:
-            scheduler.errors.clear()
-            scheduler.start(close_tasks, "MainThread", False)
-            with contextlib.suppress(Runaway):
-                scheduler.run()
-        locks.forget(threads)
-
-    def close_files(self) -> None:
-        if self.folder is not None:
-            self.folder.close()
+    def is_probing(self) -> bool:
+        """A library may bind a port as it is imported, but not if it is loaded already."""
+        return ambient.is_importing()

@@ -9,80 +9,74 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from worldline.kernel.tcp.addresses import Address
+from worldline.kernel.tcp.endpoint import error
+from worldline.kernel.tcp.ports import DatagramPort
+from worldline.kernel.tcp.settings import RECEIVE_TIMEOUT, SEND_TIMEOUT, TIMEVAL, Option, as_number
+from worldline.kernel.tcp.sockets import AnyEndpoint, SocketState
+from worldline.kernel.tcp.stack import Stack
 from worldline.machine.ambient import state
-from worldline.machine.endpoints import (
-    DEFAULTS,
-    TCP_DEFAULTS,
-    Address,
-    Connection,
-    Endpoint,
-    Listener,
-    Mailbox,
-    Options,
-    as_set,
-    error,
-)
 from worldline.machine.native import Attributes, Change, Redirect, original
-from worldline.machine.stack import Stack
-from worldline.machine.threads import Thread, either, unsupported
+from worldline.machine.threads import Scheduler, Thread, either, unsupported
 
 FIRST_DESCRIPTOR = 1 << 24  # Above any real one.
 
 _by_object: dict[int, Socket] = {}  # By the id of each `socket.socket` that is virtual.
 
 
-class Socket:
-    """What a descriptor refers to. Its public methods are those of `socket.socket`."""
+class Sockets(dict[int, "Socket"]):
+    """One process's open sockets, by descriptor."""
 
-    def __init__(self, process: Any, family: int, kind: int, proto: int = 0) -> None:
-        self.process = process
-        self.stack: Stack = process.stack
-        self.family, self.kind, self.proto = family, kind, proto
+    def __init__(self, stack: Stack, scheduler: Scheduler) -> None:
+        self.stack, self.scheduler = stack, scheduler
+        self._next_number = FIRST_DESCRIPTOR
+
+    def add(self, sock: Socket) -> int:
+        number, self._next_number = self._next_number, self._next_number + 1
+        self[number] = sock
+        return number
+
+
+class Socket(SocketState):
+    """Adds a descriptor and blocking. The methods that it adds are those of `socket.socket`."""
+
+    def __init__(self, table: Sockets, family: int, kind: int, proto: int = 0) -> None:
+        super().__init__(table.stack, kind)
+        self._table, self.family, self.proto = table, family, proto
         self.timeout: float | None = socket.getdefaulttimeout()
-        self.local: Address | None = None
-        self.endpoint: Any = None
-        self.options: Options = {}
-        self.users = 1  # How many times it must be closed.
-        process.last_descriptor = self.number = max(process.last_descriptor + 1, FIRST_DESCRIPTOR)
-        process.sockets[self.number] = self
-
-    def adopt(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.options = endpoint, endpoint.options
-
-    def is_readable(self) -> bool:
-        if self.endpoint is None:
-            return self.kind == socket.SOCK_STREAM
-        return bool(self.endpoint.is_readable())
-
-    def is_writable(self) -> bool:
-        return self.endpoint is None or bool(self.endpoint.is_writable())
+        self.users = 1  # It ends once it has been closed this many times.
+        self.number = table.add(self)
 
     def _wait(
-        self, is_over: Callable[[], Any], what: str, flags: int = 0, since: int | None = None
+        self,
+        is_over: Callable[[], Any],
+        what: str,
+        flags: int = 0,
+        since: int | None = None,
+        limit: Option | None = RECEIVE_TIMEOUT,
     ) -> None:
-        """The timeout runs from tick `since`, or from now."""
+        """Block until `is_over()`. The timeout runs from tick `since`, or from now.
+
+        The option `limit` counts only if Python has no timeout, since that makes it non-blocking.
+        """
         thread = state.thread
         if thread is not None:
             thread.offer_preemption()
         if is_over():
             return
         seconds = 0 if flags & socket.MSG_DONTWAIT or thread is None else self.timeout
-        left = seconds
-        if seconds and since is not None:
-            left = seconds - (thread.scheduler.tick - since) / 1000
+        left = self._seconds_in(limit) if seconds is None else seconds
+        if left and since is not None:
+            left -= (thread.scheduler.tick - since) / 1000
+        assert self.endpoint is not None
         if not (thread and thread.wait(is_over, self.endpoint.watchers, left, what)):
-            raise error(errno.EAGAIN) if seconds == 0 else TimeoutError("timed out")
+            raise TimeoutError("timed out") if seconds else error(errno.EAGAIN)
 
-    def _connection(self) -> Connection:
-        if not isinstance(self.endpoint, Connection) or self.endpoint.is_refused:
-            raise error(errno.ENOTCONN)
-        return self.endpoint
-
-    def _mailbox(self) -> Mailbox:
-        if self.endpoint is None:
-            self.endpoint = self.stack.open_mailbox(0, self.options)
-        mailbox: Mailbox = self.endpoint
-        return mailbox
+    def _seconds_in(self, limit: Option | None) -> float | None:
+        if not (limit and isinstance(value := self.options.get(limit), bytes)):
+            return None
+        seconds, microseconds = TIMEVAL.unpack_from(value)
+        return seconds + microseconds / 1e6 or None
 
     def _check_family(self) -> None:
         if self.family not in (socket.AF_INET, socket.AF_INET6):
@@ -108,26 +102,13 @@ class Socket:
         self.timeout = None if blocking else 0.0
 
     def setsockopt(self, level: int, option: int, value: Any, length: Any = None) -> None:
-        self.options[level, option] = as_set((level, option), value)
-        if self.endpoint is not None:
-            self.endpoint.on_options()
+        self.set_option((level, option), value)
 
     def getsockopt(self, level: int, option: int, length: int = 0) -> Any:
-        endpoint, key = self.endpoint, (level, option)
-        if key == (socket.SOL_SOCKET, socket.SO_ERROR):
-            value = endpoint.take_failure() if endpoint else 0
-        else:
-            defaults = TCP_DEFAULTS if self.kind == socket.SOCK_STREAM else DEFAULTS
-            facts = {
-                (socket.SOL_SOCKET, socket.SO_TYPE): self.kind,
-                (socket.SOL_SOCKET, socket.SO_ACCEPTCONN): isinstance(endpoint, Listener),
-            }
-            value = ((endpoint.defaults if endpoint else defaults) | facts | self.options).get(
-                key, 0
-            )
+        value = self.get_option((level, option))
         if isinstance(value, int):
             return struct.pack("i", value) if length else int(value)
-        return value[:length] if length else struct.unpack_from("i", value)[0]
+        return value[:length] if length else as_number(value)
 
     def get_inheritable(self) -> bool:
         return False
@@ -139,61 +120,40 @@ class Socket:
 
     def bind(self, address: Any) -> None:
         self._check_family()
-        try:
-            is_own = self.stack.role_at(address[0]) == self.stack.name
-        except socket.gaierror:
-            is_own = False
-        if not is_own:
-            raise error(errno.EADDRNOTAVAIL)
-        if self.kind == socket.SOCK_DGRAM:
-            self.endpoint = self.stack.open_mailbox(address[1], self.options)
-        else:
-            self.local = self.stack.bind(address[1], self.stack.listeners)
+        self.bind_to(address[0], address[1])
 
     def getsockname(self) -> Any:
-        found = self.endpoint.local if self.endpoint else self.local or ("0.0.0.0", 0)
-        return "" if self.family == socket.AF_UNIX else found
+        return "" if self.family == socket.AF_UNIX else self.local_address()
 
     def getpeername(self) -> Any:
-        if self.family == socket.AF_UNIX:
-            return ""
-        if isinstance(self.endpoint, Mailbox) and self.endpoint.peer is not None:
-            return self.endpoint.peer
-        if self._connection().connecting or self.endpoint.is_shut():
-            raise error(errno.ENOTCONN)
-        return self._connection().remote
+        return "" if self.family == socket.AF_UNIX else self.peer_address()
 
     # Connections
 
     def listen(self, backlog: int = 128) -> None:
         self._check_family()
-        if self.endpoint is None:
-            self.endpoint = self.stack.listen(self.local and self.local[1], self.options)
+        self.start_listening(backlog)
 
     def _accept(self) -> tuple[int, Address]:
-        if not isinstance(self.endpoint, Listener):
+        listener = self.listener()
+        self._wait(listener.is_readable, "a connection")
+        if listener.closed:
             raise error(errno.EINVAL)
-        self._wait(self.is_readable, "a connection")
-        if self.endpoint.closed:
-            raise error(errno.EINVAL)
-        accepted = Socket(self.process, self.family, self.kind, self.proto)
-        accepted.adopt(self.endpoint.inbox.popleft())
-        return accepted.number, accepted.endpoint.remote
+        accepted = Socket(self._table, self.family, self.kind, self.proto)
+        accepted.adopt(connection := listener.inbox.popleft())
+        return accepted.number, connection.remote
 
     def connect(self, address: Any) -> None:
         self._check_family()
-        if self.kind == socket.SOCK_DGRAM:  # Nothing is sent, so any address will do.
-            try:
-                self._mailbox().peer = self.stack.address(*address[:2])
-            except socket.gaierror:
-                self._mailbox().peer = (address[0], address[1])
+        connection = self.start_connecting(address[0], address[1])
+        if connection is None:
             return
-        if self.endpoint is not None and not getattr(self.endpoint, "is_refused", False):
-            raise error(errno.EALREADY if self.endpoint.connecting else errno.EISCONN)
-        connection = self.endpoint = self.stack.connect(address[0], address[1], self.options)
         if self.timeout == 0:
             raise error(errno.EINPROGRESS)
-        self._wait(lambda: not connection.connecting, "a connection")
+        try:
+            self._wait(lambda: not connection.connecting, "a connection", limit=SEND_TIMEOUT)
+        except BlockingIOError:
+            raise error(errno.EINPROGRESS) from None
         if connection.is_refused:
             raise error(connection.take_failure())
 
@@ -206,17 +166,11 @@ class Socket:
             return failure.errno or errno.EAGAIN
         return 0
 
-    def shutdown(self, how: int) -> None:
-        if isinstance(self.endpoint, Listener):
-            self.endpoint.close()
-            return self.endpoint.notify()
-        self._connection().shut_down(how != socket.SHUT_WR, how != socket.SHUT_RD)
-
     def release(self) -> None:
         self.users -= 1
         if self.users:
             return
-        del self.process.sockets[self.number]
+        del self._table[self.number]
         if self.endpoint is not None:
             self.endpoint.close()
 
@@ -224,28 +178,46 @@ class Socket:
 
     def send(self, data: Any, flags: int = 0) -> int:
         """With no timeout it waits until all is sent, as send(2) does."""
-        return self._send(data, flags, self.timeout is None and not flags & socket.MSG_DONTWAIT)
+        is_blocking = self.timeout is None and not flags & socket.MSG_DONTWAIT
+        return self._send(data, flags, is_blocking, self._table.scheduler.tick)
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        self._send(data, flags, True)
+        """Python's timeout is for the whole call, and SO_SNDTIMEO for each send(2) in it."""
+        view, since = memoryview(data).cast("B"), self._table.scheduler.tick
+        while view := view[self._send(view, flags, True, since) :]:
+            since = self._table.scheduler.tick
 
-    def _send(self, data: Any, flags: int, is_whole: bool) -> int:
+    def _send(self, data: Any, flags: int, is_whole: bool, since: int) -> int:
         view = memoryview(data).cast("B")
         if self.kind == socket.SOCK_DGRAM:
-            if self._mailbox().peer is None:
+            if (peer := self.datagram_port().peer) is None:
                 raise error(errno.EDESTADDRREQ)
-            return self.sendto(view, self.endpoint.peer)
-        if not isinstance(self.endpoint, Connection):
-            raise error(errno.EPIPE)
-        sent, since = 0, self.process.scheduler.tick
+            return self.sendto(view, peer)
+        connection = self.connection_to_write()
+        sent, thread = 0, state.thread
+        if thread is not None:
+            thread.process.signals.offer_sigterm(thread)
         while True:
-            self.wait_for_room(flags, since)
-            sent += self.endpoint.write(view[sent:])
+            try:
+                self.wait_for_room(flags, since, SEND_TIMEOUT)
+            except BlockingIOError:
+                if sent:
+                    return sent
+                raise
+            sent += connection.write(view[sent:])
+            if thread is not None:
+                thread.take_interruption()
             if sent == len(view) or not is_whole:
                 return sent
 
-    def wait_for_room(self, flags: int = 0, since: int | None = None) -> None:
-        self._wait(self.is_writable, "room to send", flags, since)
+    def wait_for_room(
+        self, flags: int = 0, since: int | None = None, limit: Option | None = None
+    ) -> None:
+        self._wait(self.is_writable, "room to send", flags, since, limit)
+
+    def wait_for_data(self) -> None:
+        """Wait as `ssl` does, which tries again each time that SO_RCVTIMEO runs out."""
+        self._wait(self.connection().is_readable, "data", limit=None)
 
     def sendmsg(
         self, buffers: Any, ancillary: Any = (), flags: int = 0, address: Any = None
@@ -256,23 +228,27 @@ class Socket:
     def sendto(self, data: Any, *rest: Any) -> int:
         if self.kind != socket.SOCK_DGRAM:
             return self.send(data)
-        self._mailbox().send(payload := bytes(memoryview(data)), rest[-1])
+        self.datagram_port().send(payload := bytes(memoryview(data)), rest[-1])
         return len(payload)
 
     def recvfrom(self, size: int, flags: int = 0) -> tuple[bytes, Any]:
         if self.kind != socket.SOCK_DGRAM:
             return self.recv(size, flags), None
-        mailbox = self._mailbox()
+        port = self.datagram_port()
         self._wait(self.is_readable, "a datagram", flags)
-        data, source = mailbox.read(bool(flags & socket.MSG_PEEK))
+        data, source = port.read(bool(flags & socket.MSG_PEEK))
         return data[:size], source
 
     def recv(self, size: int, flags: int = 0) -> bytes:
         if self.kind == socket.SOCK_DGRAM:
             return self.recvfrom(size, flags)[0]
-        connection, data = self._connection(), b""
+        connection, data, since = self.connection(), b"", self._table.scheduler.tick
         while len(data) < size:
-            self._wait(connection.is_readable, "data", flags)
+            try:
+                self._wait(connection.is_readable, "data", flags, since)
+            except (BlockingIOError, TimeoutError):
+                if not data:
+                    raise
             if data and not connection.inbox:
                 break
             data += connection.read(size - len(data), bool(flags & socket.MSG_PEEK))
@@ -295,13 +271,14 @@ class Socket:
 
 
 def behind(sock: Any) -> Socket | None:
+    """The virtual socket behind a `socket.socket`, or None if that is a real one."""
     return _by_object.get(id(sock))
 
 
-def showing(process: Any, endpoint: Endpoint) -> socket.socket:
-    """A socket through which to look at a transport's endpoint. Closing it closes nothing."""
-    kind = socket.SOCK_DGRAM if isinstance(endpoint, Mailbox) else socket.SOCK_STREAM
-    inner = Socket(process, socket.AF_INET, kind)
+def socket_over(table: Sockets, endpoint: AnyEndpoint) -> socket.socket:
+    """Make the socket that a transport shows. Closing it leaves the endpoint open."""
+    kind = socket.SOCK_DGRAM if isinstance(endpoint, DatagramPort) else socket.SOCK_STREAM
+    inner = Socket(table, socket.AF_INET, kind)
     inner.adopt(endpoint)
     inner.timeout, inner.users = 0.0, 2
     sock: Any = socket.socket.__new__(socket.socket)
@@ -315,7 +292,7 @@ def _init(
     if fileno is None:
         kind = socket.SOCK_STREAM if type == -1 else type & 0xF
         inner = Socket(
-            thread.process, socket.AF_INET if family == -1 else family, kind, max(proto, 0)
+            thread.process.sockets, socket.AF_INET if family == -1 else family, kind, max(proto, 0)
         )
         if type != -1 and type & getattr(socket, "SOCK_NONBLOCK", 0):
             inner.timeout = 0.0
@@ -361,9 +338,9 @@ def _pair(
     thread: Thread, family: Any = None, type: int = socket.SOCK_STREAM, proto: int = 0
 ) -> Any:
     found = []
-    for half in thread.process.stack.pair():
+    for end in thread.process.stack.pair():
         found.append(socket.socket(socket.AF_UNIX))
-        _by_object[id(found[-1])].adopt(half)
+        _by_object[id(found[-1])].adopt(end)
     return tuple(found)
 
 
@@ -375,8 +352,31 @@ def _duplicate(thread: Thread, number: int) -> int:
 
 
 def _by_address(thread: Thread, host: str) -> tuple[str, list[str], list[str]]:
-    stack = thread.process.stack
-    return stack.role_at(host), [], [stack.address(host, 0)[0]]
+    resolver = thread.process.stack.resolver
+    return resolver.role_at(host), [], [resolver.ip(host)]
+
+
+def _getaddrinfo(
+    thread: Thread,
+    host: Any,
+    port: Any,
+    family: int = 0,
+    type: int = 0,
+    proto: int = 0,
+    flags: int = 0,
+) -> list[Any]:
+    kind = type or socket.SOCK_STREAM
+    proto = socket.IPPROTO_TCP if kind == socket.SOCK_STREAM else socket.IPPROTO_UDP
+    if isinstance(port, str) and not port.isdigit():
+        port = socket.getservbyname(port)
+    address = thread.process.stack.resolver.address(host, port)
+    if host in ("127.0.0.1", "0.0.0.0"):
+        address = (host, address[1])
+    return [(socket.AF_INET, socket.SocketKind(kind), proto, "", address)]
+
+
+def _getnameinfo(thread: Thread, address: Address, flags: int) -> tuple[str, str]:
+    return thread.process.stack.resolver.role_at(address[0]), str(address[1])
 
 
 _TRAFFIC = """
@@ -388,12 +388,12 @@ fileno get_inheritable getblocking getpeername getsockname getsockopt gettimeout
 setblocking setsockopt settimeout shutdown
 """.split()
 _LOOKUPS: dict[str, Callable[..., Any]] = {
-    "getaddrinfo": lambda thread, *args, **kwargs: thread.process.stack.lookup(*args, **kwargs),
-    "gethostbyname": lambda thread, host: thread.process.stack.address(host, 0)[0],
+    "getaddrinfo": _getaddrinfo,
+    "gethostbyname": lambda thread, host: thread.process.stack.resolver.ip(host),
     "gethostbyname_ex": _by_address,
     "gethostbyaddr": _by_address,
     "gethostname": lambda thread: thread.process.name,
-    "getnameinfo": lambda thread, at, flags: (thread.process.stack.role_at(at[0]), str(at[1])),
+    "getnameinfo": _getnameinfo,
     "dup": _duplicate,
 }
 

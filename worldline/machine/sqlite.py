@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+from worldline.machine import tracking
 from worldline.machine.native import Attributes, Change, Redirect, original
 from worldline.machine.sqlite_vfs import Shim
 from worldline.machine.threads import Thread, either
@@ -48,6 +49,8 @@ def _retrying(real: Callable[..., Any]) -> Callable[..., Any]:
                     raise
             finally:
                 thread.in_sqlite = False
+                if tracker := tracking.current():
+                    tracker.scan()
             wait = _WAITS_MS[min(tries, len(_WAITS_MS) - 1)]
             thread.sleep(wait / 1000)
             waited, tries = waited + wait, tries + 1

@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from worldline.kernel.tcp.system import RECOGNISED_BYTES
 from worldline.machine.ambient import state
-from worldline.machine.endpoints import RECOGNISED_BYTES
 from worldline.machine.native import Attributes, Change
 from worldline.machine.sockets import Socket, behind
 from worldline.machine.threads import Thread, either
@@ -34,7 +34,7 @@ def _write(native: Any, outgoing: Any, data: Any) -> Any:
 def _read(thread: Thread, outgoing: Any, *size: int) -> bytes:
     if data := _real_read(outgoing, *size):
         plaintext = thread.process.unsent_plaintexts.pop(id(outgoing), b"")
-        thread.process.stack.plaintexts[data[:RECOGNISED_BYTES]] = bytes(plaintext)
+        thread.process.plaintexts[data[:RECOGNISED_BYTES]] = bytes(plaintext)
     return data
 
 
@@ -52,7 +52,7 @@ class Session:
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._native, name, value)
 
-    def _carry(self, operation: Callable[..., Any], *arguments: Any) -> Any:
+    def _drive(self, operation: Callable[..., Any], *arguments: Any) -> Any:
         while True:
             try:
                 return operation(*arguments)
@@ -60,8 +60,9 @@ class Session:
                 pass
             finally:
                 if self._out.pending:
-                    self._inner._connection().write(self._out.read(), whole=True)
+                    self._inner.connection().write(self._out.read(), whole=True)
             try:
+                self._inner.wait_for_data()
                 data = self._inner.recv(_READ_BYTES)
             except BlockingIOError:
                 raise ssl.SSLWantReadError(
@@ -70,10 +71,10 @@ class Session:
             self._in.write(data) if data else self._in.write_eof()
 
     def do_handshake(self) -> None:
-        self._carry(self._native.do_handshake)
+        self._drive(self._native.do_handshake)
 
     def read(self, *arguments: Any) -> Any:
-        return self._carry(self._native.read, *arguments)
+        return self._drive(self._native.read, *arguments)
 
     def write(self, data: Any) -> Any:
         try:
@@ -82,14 +83,14 @@ class Session:
             raise ssl.SSLWantWriteError(
                 ssl.SSL_ERROR_WANT_WRITE, "The operation did not complete (write)"
             ) from None
-        fits = max(self._inner.endpoint.room(), _RECORD_BYTES)
-        return self._carry(_write, self._native, self._out, memoryview(data).cast("B")[:fits])
+        fits = max(self._inner.connection_to_write().room(), _RECORD_BYTES)
+        return self._drive(_write, self._native, self._out, memoryview(data).cast("B")[:fits])
 
     def pending(self) -> int:
         return int(self._native.pending() or self._in.pending)
 
     def shutdown(self) -> Any:
-        self._carry(self._native.shutdown)
+        self._drive(self._native.shutdown)
         return self._native.owner
 
 

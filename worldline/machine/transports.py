@@ -1,4 +1,4 @@
-"""Stream and datagram transports whose bytes travel as the kernel's messages."""
+"""asyncio's stream and datagram transports, over the world's TCP."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from worldline.machine.endpoints import Address, Connection, Mailbox
+from worldline.kernel.tcp.addresses import Address
+from worldline.kernel.tcp.connection import Connection
+from worldline.kernel.tcp.ports import DatagramPort
 from worldline.machine.loop import TickLoop, settle
-from worldline.machine.sockets import showing
+from worldline.machine.sockets import socket_over
 
 MAX_READ_BYTES = 256 * 1024  # As in asyncio's own transports.
-TAKES_TRANSPORT = sys.version_info >= (3, 13)  # Whether a server is told which one comes or goes.
 _NO_DELAY = (socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 class _OverEndpoint(asyncio.BaseTransport):
-    """Its endpoint wakes it. Its socket is made only if someone asks for it."""
+    """A transport that its endpoint wakes. Its socket is made only on request."""
 
     _extra: dict[str, Any]
 
@@ -33,7 +34,7 @@ class _OverEndpoint(asyncio.BaseTransport):
 
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         if name == "socket" and name not in self._extra:
-            self._sock = self._sock or showing(self._loop.process, self.endpoint)
+            self._sock = self._sock or socket_over(self._loop.process.sockets, self.endpoint)
             self._extra[name] = asyncio.trsock.TransportSocket(self._sock)
             if self._is_lost:
                 self._sock.close()
@@ -57,7 +58,7 @@ class _OverEndpoint(asyncio.BaseTransport):
 
 
 class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
-    """The same callbacks, in the same order, as `asyncio/selector_events.py` makes."""
+    """Makes the same callbacks as `asyncio/selector_events.py`, in the same order."""
 
     _start_tls_compatible = True
     _maybe_pause_protocol: Callable[[], None]
@@ -72,6 +73,13 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
         self._buffered = self._paused = self._ends = False
         self._reads = False  # From when connection_made has run, until the end of the stream.
         self._unsent = bytearray()
+        loop.streams_made += 1
+        self._serial = loop.streams_made
+        loop.streams[self] = None
+
+    def __hash__(self) -> int:
+        """A server closes its clients in the order of a set, which must not vary between runs."""
+        return self._serial
 
     def attach(self, protocol: Any, waiter: asyncio.Future[None] | None = None) -> None:
         self.set_protocol(protocol)
@@ -79,6 +87,10 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
         self._loop.call_soon(self._open)
         if waiter is not None:
             self._loop.call_soon(settle, waiter, waiter.set_result, None)
+
+    def server_arguments(self) -> tuple[Stream, ...]:
+        """From 3.13, a server is told which transport is attached or detached."""
+        return (self,) if sys.version_info >= (3, 13) else ()
 
     def _open(self) -> None:
         self._reads = True
@@ -189,7 +201,15 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
             if self._sock is not None:
                 self._sock.close()
             if self.server is not None:
-                self.server._detach(*[self][:TAKES_TRANSPORT])
+                self.server._detach(*self.server_arguments())
+            self._loop.streams.pop(self, None)
+
+    def abandon(self) -> None:
+        """Let go of the protocol when the world is over, so that it is finalized with the world."""
+        self._closing = self._is_lost = True
+        if (secure := getattr(self._protocol, "_app_transport", None)) is not None:
+            secure._closed = True  # A task that never ended may still hold the TLS layer.
+        self._protocol = None
 
     def is_reading(self) -> bool:
         return not (self._closing or self._paused)
@@ -204,8 +224,8 @@ class Stream(_OverEndpoint, asyncio.transports._FlowControlMixin):
 
 
 class Datagrams(_OverEndpoint, asyncio.DatagramTransport):
-    def __init__(self, loop: TickLoop, protocol: Any, mailbox: Mailbox, sock: Any) -> None:
-        super().__init__(loop, mailbox, mailbox.peer, sock)
+    def __init__(self, loop: TickLoop, protocol: Any, port: DatagramPort, sock: Any) -> None:
+        super().__init__(loop, port, port.peer, sock)
         self.protocol = protocol
 
     def sendto(self, data: bytes | bytearray | memoryview, addr: Any = None) -> None:

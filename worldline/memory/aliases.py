@@ -7,23 +7,23 @@ hold, and what two roles share. Fixed objects are never copied, and are watched 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cached_property
 from types import CellType, FunctionType
 from typing import Any
 
+from worldline.api.context import Context
 from worldline.api.scenario import Scenario
 from worldline.api.trace import Event
-from worldline.api.world import Plan
-from worldline.kernel.context import Context
+from worldline.api.world import Plan, is_process
 from worldline.memory.fingerprint import COMPARES_CONSTANTS
 from worldline.memory.layouts import is_code
 from worldline.memory.reach import Doubt, Reach, Risk
 from worldline.memory.watch import Binding, Watch, class_items
 from worldline.model.events import Receipt
 
-# What events, receipts, ctx and built-in values give. "" is for a right side that is no attribute.
+# The attributes of events, receipts, ctx and built-in values. "" stands for any other right side.
 _BUILT_IN_VALUES = {""}.union(*map(dir, (Event, Receipt, Context, int, BaseException, Enum)))
 _BUILT_IN_VALUES = (_BUILT_IN_VALUES | {"value"}) - {"kind"}  # A kind is always the same string.
 
@@ -57,7 +57,7 @@ class Globals:
     def _watch(self, reach: Reach) -> None:
         names = [self._bindings.setdefault(key, name) for key, name in reach.bindings.items()]
         self.watch.add([*reach.objects.values(), *names])
-        if reach.thaws:
+        if reach.may_unfreeze:
             self.watch.add(reach.frozen)
 
     def reaches(self, value: Any) -> bool:
@@ -104,7 +104,7 @@ class Aliases:
         self.channels = Watch(self._channels())
 
     def _find_outside(self) -> Reach:
-        """What roles hold as data, though it is not theirs alone."""
+        """The data that a role holds and that is not its alone."""
         owners = Counter(key for own in self._own.values() for key in own.objects)
         collected = {
             k for r in (*self._own.values(), *self._code, self._checks) for k in r.collectors
@@ -146,24 +146,59 @@ class Aliases:
 
     def _channels(self) -> list[Any]:
         """What roles share and are likely to change. It is small enough to check at each step."""
+        names = [name for name in self._bindings() if self.sharers(name)]
+        return [*names, *self._changeable(self.shared)]
+
+    def _changeable(self, keys: Iterable[int]) -> Iterator[Any]:
+        """Of these fixed objects, the data, and the classes and variables that code assigns to."""
         stored = {name for reach in self.reaches() for name in reach.stores}
-        found: list[Any] = [name for name in self._bindings() if self.sharers(name)]
         functions = [value for value in self.fixed.values() if type(value) is FunctionType]
         unused = {id(vars(function)) for function in functions if not vars(function)}
-        for key in [key for key in self.shared if key not in unused]:
+        for key in [key for key in keys if key not in unused]:
             value = self.fixed[key]
             if isinstance(value, type):
                 is_body = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
                 if not is_body and not stored.isdisjoint(class_items(value)):
-                    found.append(value)
+                    yield value
             elif type(value) is CellType:
                 if key in self._rebound_cells:
-                    found.append(value)
+                    yield value
             elif (
                 type(value) is not FunctionType and not is_code(value) and type(value) is not object
             ):
-                found.append(value)
-        return found
+                yield value
+
+    @cached_property
+    def lasting(self) -> list[tuple[Any, frozenset[str]]]:
+        """What may change, and would outlast the crash of a role that uses it; with those roles.
+
+        That is what a role shares with another or with an invariant, and a plain role's globals.
+        """
+        users: dict[Any, list[str]] = {}
+        values: dict[Any, Any] = {(id(name.names), name.name): name for name in self._bindings()}
+        for role, own in self._own.items():
+            reaches = (own, self._beyond[role])
+            opaque = {
+                id(d.value): d.value for r in reaches for d in r.doubts if d.value is not None
+            }
+            values |= opaque
+            for key in {k for r in reaches for k in (*r.objects, *r.collectors, *r.names, *opaque)}:
+                users.setdefault(key, []).append(role)
+        read = {key for reach in self.reaches() for key in reach.objects if key in self.fixed}
+        read -= {key for role in self.exposed for key in self._own[role].objects}
+        values |= {id(value): value for value in self._changeable(read)}
+        checks = self._checks
+        judged = {*checks.objects, *checks.names, *(id(doubt.value) for doubt in checks.doubts)}
+        return [
+            (values[key], frozenset(roles))
+            for key, roles in users.items()
+            if key in values
+            and (
+                len(roles) > 1
+                or key in judged
+                or (self._before.reaches(values[key]) and not is_process(self.plan.roles[roles[0]]))
+            )
+        ]
 
     @cached_property
     def _rebound_cells(self) -> set[int]:
@@ -184,10 +219,10 @@ class Aliases:
                     holders.setdefault(id(doubt.value), set()).add(role)
         return sorted(found.union(*(roles for roles in holders.values() if len(roles) > 1)))
 
-    # What a crash takes
+    # What a crash loses
 
     def kept_by(self, role: str) -> dict[int, Any]:
-        """What a crash leaves as it is. Being held by another does not save the role's object."""
+        """The objects that survive a role's crash. The role's own object never does."""
         if role not in self.exposed:
             return self.fixed
         own = id(self.plan.roles[role])
@@ -238,7 +273,7 @@ class Aliases:
     # What could not be captured
 
     def doubts(self) -> Iterator[tuple[Doubt, bool]]:
-        """Each doubt, and whether declaring the world afresh would leave it standing."""
+        """Each doubt, and whether it remains even if the world is declared afresh."""
         stores = {k: line for reach in reversed(self.reaches()) for k, line in reach.stores.items()}
         for reach in self.reaches():
             for doubt in reach.doubts:
@@ -251,7 +286,9 @@ class Aliases:
                 )
                 yield doubt._replace(line=stores.get(doubt.attribute or "", doubt.line)), lasting
         for name, line in self.compared.items():
-            if name in _BUILT_IN_VALUES or any(name in reach.valued for reach in self.reaches()):
+            if name in _BUILT_IN_VALUES or any(
+                name in reach.constant_attributes for reach in self.reaches()
+            ):
                 yield Doubt(Risk.IDENTITY, COMPARES_CONSTANTS, line), False
         for name in self.exposed:
             what = f"gives the object of role {name!r} to another role, or to an invariant"
@@ -261,6 +298,10 @@ class Aliases:
     def compared(self) -> dict[str, str]:
         """The attributes on the right of an `is`. Each must only ever hold what has an identity."""
         return {name: line for reach in self.reaches() for name, line in reach.compared.items()}
+
+    @property
+    def collectors(self) -> list[Any]:
+        return [value for reach in self.reaches() for value in reach.collectors.values()]
 
     @property
     def uses_sets(self) -> bool:

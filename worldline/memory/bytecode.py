@@ -1,4 +1,4 @@
-"""What a function's code names, read from its bytecode."""
+"""Reads from a function's bytecode which globals, attributes and modules it uses."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _CELL_LOADS = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
-ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+_LOADS_AFTER_A_DOT = frozenset({"LOAD_ATTR", "LOAD_METHOD"})  # Of the value just loaded.
+ATTRIBUTE_LOADS = _LOADS_AFTER_A_DOT | {"LOAD_SUPER_ATTR"}
 _ADDERS = frozenset({"append", "appendleft", "add", "extend", "update"})
 
 
@@ -28,17 +29,18 @@ class Use(NamedTuple):
 
 @dataclass
 class Reading:
-    """Of a function and all that is defined inside it. Each entry maps to its first line."""
+    """What a function and those inside it use. Each entry maps to the first line that does."""
 
     uses: dict[Use, int] = field(default_factory=dict)
     rebinds: dict[tuple[str, bool], int] = field(default_factory=dict)  # A name; if it is global.
-    loads: dict[str, int] = field(default_factory=dict)  # Attributes, as is the next.
-    stores: dict[str, int] = field(default_factory=dict)
-    stores_elsewhere: dict[str, int] = field(default_factory=dict)  # On other than `self`.
+    loads: dict[str, int] = field(default_factory=dict)  # The attributes that it reads.
+    stores: dict[str, int] = field(default_factory=dict)  # The attributes that it assigns.
+    stores_elsewhere: dict[str, int] = field(default_factory=dict)  # Those not of `self`.
     imports: dict[tuple[str, int], int] = field(default_factory=dict)  # A module, and its level.
     # Each `is` that may compare two constants: by the attribute on its right, or else by "".
     identity_tests: dict[str, int] = field(default_factory=dict)
     makes_sets: bool = False
+    initializes: int | None = None  # Where it calls `__init__` again on a local other than `self`.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,9 +75,12 @@ def _read(code: CodeType, reading: Reading) -> None:
             explained = at + len(use.attributes) + 1 if use.compared else explained
         elif name in ATTRIBUTE_LOADS:
             reading.loads.setdefault(op.argval, line)
+            is_local = "FAST" in ops[at - 1].opname and not _loads_self(ops[at - 1])
+            if op.argval == "__init__" and is_local:
+                reading.initializes = line
         elif name in ("STORE_ATTR", "DELETE_ATTR"):
             reading.stores.setdefault(op.argval, line)
-            if ops[at - 1].argval != "self" and ops[at - 1].opname != "SWAP":
+            if not _loads_self(ops[at - 1]) and ops[at - 1].opname != "SWAP":
                 reading.stores_elsewhere.setdefault(op.argval, line)
         elif name in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
             reading.rebinds.setdefault((op.argval, name.endswith("GLOBAL")), line)
@@ -93,7 +98,17 @@ def _read(code: CodeType, reading: Reading) -> None:
             _read(inner, reading)
 
 
+def _loads_self(op: dis.Instruction) -> bool:
+    """From 3.13, one instruction can name two variables. The second ends up on top."""
+    names = op.argval if type(op.argval) is tuple else (op.argval,)
+    return names[-1:] == ("self",)
+
+
 def _is_singleton(op: dis.Instruction) -> bool:
+    # From 3.14, the compiler adds tests such as `all is <the built-in all>`. From 3.15, this
+    # instruction also loads None, True and False, and two constants that have no identity.
+    if op.opname == "LOAD_COMMON_CONSTANT":
+        return op.argval not in ("", -1)
     return op.opname == "LOAD_CONST" and any(op.argval is x for x in (None, True, False, ...))
 
 
@@ -110,7 +125,7 @@ def _compares_a_class(ops: Sequence[dis.Instruction], at: int) -> bool:
 
 def _use(ops: Sequence[dis.Instruction], at: int) -> Use:
     end = at + 1
-    while ops[end].opname in ATTRIBUTE_LOADS:
+    while ops[end].opname in _LOADS_AFTER_A_DOT:
         end += 1
     attributes, following = tuple(op.argval for op in ops[at + 1 : end]), ops[end]
     adds = attributes[0] in _ADDERS if len(attributes) == 1 else False

@@ -1,4 +1,4 @@
-"""Copying a role exactly: with its aliases, its closures and the order of its sets."""
+"""Copies a role exactly: with its aliases, its closures and the order of its sets."""
 
 from __future__ import annotations
 

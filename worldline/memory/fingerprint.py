@@ -1,4 +1,4 @@
-"""Text for the state of an object. Pickle will not do: it leaves things out, and obeys hooks."""
+"""Writes an object's state as text, to compare states. Pickle would omit some, and obey hooks."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Outline:
         return layout_of(cls).is_plain and id(dict_of(value)) not in self.fixed
 
     def _name(self, code: Any) -> str:
-        """For a class, a module or anything else that is one of a kind."""
+        """The text for a class, a module or anything else that is never copied."""
         return str(getattr(code, "__qualname__", None) or getattr(code, "__name__", "?"))
 
     def _fixed(self, value: Any) -> str:
@@ -154,7 +154,7 @@ class Fingerprint(Outline):
         """`compared` has the attributes that code tests with `is`, each with a line that does."""
         super().__init__(fixed)
         self._compared = compared
-        self.has_ordered_sets = False  # Of the last value.
+        self.has_ordered_sets = False  # Whether the last value held a set whose order counts.
         self._named: dict[int, Any] = {}  # Holding an object keeps its id from being reused.
         self._seeded: set[Any] = set()  # Attributes whose sets have held strings and the like.
 

@@ -1,4 +1,4 @@
-"""Where an object keeps its state, class by class.
+"""Describes, for each class, where its objects keep their state.
 
 A layout reads the object's real storage. It never calls `__getstate__`, `__reduce__`, `__eq__` or
 any other method that the user's class can replace.
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from worldline.kernel.context import Context, Disk, Port, Stream
+from worldline.api.context import Context, Disk, Port, Stream
 from worldline.machine.ambient import StandIn
 from worldline.machine.native import Redirect
 from worldline.memory import sets
@@ -217,6 +217,13 @@ _CORES: dict[type, Core] = {
     **{cls: _frozen(_referents, None, repr) for cls in (operator.itemgetter, operator.attrgetter)},
     **{cls: _scalar(cls) for cls in (int, float, str, bytes)},
 }
+if sys.version_info >= (3, 15):
+    _CORES[frozendict] = _frozen(
+        lambda value: [*itertools.chain.from_iterable(frozendict.items(value))],
+        lambda value, parts: frozendict.__new__(
+            type(value), zip(parts[::2], parts[1::2], strict=True)
+        ),
+    )
 
 
 class _Values:
@@ -237,12 +244,14 @@ class _Values:
 
 VALUES = _Values()
 # These hold no state that a role reads back, and are told apart by identity.
-_INERT = (
+_INERT: tuple[type, ...] = (
     types.CodeType, types.EllipsisType, types.NotImplementedType, types.GenericAlias,
     types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType,
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
     re.Pattern, struct.Struct, StandIn, type(MISSING),
 )  # fmt: skip
+if sys.version_info >= (3, 15):
+    _INERT += (sentinel,)
 _INERT_MODULES = ("typing", "dataclasses", "__future__")
 _GLOBAL_GENERATOR = vars(random)["_inst"]
 
@@ -373,12 +382,18 @@ def _is_body_class(cls: type) -> bool:
         return False
 
 
+@functools.lru_cache(maxsize=2_000)
+def _has_attributes(cls: type) -> bool:
+    """A subclass of frozenset may have slots, and from 3.15 so may a subclass of tuple."""
+    return bool(cls.__dictoffset__) or any(vars(base).get("__slots__") for base in cls.__mro__)
+
+
 def is_constant(value: Any, depth: int = 0) -> bool:
     """Whether it is a value that cannot change, with nothing inside it that can."""
     cls = type(value)
     if cls in ATOMS or cls in VALUES or issubclass(cls, Enum):
         return True
-    if issubclass(cls, tuple | frozenset) and not cls.__dictoffset__:
+    if cls is tuple or (issubclass(cls, tuple | frozenset) and not _has_attributes(cls)):
         inside = value
     elif hasattr(cls, "__dataclass_params__") and _is_body_class(cls):
         inside = layout_of(cls).fields(value)

@@ -1,4 +1,4 @@
-"""Whose code a class or a function is: the user's, a trusted module's, or a library's."""
+"""Tells whether a class or a function is the user's, a trusted module's, or a library's."""
 
 from __future__ import annotations
 

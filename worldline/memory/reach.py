@@ -1,4 +1,4 @@
-"""All that some code can reach: through its objects, its classes, and the globals that it names."""
+"""Finds all that some code can reach through its objects, its classes and its globals."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import builtins
 import functools
 import importlib.util
 import sys
+import types
 from collections import Counter, deque
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -39,32 +41,39 @@ class Risk(Enum):
 
 
 class Doubt(NamedTuple):
+    """A reason that some state may not have been captured."""
+
     risk: Risk
     what: str  # Completes "the code ...".
     line: str
     attribute: str | None = None  # The attribute through which it was reached.
     value: Any = None
-    module: str = ""  # Of a library.
+    module: str = ""  # The library's, if the risk is LIBRARY.
 
 
 _REFLECTIVE = frozenset({"eval", "exec", "globals", "__import__", "input", "breakpoint"})
 _REFLECTIVE_ATTRIBUTES = frozenset(
     """
     __globals__ __subclasses__ __builtins__ __bases__ f_globals f_locals f_back gi_frame tb_frame
-    _port getcontext setcontext setLevel addHandler addFilter
+    _port getcontext setcontext setLevel addHandler addFilter basicConfig FileHandler
+    __annotations__ __annotate__ __value__ __bound__ __constraints__ __default__
     """.split()
 )
+# These run annotations, which are code that was not read. So do the last attributes above.
+_EVALUATORS = frozenset({"get_type_hints", "evaluate_forward_ref"})
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # What `lazy import` binds, from 3.15.
 _LOGGER_SETTINGS = ("level", "disabled", "propagate")
 _INTERPRETER_TABLES = {
     id(t): t for t in (sys.modules, sys.path, sys.argv, sys.meta_path, vars(builtins))
 }
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+_UNFREEZING = ("__setattr__", "__delattr__", "__dict__", "__setstate__")
 _COLLECTORS = (list, set, dict, deque, Counter)
 _SET_WORDS = frozenset({"set", "frozenset", "hash", "keys"})
 
 
 class Reach:
-    """With `shallow`, it stops at classes and globals, and lists them in `beyond`.
+    """What can be reached from some roots. With `shallow`, classes and globals go in `beyond`.
 
     A collector is a container that the code only adds to. It is not entered, because nothing in
     it can change what the code does, and its owner expects to find it full afterwards.
@@ -76,17 +85,17 @@ class Reach:
         self.objects: dict[int, Any] = {}  # All that can change: classes and functions too.
         self.bindings: dict[Any, Binding] = {}  # The globals that it assigns.
         self.names: set[Any] = set()  # The globals that it mentions, keyed as `bindings` is.
-        self.values: list[Any] = []  # What those that it reads hold.
+        self.values: list[Any] = []  # The values of the globals that it reads.
         self.rebound_cells: set[int] = set()
-        self.collectors: dict[int, Any] = {}  # With the cells that hold them.
-        self.beyond: dict[int, tuple[Any, str]] = {}  # Also what it met of `stop`.
+        self.collectors: dict[int, Any] = {}  # Collectors, and the cells that hold them.
+        self.beyond: dict[int, tuple[Any, str]] = {}  # Not entered: globals, or objects in `stop`.
         self.doubts: list[Doubt] = []
         self.stores: dict[str, str] = {}  # For each attribute that it assigns, a line that does.
         self.compared: dict[str, str] = {}  # The attributes on the right of an `is`, with a line.
-        self.valued: set[str] = set()  # The attributes that hold, or may give, a constant.
+        self.constant_attributes: set[str] = set()  # Those that hold, or may give, a constant.
         self.loads: set[str] = set()
         self.frozen: list[dict[str, Any]] = []  # The `__dict__` of each frozen dataclass.
-        self.thaws = False  # Whether it may change one of those.
+        self.may_unfreeze = False  # Whether it may change one of those.
         self.uses_sets = self.imports_late = self.changes_classes = False
         self.seen: dict[int, Any] = {}
         self._shallow, self._stop = shallow, stop
@@ -124,10 +133,14 @@ class Reach:
 
     def _visit(self, value: Any, line: str, attribute: str | None) -> None:
         cls = type(value)
+        if value is object.__setattr__ or value is object.__delattr__:
+            self._note_unfreezing(value.__name__, line)
         if cls in ATOMS or cls in VALUES or is_inert(value):
             return
         if id(value) in _INTERPRETER_TABLES:
             self._doubt(Risk.REFLECTION, "uses the interpreter's own tables", line)
+        elif cls is _LAZY_IMPORT:
+            self._add([self._imported(value, line)], line)
         elif issubclass(cls, ModuleType):
             self._module(value, line)
         elif issubclass(cls, type):
@@ -173,7 +186,7 @@ class Reach:
         frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
         for name, value in class_items(cls).items():
             if not has_identity(value) or hasattr(type(value), "__get__"):
-                self.valued.add(name)
+                self.constant_attributes.add(name)
             if type(value) is functools.cached_property:
                 self._add([value.func], line)
                 if frozen:
@@ -195,7 +208,9 @@ class Reach:
                 self._add([dict_of(value)], line)  # Its attributes can still be watched.
             return
         if layout.has_dict:
-            self.valued.update(k for k, item in dict_of(value).items() if not has_identity(item))
+            self.constant_attributes.update(
+                k for k, item in dict_of(value).items() if not has_identity(item)
+            )
         if layout.is_body:
             self.frozen += [dict_of(value)] if layout.has_dict else []
             return self._add(layout.fields(value), line, attribute)
@@ -212,6 +227,8 @@ class Reach:
     def _function(self, function: FunctionType, line: str) -> None:
         code, origin = function.__code__, origin_of(function)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if origin is Origin.TRUSTED and function.__name__ in _EVALUATORS:
+            self._doubt(Risk.REFLECTION, f"uses {function.__name__}", line)
         if origin is Origin.USER:
             line = place(code.co_filename, code.co_firstlineno)
             cells = self._code(function, read(code), cells)
@@ -237,9 +254,11 @@ class Reach:
                 self._doubt(Risk.REFLECTION, "may change a logger or a module", at(line))
         for name in sorted(_REFLECTIVE_ATTRIBUTES & reading.loads.keys()):
             self._doubt(Risk.REFLECTION, f"uses {name}", at(reading.loads[name]))
-        for name in ("__setattr__", "__delattr__", "__dict__"):
+        for name in _UNFREEZING:
             if name in reading.loads and function.__name__ not in (*_CONSTRUCTORS, name):
-                self._thaw(name, at(reading.loads[name]))
+                self._note_unfreezing(name, at(reading.loads[name]))
+        if reading.initializes is not None:
+            self._note_unfreezing("__init__", at(reading.initializes))
         self.changes_classes |= "__class__" in reading.loads
         for name, line in reading.identity_tests.items():
             self.compared.setdefault(name, at(line))
@@ -278,8 +297,8 @@ class Reach:
                 self._check_identity(value, use.attributes, at(line))
         return entered
 
-    def _thaw(self, name: str, line: str) -> None:
-        self.thaws = True
+    def _note_unfreezing(self, name: str, line: str) -> None:
+        self.may_unfreeze = True
         self._doubt(Risk.UNCOPIED, f"uses {name}, which can change a frozen object", line)
 
     def _collects(self, value: Any) -> bool:
@@ -302,9 +321,9 @@ class Reach:
             elif use.name == "id":
                 self._doubt(Risk.UNCOPIED, "uses id", line)
             elif use.name == "vars":
-                self._thaw(use.name, line)
+                self._note_unfreezing(use.name, line)
             self.changes_classes |= use.name == "setattr"
-        return value
+        return self._imported(value, line)
 
     def _follow(self, value: Any, use: Use, line: str) -> None:
         if use.only_adds and self._collects(value):
@@ -314,7 +333,14 @@ class Reach:
             if value is sys and rest[0] in ("stdout", "stderr"):
                 return
             self.names.add((id(vars(value)), rest[0]))
-            module, value = value, getattr(value, rest.pop(0), MISSING)
+            module, name = value, rest.pop(0)
+            if (
+                type(lazy := vars(module).get(name)) is _LAZY_IMPORT
+                and origin_of(module) is Origin.USER
+            ):
+                value = self._imported(lazy, line)  # `getattr` would run the import.
+            else:
+                value = getattr(module, name, MISSING)
             known = type(value) in ATOMS or callable(value) or isinstance(value, ModuleType)
             if not known and origin_of(module) is Origin.LIBRARY:
                 return self._library(module.__name__, f"data of {module.__name__}", line)
@@ -343,12 +369,31 @@ class Reach:
         package = function.__globals__.get("__package__")
         if name.startswith(".") and package:
             name = importlib.util.resolve_name(name, package)
+        self._late_import(name, "imports a module inside a function", line)
+
+    def _imported(self, value: Any, line: str) -> Any:
+        """Give what a lazy import stands for, or MISSING. Any other value is given back.
+
+        Only a trusted module is loaded here. Loading another could change what a world does.
+        """
+        if type(value) is not _LAZY_IMPORT:
+            return value
+        name = repr(value).split("'")[1]  # As in <lazy_import 'shop.stock'>.
+        while "." in name and name not in sys.modules and of_module(name) is not Origin.TRUSTED:
+            name = name.rpartition(".")[0]
+        self._late_import(name, "uses a lazy import that has not run yet", line)
+        if of_module(name) is Origin.TRUSTED:
+            with suppress(ImportError):  # The world that uses it will report this.
+                return value.resolve()
+        return MISSING
+
+    def _late_import(self, name: str, what: str, line: str) -> None:
         origin = Origin.USER if name.startswith(".") else of_module(name)
         if origin is Origin.LIBRARY:
             self._library(name, name, line)
         elif origin is Origin.USER:
             self.imports_late = True
-            self._doubt(Risk.REFLECTION, "imports a module inside a function", line)
+            self._doubt(Risk.REFLECTION, what, line)
             self._add_global(sys.modules.get(name), line)
 
 

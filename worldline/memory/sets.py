@@ -1,4 +1,4 @@
-"""The order of a set, which is part of its state.
+"""Reads and restores the order of a set, which is part of its state.
 
 Two equal sets of ints can iterate in different orders in every process, because the order
 follows from the slots of the hash table. A set of strings has another order under each hash seed,
@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import sys
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from decimal import Decimal
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -35,13 +38,22 @@ def table_of(members: set[Any] | frozenset[Any]) -> bytes:
 
 
 UNUSED_TABLE = table_of(set())
+_NUMERIC_HASHES = tuple(cls.__hash__ for cls in (int, float, complex, Decimal, timedelta))
 
 
 def has_stable_hash(value: Any) -> bool:
     """Whether its hash is the same in every process."""
     method: Any = type(value).__hash__
-    if method is int.__hash__ or method is float.__hash__:
+    if method in _NUMERIC_HASHES:
         return True
+    if value is None:
+        return sys.version_info >= (3, 12)  # Until then, it is hashed by its address.
+    if type(value) is range:  # A short one is hashed as a tuple with None in it.
+        return bool(value[1:]) or has_stable_hash(None)
+    if type(value) is slice:
+        return has_stable_hash((value.start, value.stop, value.step))
+    if sys.version_info >= (3, 15) and method is frozendict.__hash__:
+        return all(map(has_stable_hash, frozendict.items(value)))
     if method is tuple.__hash__ or method is frozenset.__hash__:
         return all(map(has_stable_hash, value))
     if type(method) is not FunctionType or method is Enum.__hash__:

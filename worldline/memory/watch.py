@@ -1,10 +1,11 @@
-"""Noticing that objects have changed, and putting them back as they were, in place."""
+"""Notices that objects have changed, and puts them back as they were, in place."""
 
 from __future__ import annotations
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from itertools import chain
 from operator import attrgetter, is_
@@ -19,7 +20,7 @@ _BOOKKEEPING = frozenset(
     __dict__ __weakref__ __slotnames__ __annotations__ __dataclass_fields__ __dataclass_params__
     __abstractmethods__ __orig_bases__ __parameters__ __protocol_attrs__ _abc_impl __objclass__
     _value2member_map_ _member_map_ _member_names_ _unhashable_values_ _unhashable_values_map_
-    _hashable_values_ _inverted_ _field_defaults
+    _hashable_values_ _inverted_ _field_defaults __annotate_func__ __annotations_cache__
     """.split()
 )
 _END = (MISSING,)
@@ -96,7 +97,7 @@ def _put_back_attributes(value: Any, wanted: dict[str, Any]) -> None:
 
 
 class Watch:
-    """It compares by identity, so `1` is not `True`, and the user's `__eq__` is never called."""
+    """Watches objects. It compares by identity, so `1` is not `True` and no `__eq__` is called."""
 
     def __init__(self, objects: Iterable[Any] = ()) -> None:
         self._saved: dict[int, tuple[Any, Contents]] = {}
@@ -127,9 +128,9 @@ class Watch:
                 self._cells.append(value)
             else:
                 self._others.append(saved)
-        self._expected = self._glance()
+        self._expected = self._common_references()
 
-    def _glance(self) -> list[Any]:
+    def _common_references(self) -> list[Any]:
         """The references in the commonest kinds of object, gathered without running Python code."""
         return [
             *chain.from_iterable(self._views),
@@ -139,7 +140,7 @@ class Watch:
 
     def changed(self) -> list[Any]:
         """The objects that are no longer as they were."""
-        now, expected = self._glance(), self._expected
+        now, expected = self._common_references(), self._expected
         if len(now) == len(expected) and all(map(is_, now, expected)):
             return [value for value, saved in self._others if not contents(value).same_as(saved)]
         found = [
@@ -150,11 +151,21 @@ class Watch:
         return found
 
     def restore(self) -> Changes:
-        """Put everything back. Gives what each object that had changed held until now."""
+        """Put everything back. Returns what each object that had changed held until now."""
         changes = [(value, contents(value)) for value in self.changed()]
         for value, _ in changes:
             put_back(value, self._saved[id(value)][1])
         return changes
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Put everything back for the block, and then return it to how it is now."""
+        changes = self.restore()
+        try:
+            yield
+        finally:
+            self.restore()
+            redo(changes)
 
 
 def redo(changes: Changes) -> None:

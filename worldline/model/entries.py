@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from worldline.model.errors import InputError, suggest
+from worldline.model.values import Token, Value
 
 MAX_TICKS = 10**15
+
+JsonEntry = dict[str, Value]  # An intervention as JSON.
 
 
 class Entry:
     """One JSON object. It remembers which keys were asked for, so as to refuse the rest."""
 
-    def __init__(self, item: Any, where: str) -> None:
+    def __init__(self, item: object, where: str) -> None:
         if not isinstance(item, dict):
             raise InputError(f'{where} must be an object such as {{"kind": "drop", ...}}.')
         self.item, self.where = item, where
@@ -21,7 +22,7 @@ class Entry:
     def __contains__(self, key: str) -> bool:
         return key in self.item
 
-    def get(self, key: str) -> Any:
+    def get(self, key: str) -> Value:
         self.known.add(key)
         if key not in self.item:
             raise InputError(f"{self.where}: the field {key!r} is missing. Add it.")
@@ -36,12 +37,15 @@ class Entry:
             raise self.wrong(key, "a string")
         return value
 
-    def scalar(self, key: str) -> Any:
+    def scalar(self, key: str) -> Token:
         self.known.add(key)
         value = self.item.get(key)
         if not isinstance(value, str | int | float | None):
             raise self.wrong(key, "a string, a number, a boolean or null")
         return value
+
+    def optional_text(self, key: str) -> str | None:
+        return None if self.scalar(key) is None else self.text(key)
 
     def number(self, key: str, least: int) -> int:
         value = self.get(key)
@@ -56,7 +60,7 @@ class Entry:
         self.known.add("nth")
         return self.number("nth", 1) if "nth" in self.item else 1
 
-    def value(self, key: str) -> Any:
+    def value(self, key: str) -> Token:
         """A scalar that must be given, though it may be null."""
         self.get(key)
         return self.scalar(key)
@@ -86,5 +90,5 @@ class Entry:
                 )
 
 
-def _names(value: Any) -> bool:
+def _names(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

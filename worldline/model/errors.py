@@ -15,8 +15,33 @@ class InputError(Exception):
     """Bad input. The message names the cause and the next step."""
 
 
+class Unsupported(InputError):
+    """A process did something that the Python host does not have, and the supervisor may."""
+
+    def __init__(self, message: str, what: str, role: str = "") -> None:
+        super().__init__(message, what, role)
+        self.what, self.role = what, role
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class Abandon(BaseException):
     """Stops a world for a reason that is no finding. A role's `except Exception` misses it."""
+
+
+MISSPELT_HANDLER, UNKNOWN_SCHEMA = "scenario.handlers", "scenario.schemas"
+REAL_FILE, UNKNOWN_CALL = "files.confined", "process.system_call"
+PYTHON_HOST_ONLY = "/dev/worldline/"  # By a path here, `wl.context` tells a supervisor of its call.
+MISTAKES = (MISSPELT_HANDLER, UNKNOWN_SCHEMA, REAL_FILE, UNKNOWN_CALL)
+
+
+class Mistake(BaseException):
+    """Ends a world as UNKNOWN, under one of `MISTAKES`. A role's `except Exception` misses it."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
 
 
 def is_finding(error: BaseException) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from worldline.model.faults import Effect
+from worldline.model.faults import Impact
 from worldline.model.segments import FIRST, Written
-from worldline.model.values import brief, show
+from worldline.model.values import Body, brief, show
 
 
 class Record(NamedTuple):
@@ -29,21 +29,24 @@ class Record(NamedTuple):
     disk      the role              the key
     fault     affected   sender     the intervention
     resume    the role
+    signal    the role              its name
+    exit      the role              how, if the role went down
     raise     the role              a Raised
+    tolerate  the role              a Raised
     """
 
     kind: str
     tick: int
     role: Any
     peer: Any
-    body: Any
+    body: Body
     cause: int  # The position of the record that led to this one, or -1.
     detail: Any
 
 
-Fields = tuple[str, int, Any, Any, Any, int, Any]  # A record's fields, in order.
+Fields = tuple[str, int, Any, Any, Body, int, Any]  # A record's fields, in order.
 
-_as_record: Any = partial(tuple.__new__, Record)
+_as_record: Callable[[Fields], Record] = partial(tuple.__new__, Record)
 
 
 class Log(list[Any]):
@@ -82,7 +85,7 @@ class Alarm(NamedTuple):
 
 class Grounds(NamedTuple):
     line: str  # Where in the user's code the decision was made.
-    cited: tuple[Any, ...]
+    cited: tuple[Body, ...]
 
 
 class Raised(NamedTuple):
@@ -91,15 +94,16 @@ class Raised(NamedTuple):
     lines: tuple[str, ...]
 
 
-STEPS = frozenset({"start", "restart", "receive", "timer"})
+STEPS = frozenset({"start", "restart", "receive", "timer", "signal"})
 OUTPUTS = frozenset({"send", "decide", "disk"})
+ENDINGS = frozenset({"exit", "raise", "tolerate"})
 WORLD = "world"  # The source of facts.
 
 
 class Receipt(NamedTuple):
     """One arrival, as the role saw it. `received_time` is on the role's own clock."""
 
-    body: Any
+    body: Body
     source: str
     event_time: int
     received_time: int
@@ -111,7 +115,7 @@ class Receipt(NamedTuple):
 
 def is_loss(record: Record) -> bool:
     """Whether it is a fault that lost a message."""
-    return record.kind == "fault" and record.detail.effect is Effect.LOSES
+    return record.kind == "fault" and record.detail.impact is Impact.LOSES
 
 
 def is_effect(record: Record) -> bool:
@@ -131,8 +135,10 @@ def canonical(record: Record) -> str:
         detail = tuple(detail)
     elif kind == "decide":
         detail = show(detail.cited)
-    elif kind == "raise":
+    elif kind == "raise" or kind == "tolerate":
         detail = detail.invariant
+    elif kind == "exit":
+        detail = None
     elif kind == "fault":  # Released digests have the target's form first.
         detail = (detail.kind, (detail.target.form, *detail.target[:-1]), detail.amount)
     return f"{kind} {tick} {role!r} {peer!r} {show(body)} {cause} {detail!r}"
@@ -170,6 +176,12 @@ def describe(record: Record, width: int = 60) -> str:
             return f"{role} writes {detail!r} to disk"
         case "fault":
             return str(detail.phrase())
+        case "signal":
+            return f"{role} gets {detail}"
+        case "exit":
+            return f"{role} {detail}"
+        case "tolerate":
+            return f"{detail.reason}, which is tolerated"
         case "raise":
             return str(detail.reason)
     return f"{role} {kind}s"

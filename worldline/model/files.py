@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from worldline.model.errors import InputError
+from worldline.model.values import Value
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 MIB = 1 << 20
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoom(InputError):
+    """The disk is full. A verdict that is already known should still be given."""
 
 
 def read_bytes(path: PathLike, what: str, limit: int = 16 * MIB) -> bytes:
@@ -37,7 +45,7 @@ def read_text(path: PathLike, what: str, limit: int = 16 * MIB) -> str:
         raise InputError(f"{os.fspath(path)} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_json(path: PathLike, what: str, limit: int = 16 * MIB) -> Any:
+def read_json(path: PathLike, what: str, limit: int = 16 * MIB) -> Value:
     data, name = read_bytes(path, what, limit), os.fspath(path)
     try:
         return json.loads(data, object_pairs_hook=_unique_keys)
@@ -54,8 +62,8 @@ def read_json(path: PathLike, what: str, limit: int = 16 * MIB) -> Any:
         raise InputError(f"{name}: {error}") from None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
+def _unique_keys(pairs: list[tuple[str, T]]) -> dict[str, T]:
+    result: dict[str, T] = {}
     for key, value in pairs:
         if key in result:
             raise ValueError(f"the key {key!r} appears twice in one object. Keep one.")
@@ -63,7 +71,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def check_version(data: Any, what: str, newest: int, source: str) -> None:
+def check_version(data: object, what: str, newest: int, source: str) -> None:
     """Refuse a stored object that has no version, or one that a later release wrote."""
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
@@ -73,6 +81,17 @@ def check_version(data: Any, what: str, newest: int, source: str) -> None:
             f"{source} is a version {version} {what}, newer than this Worldline reads "
             f"({newest}). Upgrade Worldline."
         )
+
+
+def refuse_to_replace(output: PathLike | None, *inputs: PathLike | None) -> None:
+    """For a file that the user named, before any work is done."""
+    for given in filter(None, inputs):
+        if output and os.path.exists(output) and os.path.exists(given):
+            if os.path.samefile(output, given):
+                raise InputError(
+                    f"writing {os.fspath(output)} would replace {os.fspath(given)}, which this "
+                    "command reads. Name another file."
+                )
 
 
 def write_atomic(path: PathLike, data: bytes | str, *, durable: bool = False) -> None:
@@ -94,10 +113,10 @@ def write_atomic(path: PathLike, data: bytes | str, *, durable: bool = False) ->
             os.fsync(directory)
             os.close(directory)
     except OSError as error:
-        raise InputError(
+        raise (NoRoom if error.errno in NO_ROOM else InputError)(
             f"cannot write {target}: {error.strerror}. Choose another place."
         ) from None
 
 
-def write_json(path: PathLike, data: Any) -> None:
+def write_json(path: PathLike, data: object) -> None:
     write_atomic(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")

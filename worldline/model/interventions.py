@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from worldline.model.faults import KINDS, Effect, Fault
-from worldline.model.targets import ChoiceTarget, Site, Target, target_from
+from worldline.model.entries import JsonEntry
+from worldline.model.faults import KINDS, Fault, Impact
+from worldline.model.targets import Amount, ChoiceTarget, Site, Target, role_of, target_from
 from worldline.model.values import Token
 
 CHOOSE = "choose"
@@ -15,19 +16,19 @@ CHOOSE = "choose"
 class Intervention(NamedTuple):
     kind: str
     target: Target
-    amount: Any = None  # Ticks; or (field, value) to corrupt; or the value chosen.
+    amount: Amount = None
 
     @property
     def fault(self) -> type[Fault]:
         return KINDS[self.kind]
 
     @property
-    def effect(self) -> Effect:
-        return self.fault.effect
+    def impact(self) -> Impact:
+        return self.fault.impact
 
     @property
     def role(self) -> str | None:
-        return self.fault.struck_role(self.target)
+        return role_of(self.target)
 
     @property
     def is_choice(self) -> bool:
@@ -38,7 +39,7 @@ class Intervention(NamedTuple):
     def is_free(self) -> bool:
         return self.fault.is_free
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonEntry:
         target, amount = self.fault.write_target(self.target), self.fault.write_amount(self.amount)
         return {"kind": self.kind, **target, **amount}
 
@@ -60,16 +61,16 @@ def choice(name: str, value: Token) -> Intervention:
     return Intervention(CHOOSE, ChoiceTarget(name), value)
 
 
-def schedule_from(packed: Iterable[Sequence[Any]]) -> Schedule:
+def schedule_from(packed: Iterable[tuple[str, Sequence[object], Amount]]) -> Schedule:
     """Rebuild a schedule that has travelled as plain tuples."""
     return tuple(
         [Intervention(kind, target_from(target), amount) for kind, target, amount in packed]
     )
 
 
-def to_json(schedule: Iterable[Intervention]) -> list[dict[str, Any]]:
-    entries: list[dict[str, Any]] = []
-    owners: dict[Target, dict[str, Any]] = {}
+def to_json(schedule: Iterable[Intervention]) -> list[JsonEntry]:
+    entries: list[JsonEntry] = []
+    owners: dict[Target | None, JsonEntry] = {}
     for hit in schedule:
         if hit.target in owners:
             owners[hit.target].update(hit.fault.write_amount(hit.amount))

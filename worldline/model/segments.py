@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import MISSING, dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-FIRST, SAME_TICK, LATER = range(3)  # Which write of its message this is.
+FIRST, LATER = range(2)  # Which write of its message this is.
+REQUEST, RESPONSE = "Request", "Response"  # HTTP
+QUERY, RESULT = "Query", "Result"  # PostgreSQL
+COMMAND, REPLY = "Command", "Reply"  # Redis
+FRAME_SCHEMAS = (REQUEST, RESPONSE, QUERY, RESULT, COMMAND, REPLY)
 
 
 class Frame(NamedTuple):
@@ -17,11 +21,12 @@ class Frame(NamedTuple):
     part: int
     reads: tuple[str, ...]
     writes: tuple[str, ...]
+    subjects: tuple[str, ...]  # In full, of each message that the write is part of.
+    seams: tuple[int, ...]  # The offsets in the write at which a head or a message ends.
+    stream: int = 0  # Its number, where messages interleave on one connection.
 
 
-def _unrecorded(default: Any = MISSING) -> Any:
-    """A field that stays out of digests and reports."""
-    return field(default=default, compare=False, metadata={"worldline.opaque": True})
+_UNRECORDED = {"worldline.opaque": True}  # Of a field that stays out of digests and reports.
 
 
 @dataclass(frozen=True)
@@ -50,26 +55,37 @@ class Accept(Segment):
 @dataclass(frozen=True)
 class Data(Segment):
     payload: bytes
-    frame: Frame | None = _unrecorded(None)  # The kernel sets it.
+    frame: Frame | None = field(
+        default=None, compare=False, metadata=_UNRECORDED
+    )  # The kernel sets it.
 
 
 @dataclass(frozen=True)
 class Encrypted(Segment):
     """OpenSSL draws its own randomness, so ciphertext stays out of digests."""
 
-    payload: bytes = _unrecorded()
-    plaintext: bytes = _unrecorded(b"")  # What the application wrote, if that is in it.
-    frame: Frame | None = _unrecorded(None)
+    payload: bytes = field(compare=False, metadata=_UNRECORDED)
+    plaintext: bytes = field(
+        default=b"", compare=False, metadata=_UNRECORDED
+    )  # What the application wrote, if that is in it.
+    frame: Frame | None = field(default=None, compare=False, metadata=_UNRECORDED)
 
 
 Written = Data | Encrypted
 
 
-@dataclass(frozen=True)
-class Withheld(Segment):
-    """In place of a write that a proxy kept back."""
+def frame_of(body: object) -> Frame | None:
+    return body.frame if isinstance(body, Data | Encrypted) else None
 
-    size: int
+
+@dataclass(frozen=True)
+class Overflow(Segment):
+    """No segment, but the silence of a listener whose backlog is full. The opener tries again."""
+
+
+@dataclass(frozen=True)
+class Severed(Segment):
+    """No segment, but a reset that both ends hear of, the receiver first."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +97,7 @@ class Probe(Segment):
 class Window(Segment):
     """How many bytes in all the receiver has room for. With TLS that varies, like ciphertext."""
 
-    limit: int = _unrecorded()
+    limit: int = field(compare=False, metadata=_UNRECORDED)
 
 
 @dataclass(frozen=True)
@@ -91,7 +107,9 @@ class Expired(Segment):
 
 @dataclass(frozen=True)
 class Eof(Segment):
-    is_closed: bool = _unrecorded(False)  # Whether its sender has stopped reading too.
+    is_closed: bool = field(
+        default=False, compare=False, metadata=_UNRECORDED
+    )  # Whether its sender has stopped reading too.
 
 
 @dataclass(frozen=True)
@@ -105,7 +123,7 @@ class Datagram:
     from_port: int
     payload: bytes
     # Only a connected socket hears of a closed port, so only then is that reported.
-    is_connected: bool = _unrecorded(False)
+    is_connected: bool = field(default=False, compare=False, metadata=_UNRECORDED)
 
 
 @dataclass(frozen=True)
@@ -113,3 +131,6 @@ class Unreachable:
     """ICMP's report that nothing has the port that a datagram was sent to."""
 
     subject: int  # The port that it was sent from.
+
+
+Packet = Segment | Datagram | Unreachable

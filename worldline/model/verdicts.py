@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+
+from worldline.model.values import Value
 
 PASS, FAIL, UNKNOWN = "PASS", "FAIL", "UNKNOWN"
 
@@ -17,7 +18,7 @@ EVIDENCE_KINDS = (PROVED, VALIDATED, ATTESTED, FAILED, UNKNOWN)
 class Verdict:
     name: str
     reason: str = ""
-    witness: tuple[Any, ...] = ()
+    witness: tuple[Value, ...] = ()
 
     def __bool__(self) -> bool:
         return self.name == PASS
@@ -37,7 +38,7 @@ class Fail(Verdict):
 
     name = FAIL
 
-    def __init__(self, reason: object = "", witness: Any = ()) -> None:
+    def __init__(self, reason: object = "", witness: Value = ()) -> None:
         if isinstance(reason, list | tuple) and not witness:
             reason, witness = "", reason
         self.reason = str(reason)
@@ -53,6 +54,6 @@ class Unknown(Verdict):
         self.reason = str(reason)
 
 
-def witness_lines(witness: Iterable[dict[str, Any]]) -> list[str]:
+def witness_lines(witness: Iterable[dict[str, Value]]) -> list[str]:
     """A witness in its JSON form, for people."""
     return [f"at {w['event_time']}, {w['text']}" if "id" in w else w["text"] for w in witness]

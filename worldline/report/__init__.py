@@ -1,1 +1,1 @@
-"""Showing a result to people and to other tools."""
+"""Show a result to people and to other tools."""

@@ -1,4 +1,4 @@
-"""The benchmark as a table, and as a plot."""
+"""Show the benchmark's results as a table and as a plot."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A run for other tools: JUnit XML, a Mermaid sequence diagram, and JSON lines."""
+"""Export a run as JUnit XML, a Mermaid sequence diagram, or JSON lines."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ def junit(
     unknown: Sequence[Json],
     settled: bool,
 ) -> str:
-    """One test for each case and invariant. UNKNOWN is an error, since CI reads a skip as green.
+    """Write one test for each case and invariant.
 
-    If the search ended early (`settled` is false), what it did not refute is skipped.
+    UNKNOWN is an error, since CI reads a skip as green. If the search ended early (`settled` is
+    false), the invariants that did not fail are skipped.
     """
     names = dict.fromkeys(
         [
@@ -63,7 +64,7 @@ def junit(
 
 
 def _mermaid_text(text: str) -> str:
-    """Mermaid reads `#35;` as a character. Whatever it might read as syntax is written so."""
+    """Escape whatever Mermaid might read as syntax, in its `#35;` form."""
     return re.sub(r"[^\w ,.()=-]", lambda match: f"#{ord(match[0])};", printable(text))
 
 
@@ -81,7 +82,7 @@ def mermaid(run: Run) -> str:
             lines.append(
                 f"{ids[peer]}{arrow}{ids[role]}: {_mermaid_text(f'at {tick}, {brief(body)}')}"
             )
-        elif kind in ("receive", "decide", "fault", "raise", "restart", "resume"):
+        elif kind in ("receive", "decide", "fault", "restart", "resume", "signal", *events.ENDINGS):
             text = _mermaid_text(f"at {tick}, {events.describe(record)}"[:160])
             lines.append(f"Note over {ids.get(role, everyone)}: {text}")
     start = max(0, min((first_fault or 0) - 20, len(lines) - MAX_DIAGRAM_LINES))
@@ -95,7 +96,7 @@ def mermaid(run: Run) -> str:
 
 
 def trace_lines(run: Run, limit: int | None = None) -> Iterator[str]:
-    """A header, and then one event a line."""
+    """Yield a header line, and then a line for each event."""
     count = len(run.log) if limit is None else min(limit, len(run.log))
     header = {
         "version": TRACE_VERSION,

@@ -1,4 +1,4 @@
-"""report.html: one file, with its data as JSON and a script that only ever inserts text."""
+"""Build report.html: one file, with its data as JSON and a script that inserts only text."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from worldline.model import events
 from worldline.model.interventions import Schedule
@@ -28,7 +27,7 @@ _ASSETS = Path(__file__).parent
 
 
 def _world(run: Run, around: int = 0) -> Json:
-    """Each event is [id, kind, tick, role, peer, cause, text]. Timers set are left out."""
+    """List a world's events as [id, kind, tick, role, peer, cause, text], less timer changes."""
     lanes = {name: position for position, name in enumerate(run.role_names())}
     kept = [i for i, fields in enumerate(run.log.fields()) if fields[0] not in ("set", "cancel")]
     start = max(0, min(bisect_left(kept, around) - MAX_EVENTS // 2, len(kept) - MAX_EVENTS))
@@ -43,7 +42,7 @@ def _world(run: Run, around: int = 0) -> Json:
 
 
 def _known(run: Run, world: Json) -> Json:
-    """The page only filters these by position. `explain/knowledge.py` says what they mean."""
+    """List the deliveries and the facts, which the page filters by position."""
     rows, log, lanes = world["events"], run.log, world["roles"]
     first, last = (rows[0][0], rows[-1][0]) if rows else (0, 0)
     return {
@@ -67,14 +66,14 @@ def _known(run: Run, world: Json) -> Json:
 
 
 def _tree(shown: Sequence[tuple[Schedule, str]], unit: str) -> list[Json]:
-    """Each branch, under the branch that it extends."""
+    """List the branches, each with the branch that it extends as its parent."""
     position: dict[Schedule, int] = {}
     nodes: list[Json] = []
     for number, (schedule, verdict) in enumerate(shown, 1):
         known = next(
             (n for n in range(len(schedule) - 1, -1, -1) if schedule[:n] in position), None
         )
-        label = "; ".join(hit.phrase(unit) for hit in schedule[known or 0 :]) or "baseline"
+        label = "; ".join(each.phrase(unit) for each in schedule[known or 0 :]) or "baseline"
         parent = -1 if known is None else position[schedule[:known]]
         position.setdefault(schedule, len(nodes))
         nodes.append({"number": number, "parent": parent, "label": label, "verdict": verdict})
@@ -106,7 +105,7 @@ def failure_view(failure: Failure, replay: str | None, genome: Json | None) -> J
         "start": focus["id"],
         "shrinking": shrinking(failure),
         "steps": [
-            ["; ".join(hit.phrase(run.runner.unit) for hit in s) or "no fault", fails]
+            ["; ".join(each.phrase(run.runner.unit) for each in s) or "no fault", fails]
             for s, fails in steps
         ],
         "genome": genome,
@@ -134,6 +133,7 @@ def search_view(result: Exploration) -> Json:
         )
     notes = [f"UNKNOWN {entry['invariant']}: {entry['reason']}" for entry in result.unknown]
     notes += [f"Never held: {name}" for name in result.never_held]
+    notes += [f"Exercised: {text}" for text in summary.exercised(result)]
     notes += [f"Idle: {text}" for text in summary.idle(result)]
     notes += [f"Assumes: {text}" for text in result.assumptions]
     return {
@@ -146,7 +146,7 @@ def search_view(result: Exploration) -> Json:
 
 
 def render(scenario: str, verdict: str, views: Sequence[Json], search: Json) -> str:
-    data: dict[str, Any] = {
+    data: Json = {
         "scenario": scenario,
         "verdict": verdict,
         "views": views,

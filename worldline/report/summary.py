@@ -1,9 +1,11 @@
-"""A search's evidence, in sentences."""
+"""Describe a search's evidence and a failure's explanation in sentences."""
 
 from __future__ import annotations
 
+from collections import Counter
+
 from worldline.model.verdicts import PROVED, VALIDATED
-from worldline.search.results import Exploration, Failure, Json, Progress
+from worldline.search.results import Exploration, Failure, Json, Progress, Replay
 
 _STOPPED = {
     "branch_cap": "it reached the cap on branches",
@@ -11,6 +13,8 @@ _STOPPED = {
     "interrupted": "it was interrupted",
     "step_limit": "worlds met the step limit",
     "workers_died": "the processes that ran its worlds kept dying",
+    "scenario_error": "the scenario must be mended first",
+    "disk_full": "a disk was full",
 }
 
 
@@ -31,13 +35,16 @@ def _claim(result: Exploration) -> str:
     if result.evidence == PROVED:
         return f"No world of the declared fault space fails. It was covered whole, in {branches}."
     why = _STOPPED.get(result.stop_reason)
+    if result.evidence == VALIDATED and why is None:
+        gaps = " ".join(result.sites_left_out)
+        return f"No failure in {branches}. This is a sample, since sites were left out. {gaps}"
     if result.evidence == VALIDATED:
         return f"No failure in {branches}. This is a sample, not a proof: {why}."
     return f"The search stopped after {branches}: {why}." if why else f"The search ran {branches}."
 
 
 def standing(progress: Progress, rate: float) -> str:
-    """`rate` is of new behaviours, in a second."""
+    """Describe a running search. `rate` is the number of new behaviours a second."""
     parts = [plural(progress.branches, "branch"), f"{progress.failing:,} failing"]
     if progress.behaviours:
         parts.append(f"{plural(progress.behaviours, 'behaviour')} ({rate:.1f} new a second)")
@@ -49,7 +56,7 @@ def standing(progress: Progress, rate: float) -> str:
 
 
 def seen(case: Json) -> list[str]:
-    """For a sample: whether it was still finding anything new."""
+    """Say whether a search that only sampled was still finding new behaviours."""
     if case["complete"] or not case.get("behaviours"):
         return []
     return [
@@ -59,20 +66,40 @@ def seen(case: Json) -> list[str]:
     ]
 
 
-def output(failure: Failure) -> list[str]:
-    return [f"at {line['time']}, {line['role']}: {line['text']}" for line in failure.output]
+def exercised(result: Exploration) -> list[str]:
+    """Say what the baseline did, and which faults the search applied."""
+    roles = result.exercised.get("baseline", {}).values()
+    if not roles:
+        return []
+    nouns = {"sent": "message", "decisions": "decision", "writes": "write"}
+    totals = (plural(sum(role[key] for role in roles), noun) for key, noun in nouns.items())
+    lines = [f"the baseline has {', '.join(totals)}"]
+    by_class: Counter[str] = Counter()
+    for fault, count in result.exercised["interventions"].items():
+        by_class[fault.partition("(")[0]] += count
+    if by_class:
+        applied = (f"{name} {plural(count, 'time')}" for name, count in by_class.items())
+        lines[0] += f"; the search applied {', '.join(applied)}"
+    if silent := result.exercised["silent"]:
+        lines.append(f"{', '.join(silent)} never sent, received, decided or wrote anything")
+    return lines
+
+
+def output(printer: Failure | Replay) -> list[str]:
+    return [f"at {line['time']}, {line['role']}: {line['text']}" for line in printer.output]
 
 
 def folded(explanation: Json) -> str:
     counts = explanation["folded"]
     kinds = ", ".join(f"{count:,} {schema}" for schema, count in counts[:4])
     total = plural(sum(count for _, count in counts), "other step")
-    return f"{total} folded: {kinds}{', …' * (len(counts) > 4)}" if counts else ""
+    more = ", …" if len(counts) > 4 else ""
+    return f"{total} folded: {kinds}{more}" if counts else ""
 
 
 def cause(explanation: Json) -> str:
     faults = "; ".join(explanation["faults"])
-    return f"{explanation['headline']}{': ' * bool(faults)}{faults}."
+    return f"{explanation['headline']}: {faults}." if faults else f"{explanation['headline']}."
 
 
 def missing(step: Json) -> str:
@@ -89,6 +116,11 @@ def read(focus: Json) -> list[str]:
         + (f"   (baseline: {item['baseline']})" if item["baseline"] != item["value"] else "")
         for item in focus["read"]
     ]
+
+
+def hosts(result: Exploration) -> list[str]:
+    native = (pair for pair in result.hosts.items() if pair[1]["host"] == "native")
+    return [f"{name} ran under the supervisor: {chosen['reason']}" for name, chosen in native]
 
 
 def idle(result: Exploration) -> list[str]:

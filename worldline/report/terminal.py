@@ -1,9 +1,10 @@
-"""Telling a result in the terminal: the cause, then the evidence, then the next step."""
+"""Show a result in the terminal: the cause, then the evidence, then the next step."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from worldline.model.values import printable
 from worldline.model.verdicts import FAIL, PASS
@@ -11,6 +12,9 @@ from worldline.report import summary
 from worldline.report.explain.explanation import explanation_of
 from worldline.report.summary import plural
 from worldline.search.results import Exploration, Failure, Json, Replay
+
+if TYPE_CHECKING:
+    from worldline.genome.transfer import Transfer
 
 Line = tuple[str, str]  # text, rich style
 BLANK: Line = ("", "")
@@ -37,7 +41,7 @@ def _labelled(label: str, texts: Sequence[str], width: int) -> Iterator[Line]:
 
 
 def explanation_lines(explanation: Json) -> Iterator[Line]:
-    """The violation, the faults, and the steps from those to it."""
+    """Show the violation, the faults, and the steps that lead from the faults to the violation."""
     yield from ((f"  {line}", "bold") for line in explanation["reason"][:_MAX_REASON_LINES])
     yield BLANK
     if len(explanation["faults"]) > 1:
@@ -84,12 +88,15 @@ def failure_lines(failure: Failure, scenario: str) -> Iterator[Line]:
     yield from explanation_lines(explanation)
     yield BLANK
     texts = (item["text"] for item in failure.witness if "id" not in item)
-    told = [text for text in texts if text not in explanation["reason"]]
-    yield from _labelled("Witness", told[:8] + [f"and {len(told) - 8} more"] * (len(told) > 8), 8)
-    said = summary.output(failure)
-    earlier = [f"({len(said) - 12} earlier lines are in the report)"] * (len(said) > 12)
-    yield from _labelled("Output", earlier + said[-12:], 8)
-    if told or said:
+    witness = [text for text in texts if text not in explanation["reason"]]
+    more = [f"and {len(witness) - 8} more"] if len(witness) > 8 else []
+    yield from _labelled("Witness", witness[:8] + more, 8)
+    printed = summary.output(failure)
+    earlier = (
+        [f"({len(printed) - 12} earlier lines are in the report)"] if len(printed) > 12 else []
+    )
+    yield from _labelled("Output", earlier + printed[-12:], 8)
+    if witness or printed:
         yield BLANK
 
 
@@ -97,7 +104,7 @@ def shrinking(failure: Failure) -> str:
     if not failure.one_minimal:
         return "Not shrunk."
     checked = f", re-checked in {failure.recheck['where']}" if failure.recheck else ""
-    fewest = ", and no fewer faults fail" * (failure.fewest and len(failure.schedule) > 1)
+    fewest = ", and no fewer faults fail" if failure.fewest and len(failure.schedule) > 1 else ""
     return f"Minimal{fewest}{checked}."
 
 
@@ -106,8 +113,15 @@ def _unknown(entries: Sequence[Json]) -> Iterator[Line]:
         yield f"  UNKNOWN  {entry['invariant']}: {entry['reason']}", "yellow"
 
 
+def _unsaved(reason: str | None, failures: Sequence[Failure]) -> Iterator[Line]:
+    """Say why nothing was saved, and print each schedule, since there is no file to replay."""
+    if reason is not None:
+        yield f"  Nothing was saved: {reason}", "yellow"
+        yield from _labelled("Schedule", [json.dumps(each.schedule) for each in failures], 8)
+
+
 def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Iterator[Line]:
-    """`replays` is the command that replays each failure."""
+    """Show a search's result. `replays` has the command that replays each failure."""
     for tried in result.tried_first:
         yield f"Tried first: {tried['source']}, which {_TRIED[tried['outcome']]}.", "dim"
     if result.resumed_branches:
@@ -142,12 +156,15 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
             )
             yield from _labelled("Covered", [summary.coverage(case)], 8)
             yield from _labelled("Seen", summary.seen(case), 8)
+        yield from _labelled("Ran", summary.exercised(result), 8)
     else:
         reasons = dict.fromkeys(case["unmerged"] for case in result.cases if "unmerged" in case)
         yield from ((f"  Reductions were off, because {reason}.", "dim") for reason in reasons)
     yield from ((f"  Never held: {name}", "yellow") for name in result.never_held)
     yield from ((text, "yellow") for text, _ in _labelled("Idle", summary.idle(result), 8))
+    yield from _labelled("Hosts", summary.hosts(result), 8)
     yield from _labelled("Assumes", result.assumptions, 8)
+    yield from _unsaved(result.unsaved, result.failures)
     if result.run_dir is not None:
         if result.stop_reason in ("interrupted", "branch_cap", "time_cap"):
             more = " and more --branches" if result.stop_reason == "branch_cap" else ""
@@ -158,6 +175,8 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
 _TRIED = {
     "still fails": "fails",
     "no longer fails": "now passes",
+    "unknown": "is UNKNOWN",
+    "stale": "is stale: none of its faults has a target now, so this search takes its place",
     "outside the fault space": "is outside today's fault space, and was skipped",
 }
 
@@ -171,7 +190,7 @@ def replay_lines(result: Replay) -> Iterator[Line]:
     yield from _unknown(result.unknown)
     if result._run is None:
         return
-    unapplied = [hit.phrase(result._run.runner.unit) for hit in result._run.unapplied]
+    unapplied = [each.phrase(result._run.runner.unit) for each in result._run.unapplied]
     yield from _labelled("Unapplied", [f"{text} (it found no target)" for text in unapplied], 9)
     outside = [f"{entry['text']} ({entry['reason']})" for entry in result.outside_fault_space]
     if outside:
@@ -181,12 +200,14 @@ def replay_lines(result: Replay) -> Iterator[Line]:
         )
     yield from _labelled("Outside", outside, 9)
     yield from _labelled("Assumes", result.assumptions, 9)
+    yield from _labelled("Printed", summary.output(result), 9)
     yield from _labelled("Digest", [result.digest], 9)
+    yield from _unsaved(result.unsaved, ())
     if result.run_dir is not None:
         yield from _labelled("Report", [f"{result.run_dir}/report.html"], 9)
 
 
-def transfer_lines(result: Any, replay: str | None) -> Iterator[Line]:
+def transfer_lines(result: Transfer, replay: str | None) -> Iterator[Line]:
     style = _STYLES[FAIL] if result.failures else "bold yellow" if result.unmet else _STYLES[PASS]
     yield heading(result.outcome, "", result.scenario, style)
     yield BLANK
@@ -205,12 +226,13 @@ def transfer_lines(result: Any, replay: str | None) -> Iterator[Line]:
         yield f"  {shrinking(failure)}", ""
         yield from _labelled("Try", [result.usual_fix] if result.usual_fix else [], 8)
         yield from _labelled("Replay", [replay] if replay else [], 8)
+    yield from _unsaved(result.unsaved, result.failures)
     if result.run_dir is not None:
         yield from _labelled("Record", [f"{result.run_dir}/transfer.json"], 8)
 
 
-def audit_lines(done: dict[str, tuple[Any, str | None]]) -> Iterator[Line]:
-    """The whole library on one scenario: each failure once, and then a line for each genome."""
+def audit_lines(done: dict[str, tuple[Transfer, str | None]]) -> Iterator[Line]:
+    """Show the library tried on a scenario: each failure once, then a line for each genome."""
     shown, width = set(), max(map(len, done))
     for result, replay in done.values():
         if result.failures and result.failures[0].digest not in shown:

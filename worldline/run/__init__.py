@@ -1,1 +1,1 @@
-"""Loading a scenario, and running one of its worlds to a verdict."""
+"""Loads a scenario, and runs one of its worlds to a verdict."""

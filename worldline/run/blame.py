@@ -1,9 +1,9 @@
-"""The events that a violation rests on."""
+"""Find the events that a failed invariant depends on."""
 
 from __future__ import annotations
 
 from worldline.api.invariants import Invariant
-from worldline.kernel.kernel import RAISED
+from worldline.kernel.state import RAISED
 from worldline.machine import ambient
 from worldline.model.verdicts import FAIL, PASS
 from worldline.run.run import Run
@@ -16,12 +16,12 @@ def invariant_of(run: Run, name: str) -> Invariant | None:
 
 
 def roles_read(run: Run) -> list[str]:
-    """Those whose state or disk the invariants read."""
+    """Return the roles whose state or disk the invariants read."""
     return [role for role in run.plan.roles if ("state", role) in run.trace.focus]
 
 
 def blamed(run: Run, name: str, cited: list[int]) -> list[int]:
-    """The exception; or the events that the invariant cited, and the decisions that it needs."""
+    """Return the exception, or else the cited events and the decisions that the failure needs."""
     if run.ended == RAISED:
         return [max(n for n, record in enumerate(run.log) if record.kind == "raise")]
     invariant = invariant_of(run, name)
@@ -39,7 +39,7 @@ def blamed(run: Run, name: str, cited: list[int]) -> list[int]:
 
 
 def _needed(run: Run, invariant: Invariant) -> list[int]:
-    """Of the fewest first decisions that fail in the same way: each without which they do not."""
+    """Find the shortest prefix of decisions that fails alike, and the ones that it needs."""
 
     def judge(decided: list[int]) -> tuple[str, str]:
         run.decided = decided
@@ -50,12 +50,12 @@ def _needed(run: Run, invariant: Invariant) -> list[int]:
     whole = judge(every)
     if whole[0] != FAIL or not every:
         return []
-    is_lacking = judge([]) == whole  # Then it may fail for want of a decision.
-    low, high = len(every) * is_lacking, len(every)
+    is_lacking = judge([]) == whole  # The failure may be a missing decision.
+    low, high = len(every) if is_lacking else 0, len(every)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if judge(every[:middle]) == whole else (middle, high)
     first = every[:high]
     tried = first[-max(2, min(MAX_DECISIONS, 200_000 // high)) :]
     without = {n: judge([other for other in first if other != n]) for n in tried}
-    return [n for n in tried if without[n][0] == PASS] or first[-1:] * (not is_lacking)
+    return [n for n in tried if without[n][0] == PASS] or ([] if is_lacking else first[-1:])

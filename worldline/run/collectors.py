@@ -1,4 +1,4 @@
-"""Bringing back what a child process added to the caller's collectors.
+"""Brings back what a child process added to the caller's collectors.
 
 A collector is a list, a set or a dict that the scenario only adds to, such as a list of results.
 """
@@ -17,11 +17,11 @@ class Collectors:
         self._before: list[Any] = []
 
     def mark(self) -> None:
-        """In the child, before the work."""
+        """Note what each collector holds. Call it in the child, before the work."""
         self._before = [x.copy() if isinstance(x, set | dict) else len(x) for x in self._all]
 
     def additions(self) -> list[list[Any]]:
-        """In the child, after it. Only plain data can come back."""
+        """What the child has added to each since `mark`. Only plain data is included."""
         found = []
         for now, before in zip(self._all, self._before, strict=True):
             if isinstance(now, dict):
@@ -32,7 +32,7 @@ class Collectors:
         return found
 
     def add(self, additions: list[list[Any]]) -> None:
-        """In the parent."""
+        """Add a child's additions to the parent's collectors."""
         for collector, new in zip(self._all, additions, strict=True):
             if isinstance(collector, dict):
                 dict.update(collector, new)

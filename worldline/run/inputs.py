@@ -1,15 +1,15 @@
-"""What a scenario read from outside its code, so that a search can tell whether it still holds."""
+"""Digests the files and values that a scenario read, so that a search can tell if they changed."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from worldline.machine import audit
 from worldline.memory.fingerprint import Outline
 from worldline.memory.layouts import Uncaptured
 from worldline.model.sources import is_user_file
@@ -22,22 +22,17 @@ _recordings: list[dict[str, bool]] = []  # For each path, whether it was only re
 
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if _recordings and event in ("open", "sqlite3.connect") and not isinstance(arguments[0], int):
+    if _recordings and not isinstance(arguments[0], int):
         path = os.path.abspath(os.fsdecode(arguments[0]))
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         for opened in _recordings:
             opened[path] = opened.get(path, True) and not writes
 
 
-@functools.cache
-def _listen() -> None:
-    sys.addaudithook(_on_audit)
-
-
 @contextmanager
 def recording() -> Iterator[dict[str, bool]]:
     """Note each file that is opened. `digests` turns the notes into `Files`."""
-    _listen()
+    audit.listen(("open", "sqlite3.connect"), _on_audit)
     _recordings.append({})
     try:
         yield _recordings[-1]
@@ -46,7 +41,7 @@ def recording() -> Iterator[dict[str, bool]]:
 
 
 def digests(opened: dict[str, bool], of_commands: Iterable[str] = ()) -> Files:
-    """The scenario's own source is checked elsewhere. A command's is not, so it counts as data."""
+    """Digest the data files that were read, and a command's source. The scenario's is left out."""
     read = (path for path, only_read in opened.items() if only_read and is_user_file(path))
     data = (p for p in read if not p.endswith((".py", ".pyc")) and not p.startswith(_NOT_DATA))
     return tuple([(path, _digest(path)) for path in sorted({*data, *of_commands})])
@@ -71,7 +66,7 @@ def changed_files(files: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def values_digest(values: Iterable[Any]) -> str:
-    """The same in every process for the same values. Those that cannot be read are left out."""
+    """A digest that is the same in every process. Values that cannot be read are left out."""
     total = hashlib.sha256()
     for value in values:
         with suppress(Uncaptured):

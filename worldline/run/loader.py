@@ -1,4 +1,4 @@
-"""Finding a scenario by its bundled name, its folder, or its file and function."""
+"""Finds and loads a scenario by its bundled name, its folder, or its file and function."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from worldline.api.scenario import Scenario
-from worldline.machine import ambient
+from worldline.api.scenario import DEFAULT_CASE, Scenario
+from worldline.machine import ambient, file_events
 from worldline.model.errors import InputError, is_finding, misuse, origin, suggest, summary
 from worldline.model.files import PathLike
 from worldline.model.sources import is_user_file
+from worldline.run import assertions, folders
 from worldline.run.marked import without_pytest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -86,16 +87,47 @@ def load(spec: PathLike | Scenario) -> Scenario:
     if callable(spec):
         raise misuse(f"{spec.__name__} is not a scenario. Decorate it with @wl.scenario.")
     path, function = locate(str(spec))
-    title = path.parent.name if path.name == "scenario.py" else path.stem
-    names = vars(import_file(path))
+    title = _title(path)
+    with file_events.recording() as seen:
+        names = vars(import_file(path))
     found = {k: v for k, v in names.items() if isinstance(v, Scenario)}
     if function in names and (test := without_pytest(names[function])) is not None:
         found[function or ""] = test
     chosen = function or _default(found, title, path)
     if chosen not in found:
         raise InputError(f"{path.name} has no scenario {chosen!r}. {suggest(chosen, found)}")
-    name = title if function in (None, title) else f"{title}:{function}"
-    return dataclasses.replace(found[chosen], name=name, spec=f"{path}:{chosen}")
+    name = _name(path, function)
+    scenario = dataclasses.replace(found[chosen], name=name, spec=f"{path}:{chosen}", folders={})
+    for folder in seen.made:
+        folders.claim(scenario, folder)
+    return scenario
+
+
+def spec_of(named: Scenario | PathLike, scenario: Scenario) -> str:
+    """How to name the scenario in a command."""
+    if not isinstance(named, Scenario):
+        return os.fspath(named)
+    code = scenario.function.__code__
+    return scenario.spec or f"{os.path.relpath(code.co_filename)}:{code.co_name}"
+
+
+def unloaded(spec: PathLike) -> Scenario:
+    """A placeholder for a scenario whose import ran out of time, so that its run has a name."""
+    path, function = locate(str(spec))
+
+    def declare(world: object) -> None:
+        raise InputError(f"{path.name} was not imported.")
+
+    declare.__code__ = declare.__code__.replace(co_filename=str(path), co_firstlineno=1)
+    return Scenario(declare, {DEFAULT_CASE: {}}, None, _name(path, function))
+
+
+def _title(path: Path) -> str:
+    return path.parent.name if path.name == "scenario.py" else path.stem
+
+
+def _name(path: Path, function: str | None) -> str:
+    return _title(path) if function in (None, _title(path)) else f"{_title(path)}:{function}"
 
 
 def _default(found: dict[str, Scenario], title: str, path: Path) -> str:
@@ -113,7 +145,7 @@ def _default(found: dict[str, Scenario], title: str, path: Path) -> str:
 
 
 class _SourceOnly(importlib.machinery.SourceFileLoader):
-    """A .pyc is trusted by size and whole second, so it can outlive a quick edit."""
+    """Ignores .pyc files. Their check, by size and whole second, can miss a quick edit."""
 
     def path_stats(self, path: str) -> dict[str, float]:
         raise OSError("bytecode is neither read nor written")
@@ -160,7 +192,7 @@ def _package_root(folder: Path) -> Path | None:
 def open_folder(folder: Path) -> str:
     """Make a folder importable afresh, both as `from .roles import` and as `from roles import`.
 
-    Gives the name of its package: its real one, if it is part of a package.
+    Returns the name of its package: its real one, if it is part of a package.
     """
     root = _package_root(folder)
     package = PACKAGE_PREFIX + hashlib.sha256(bytes(folder)).hexdigest()[:12]
@@ -194,6 +226,7 @@ def _execute(name: str, path: Path) -> ModuleType:
 
 def import_file(path: Path) -> ModuleType:
     folder, before = path.parent, set(sys.modules) - set(_siblings)
+    assertions.turn_on()
     try:
         package = open_folder(folder)
         importlib.import_module(package)
@@ -212,7 +245,7 @@ def import_file(path: Path) -> ModuleType:
 
 
 def package_of(scenario: Scenario) -> str:
-    """What `open_folder` gave for the folder of a loaded scenario."""
+    """The name of the package that a loaded scenario's folder was imported as."""
     return scenario.function.__module__.rpartition(".")[0]
 
 

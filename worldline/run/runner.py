@@ -1,53 +1,56 @@
-"""Scenario + schedule → trace → verdicts. `template.py` says how a world may start."""
+"""Runs a scenario under a schedule, starting each world in the way that its template allows."""
 
 from __future__ import annotations
 
-import gc
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
-from worldline.api.servers import Server
-from worldline.api.world import Plan, is_process
-from worldline.kernel.host import Lost
+from worldline.api.world import Plan
 from worldline.kernel.kernel import Kernel
-from worldline.machine import ambient
-from worldline.memory.aliases import Aliases, Globals
-from worldline.memory.layouts import Uncaptured, is_constant
-from worldline.memory.watch import redo
-from worldline.model.assumptions import SHARED
-from worldline.model.errors import Abandon, InputError
-from worldline.model.faults import Effect
+from worldline.machine import ambient, confinement
+from worldline.memory.aliases import Globals
+from worldline.model.assumptions import RARELY_SHARED, SHARED
+from worldline.model.errors import REAL_FILE
 from worldline.model.interventions import Schedule
 from worldline.model.targets import BEFORE_START, ChoiceTarget
-from worldline.run import declared, leftovers
-from worldline.run.apart import Apart
-from worldline.run.crashes import undoing_globals
-from worldline.run.leaks import find_leaks
-from worldline.run.past import Past
+from worldline.model.values import Value
+from worldline.model.verdicts import UNKNOWN
+from worldline.run import assertions, replay_changes
+from worldline.run.decision_orders import try_other_orders
+from worldline.run.declared import Declaration
+from worldline.run.folders import Folders
+from worldline.run.fork_server import ForkServer
+from worldline.run.from_snapshot import run_from_snapshot
+from worldline.run.host_choice import HostChoice, Need, first_need
+from worldline.run.launchers import Launchers, remote_hosts
+from worldline.run.leaks import find_leaks, watch_sharing
+from worldline.run.past_states import PastStates
+from worldline.run.printed import Printed, keep_printed
 from worldline.run.run import Run
-from worldline.run.snapshots import Snapshot, Snapshots
+from worldline.run.snapshots import Snapshots
 from worldline.run.template import Template
+from worldline.run.world_context import inside_world
 
 T = TypeVar("T")
 
-RECORDS_BETWEEN_SNAPSHOTS = 64
 MAX_TEMPLATES = 256
 
 Driver = Callable[[Kernel], None]
 
 
-def _picks(schedule: Schedule) -> dict[str, Any]:
-    return dict(sorted([(t.name, value) for _, t, value in schedule if type(t) is ChoiceTarget]))
+def _choices(schedule: Schedule) -> dict[str, Value]:
+    chosen = [(t.name, value) for _, t, value in schedule if type(t) is ChoiceTarget]
+    return dict(sorted(chosen))
 
 
 def first_tick(schedule: Schedule, ticks: Sequence[int] | None) -> int:
-    """Before this tick, a world is the baseline of its choices."""
-    choices = sum(hit.is_choice for hit in schedule)  # These come first.
+    """The first tick at which a world can differ from the baseline with the same choices."""
+    choices = sum(each.is_choice for each in schedule)  # These come first.
     return min((ticks or ())[choices:], default=BEFORE_START)
 
 
@@ -55,24 +58,29 @@ class Runner:
     """Runs the worlds of one case of one scenario."""
 
     def __init__(self, scenario: Scenario, case: str | None = None, budget: int | None = None):
+        assertions.require_source(scenario.function)
+        assertions.turn_on()
         self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
-        # In place of what the scenario declares. Set them before the first world.
+        # These replace the plan's attributes. Set them before the first world.
         self.overrides: dict[str, int] = {} if budget is None else {"budget": budget}
+        self.folders = Folders(scenario)
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
-        self._apart = Apart()
-        self.launchers: dict[Any, Any] = {}  # Runners that take turns may share these.
-        self._paused: Kernel | None = None
+        self._fork_server, self._host_choice = ForkServer(), HostChoice()
+        self.launchers: Launchers = {}  # Runners that take turns may share these.
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
+        self.keeps_output = False  # Whether each run has what its roles printed, even if it passes.
         self.is_child = False  # Whether this process ends with its world.
 
     @cached_property
     def globals(self) -> Globals:
-        return leftovers.clean_globals(self.scenario)
+        return replay_changes.clean_globals(self.scenario)
 
     def build(self, schedule: Schedule = ()) -> Plan:
-        plan = self.scenario.build(self.case, _picks(schedule))
+        """Call the scenario function, with the choices that the schedule makes."""
+        with self.folders.declaring():
+            plan = self.scenario.build(self.case, _choices(schedule))
         for name, value in self.overrides.items():
             setattr(plan, name, value)
         return plan
@@ -85,50 +93,46 @@ class Runner:
         return self.scenario.unit or ("ms" if self.plan().has_processes else "s")
 
     def template(self, schedule: Schedule = ()) -> Template:
-        key = repr(picks) if (picks := _picks(schedule)) else ""
+        key = repr(choices) if (choices := _choices(schedule)) else ""
         if key not in self._templates:
             if len(self._templates) > MAX_TEMPLATES:
                 self._templates.clear()
             with ambient.patched():
                 self._templates[key] = self._new_template(schedule)
+                self._choose_hosts(self._templates[key], schedule)
         return self._templates[key]
 
     def _new_template(self, schedule: Schedule) -> Template:
         before, modules = self.globals, len(sys.modules)
         try:
+            self.folders.put_back()
             plan = self.build(schedule)
             if before.imports_late and len(sys.modules) != modules:
                 before.watch.restore()
                 before.survey()
+                self.folders.put_back()
                 plan = self.build(schedule)
             template = Template(plan, before)
         finally:
             before.watch.restore()
         if template.aliases is not None and not self._templates:
             before.adopt(template.aliases)
-        self._distant(template, plan)  # Their processes start here, so that children share them.
         return template
 
-    def _distant(self, template: Template, plan: Plan) -> dict[str, Any]:
-        """A host for each command and each server."""
-        hosts: dict[str, Any] = {}
-        launchers, roles = self.launchers, tuple(plan.roles)
-        for name, role in plan.roles.items():
-            if isinstance(role, Command):
-                from worldline.hosts.command import CommandHost, Launcher
+    def _choose_hosts(self, template: Template, schedule: Schedule) -> None:
+        """The launchers start now, so that every child process shares them."""
+        choices = tuple(each for each in schedule if each.is_choice)
 
-                if (key := (name, role, roles)) not in launchers:
-                    launchers[key] = Launcher(*key)
-                hosts[name] = CommandHost(name, launchers[key], template.bodies)
-            elif isinstance(role, Server):
-                from worldline.services.host import ServerHost, ServerLauncher
+        def start_launchers() -> None:
+            remote_hosts(template.plan, template, self.launchers, self.folders.writable)
 
-                # A function may be made anew in each declaration, from the choices.
-                setup = repr(plan.chosen) if callable(role.setup) else role.setup
-                if (same := (name, role.kind, setup, roles)) not in launchers:
-                    launchers[same] = ServerLauncher(name, role, roles, plan.lines[name])
-                hosts[name] = ServerHost(name, launchers[same])
-        return hosts
+        def try_baseline() -> Need | None:
+            start_launchers()
+            work = partial(first_need, choices=choices)
+            return self._fork_server.run(self, choices, work, BEFORE_START, collects=False)
+
+        self._host_choice.choose(template, try_baseline)
+        start_launchers()
 
     def forks(self, schedule: Schedule) -> bool:
         """Whether each world has processes that must be forked for it."""
@@ -151,7 +155,7 @@ class Runner:
         run = self.run(schedule, ticks, driver)
         left = schedule
         while run.void:
-            left = tuple(hit for hit in left if hit != run.stranded[-1])
+            left = tuple(each for each in left if each != run.stranded[-1])
             run = self.run(left)
         run.schedule = schedule
         return run
@@ -161,29 +165,34 @@ class Runner:
     ) -> Run:
         """Replay in this process, and leave the user's objects as the world left them."""
         template = self.template(schedule)
-        if template.is_isolated and template.plan.has_processes:
-            # Only a child can be kept off the real network, so one goes first.
-            self._apart.run(self, schedule, partial(Runner.run, schedule=schedule), -1, False)
-            self._apart.load_ahead(self, template)
+        if template.is_isolated:
+            # Only a child can be kept off the real network and files, so one goes first.
+            work = partial(Runner.run, schedule=schedule)
+            trial = self._fork_server.run(self, schedule, work, BEFORE_START, collects=False)
+            if REAL_FILE in trial.names(UNKNOWN):
+                return trial
+            self._fork_server.load_ahead(self, template)
         self._in_place = True
         try:
-            with leftovers.keeping_counters() if template.is_isolated else nullcontext():
+            with (
+                replay_changes.restoring_library_counters()
+                if template.is_isolated
+                else nullcontext()
+            ):
                 return self.replay(schedule, None, driver)
         finally:
             self._in_place = False
-            leftovers.leave(self.globals)
+            replay_changes.remember(self.globals)
 
-    @contextmanager
-    def keeping_changes(self) -> Iterator[None]:
-        """Start from clean globals, and end with them as they are now."""
-        changes = self.globals.watch.restore()
-        try:
-            yield
-        finally:
-            self.globals.watch.restore()
-            redo(changes)
+    def inside(self, template: Template) -> AbstractContextManager[None]:
+        """Run the block as the code of one of the template's worlds runs."""
+        return inside_world(template, self.folders)
 
-    def apart(
+    def keeping_changes(self) -> AbstractContextManager[None]:
+        """Give the block clean globals, and then return them to how they are now."""
+        return self.globals.watch.set_aside()
+
+    def isolated(
         self, schedule: Schedule, work: Callable[[Runner], T], since: int = BEFORE_START
     ) -> T:
         """Do work that runs this world: in a child process, if nothing less gives a clean start.
@@ -192,22 +201,7 @@ class Runner:
         """
         if self._in_place or self.is_child or not self.template(schedule).is_isolated:
             return work(self)
-        return self._apart.run(self, schedule, work, since, True)  # type: ignore[no-any-return]
-
-    def pause(self, picks: Schedule, tick: int, serve: Callable[[], None]) -> None:
-        """Run a baseline up to `tick`, and call `serve`. In each fork, `run` goes on from there."""
-        template = self.template(picks)
-        with self.inside(template):
-            kernel = self._declare(template, picks, {})[0]
-            try:
-                kernel.run(tick - 1)
-            except (InputError, Abandon):
-                return  # A world that is run from its start will show it.
-            suspended = [host.suspend() for host in kernel.hosts.values() if kernel.ended is None]
-            if kernel.ended is None and all(suspended):
-                self._paused = kernel
-                return serve()
-            kernel.close(unwinds=False)
+        return self._fork_server.run(self, schedule, work, since, collects=True)
 
     def run(
         self,
@@ -217,159 +211,29 @@ class Runner:
     ) -> Run:
         """Run one world.
 
-        `ticks` allows a fork. It gives the tick at which each intervention applies, in order;
-        the last and its equals may be early guesses. A `driver` takes over at the last tick, which
-        may be one more than the schedule needs.
-        A caller that needs more from the driver than the run goes through `apart` itself.
+        With `ticks`, it may start from a snapshot or a checkpoint. They are the ticks at which the
+        interventions apply, in order; the last, and those equal to it, may be too early. A `driver`
+        takes over at the last of them, and there may be one more for that purpose.
+        A caller that needs more from the driver than the run must call `isolated` itself.
         """
         template = self.template(schedule)
         if template.is_isolated and not (self._in_place or self.is_child):
             since = first_tick(schedule, ticks) if driver is None else BEFORE_START
             work = partial(Runner.run, schedule=schedule, ticks=ticks, driver=driver)
-            return self.apart(schedule, work, since)
+            return self.isolated(schedule, work, since)
         if self.scenario.before_world is not None:
             self.scenario.before_world()
         with self.inside(template):
             if ticks is not None and template.origin is not None:
-                if (
-                    run := self._forked(template, schedule, ticks, driver and driver())
-                ) is not None:
+                ambient.state.touched = None
+                finish = partial(self._finish, schedule, driver and driver())
+                run = run_from_snapshot(template, self._snapshots, schedule, ticks, finish)
+                if run is not None:
                     return run
                 template.origin = None
-            return self._replayed(template, schedule, ticks, driver and driver())
+            return self._run_declared(template, schedule, ticks, driver and driver())
 
-    @contextmanager
-    def inside(self, template: Template) -> Iterator[None]:
-        was, ambient.state.running = ambient.state.running, True
-        # The collector waits. It would scan the growing log again and again, and in a process
-        # a finalizer that ran at an odd moment could close a connection.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            if template.plan.has_processes and not was:
-                with template.machine.entered():
-                    yield
-            else:
-                yield
-        except Lost as lost:
-            raise lost.args[0] from None
-        finally:
-            ambient.state.running = was
-            if collecting:
-                gc.enable()
-
-    def _finish(self, kernel: Kernel, schedule: Schedule, driver: Driver | None) -> Run:
-        if driver is not None:
-            driver(kernel)
-        kernel.run()
-        kernel.finish()
-        run = Run(self, schedule, kernel)
-        try:
-            if not run.void:
-                run.conclude(kernel)
-        finally:
-            self._close_past(run)
-        run.touched = ambient.state.touched
-        return run
-
-    # From a copy
-
-    def _forked(
-        self, template: Template, schedule: Schedule, ticks: Sequence[int], driver: Driver | None
-    ) -> Run | None:
-        """None if it changed something outside its roles, which no snapshot holds."""
-        aliases, origin = template.aliases, template.origin
-        assert aliases is not None and origin is not None
-        outside, channels, fixed = aliases.outside, aliases.channels, aliases.fixed
-        changed: list[Any] = []
-
-        def rebirth(name: str) -> Any:
-            changed.extend(outside.changed())
-            return template.copy_of(name)
-
-        def check_bodies() -> None:
-            """Forks share bodies, and one can have attributes that are not among its fields."""
-            samples = kernel.constants.samples
-            changed.extend(body for body in samples if not is_constant(body))
-            samples.clear()
-
-        def keep(tick: int) -> None:
-            check_bodies()
-            applied = [hit for hit, _ in kernel.applied]
-            if not (
-                kernel.ended or changed or self._snapshots.has(applied, tick) or outside.changed()
-            ):
-                try:
-                    snapshot = Snapshot.of_world(kernel, fixed)
-                except Uncaptured:
-                    return  # A later world starts from an earlier snapshot.
-                self._snapshots.add(applied, tick, snapshot)
-
-        ambient.state.touched = None
-        done, start = self._snapshots.nearest(schedule, ticks) or (0, origin)
-        try:
-            kernel = start.fork(rebirth)
-        except Uncaptured:  # A set whose order one copy kept, and a copy of that does not.
-            return None
-        try:
-            kernel.arm(schedule[done:])
-            if channels:
-                kernel.after_step += (
-                    lambda: changed.extend(() if changed else channels.changed()),
-                )
-            steps, fork_tick = kernel.steps, ticks[-1] if ticks else 0
-            kernel.run(fork_tick - 1)
-            if kernel.steps > steps:
-                keep(fork_tick)
-            if not ticks:
-                kernel.after_step += (_spaced(kernel, keep),)
-            run = self._finish(kernel, schedule, driver)
-            check_bodies()
-        finally:
-            changed += outside.restore()
-            kernel.close()
-        return None if changed else run
-
-    # From a new declaration
-
-    def _declare(
-        self, template: Template, schedule: Schedule, stand_ins: dict[str, Any]
-    ) -> tuple[Kernel, Callable[[], Aliases]]:
-        """A world that has yet to take its first step, and a way to analyse it until it does."""
-        self.globals.watch.restore()
-        plan = self.build(schedule)
-        analysis: list[Aliases] = []
-
-        def analyse() -> Aliases:
-            analysis[:] = analysis or [Aliases(plan, self.globals)]
-            return analysis[0]
-
-        spares = {}
-        causes: list[Any] = [*plan.faults, *schedule]
-        may_crash = any(cause.effect is Effect.KILLS for cause in causes)
-        if may_crash and template.aliases is not None and not template.speaks_for_all:
-            plain = (n for n, role in plan.roles.items() if not is_process(role))
-            spares = {name: declared.Spare(analyse(), name) for name in plain}
-
-        def rebirth(name: str) -> Any:
-            if template.speaks_for_all:
-                return template.copy_of(name)
-            again = partial(self._declare_again, schedule, name)
-            return spares[name].revive(again) if name in spares else again()
-
-        on_crash = None
-        if may_crash and plan.has_processes and template.aliases is not None:
-            on_crash = undoing_globals(template.aliases)
-        kernel = declared.start(plan, rebirth, stand_ins | self._distant(template, plan), on_crash)
-        kernel.arm(schedule)
-        return kernel, analyse
-
-    def _declare_again(self, schedule: Schedule, name: str) -> Any:
-        """One role, from a declaration that leaves the running world's globals alone."""
-        with self.keeping_changes():
-            return self.build(schedule).roles[name]
-
-    def _replayed(
+    def _run_declared(
         self,
         template: Template,
         schedule: Schedule,
@@ -377,58 +241,74 @@ class Runner:
         driver: Driver | None,
     ) -> Run:
         ambient.state.touched = None
+        confinement.take_refusal()
         try:
-            kernel, analyse = self._resume(schedule) or self._declare(template, schedule, {})
             sharers: Callable[[], set[str]] = set
-            if template.may_leak:
-                known = template.aliases if template.speaks_for_all else None
-                sharers = _watch_sharing(kernel, known or analyse())
+            unfollowed: Callable[[], set[str]] = set
+            if (kernel := self._fork_server.resume(self, schedule)) is None:
+                declaration = Declaration(self, template, schedule)
+                kernel = declaration.start()
+                unfollowed = declaration.watch_unfollowed()
+                if template.may_leak:
+                    known = template.aliases if template.is_reusable else None
+                    sharers = watch_sharing(kernel, known or declaration.aliases)
             for role in template.sharing_processes:
-                kernel.note(SHARED, role)
+                kernel.state.history.note(SHARED, role)
             try:
-                kernel.errors = self.errors
+                kernel.state.checks.errors = self.errors
                 if ticks:
                     kernel.run(ticks[-1] - 1)
-                run = self._finish(kernel, schedule, driver)
+                run = self._finish(schedule, driver, kernel)
             finally:
                 kernel.close(not self.is_child, not self._in_place)
+            run.unvaried |= {(RARELY_SHARED, role) for role in unfollowed()}
             if roles := sharers():
                 run.unvaried |= {(SHARED, role) for role in roles}
-                self._check_leaks(template, run)
+                if run.ended is None and not run.void:
+                    declare = partial(Declaration, self, template)
+                    with self.keeping_changes():
+                        run.conclusions[:0] = find_leaks(run, declare)
             return run
         finally:
             if not (self._in_place or self.is_child):
                 self.globals.watch.restore()
 
-    def _resume(self, schedule: Schedule) -> tuple[Kernel, Any] | None:
-        kernel, self._paused = self._paused, None
-        if kernel is None:
-            return None
-        for host in kernel.hosts.values():
-            host.resume()
-        kernel.arm([hit for hit in schedule if not hit.is_choice])
-        return kernel, None
-
-    def _check_leaks(self, template: Template, run: Run) -> None:
-        def restart(stubs: dict[str, Any]) -> tuple[Kernel, Aliases]:
-            kernel, analyse = self._declare(template, run.applied, stubs)
-            return kernel, analyse()
-
-        if run.ended is None and not run.void:
-            with self.keeping_changes():
-                run.conclusions[:0] = find_leaks(run, restart)
+    def _finish(self, schedule: Schedule, driver: Driver | None, kernel: Kernel) -> Run:
+        """Run a world that has started to its end, and judge it."""
+        printed: Printed = []
+        if self.keeps_output:
+            keep_printed(kernel, printed)
+        if driver is not None:
+            driver(kernel)
+        kernel.run()
+        kernel.finish()
+        run = Run(self, schedule, kernel)
+        run.output = printed
+        try:
+            if not run.void:
+                with confinement.confining(None):
+                    run.conclude(kernel, confinement.take_refusal())
+                    if kernel.injector.tries_orders and not run.conclusions:
+                        try_other_orders(run, kernel)
+        finally:
+            self._close_past(run)
+        run.touched = ambient.state.touched
+        return run
 
     # The past of a finished world
 
-    def state_at(self, run: Run, role: str, tick: int) -> Any:
+    def state_at(self, run: Run, role: str, tick: int) -> Value:
+        """A role's state at an earlier tick of a finished world, found by running it again."""
         template = self.template(run.schedule)
-        for name, host in run.hosts.items():  # A command has one folder, which the past now needs.
+        for name, host in run.hosts.items():  # A command has one folder, which the rerun needs.
             if isinstance(run.plan.roles[name], Command):
                 host.release()
         if run.past is None or not run.past.can_reach(tick):
             self._close_past(run)
-            run.past = Past(self.globals, lambda: self._declare(template, run.applied, {})[0])
-        with self.inside(self.template(run.schedule)):
+            run.past = PastStates(
+                self.globals, lambda: Declaration(self, template, run.applied).start()
+            )
+        with self.inside(template):
             return run.past.state(role, tick, run.log if template.is_isolated else None)
 
     def _close_past(self, run: Run) -> None:
@@ -436,29 +316,3 @@ class Runner:
             with self.inside(self.template(run.schedule)):
                 run.past.close()
             run.past = None
-
-
-def _watch_sharing(kernel: Kernel, aliases: Aliases) -> Callable[[], set[str]]:
-    """Gives the roles that share something which has changed.
-
-    It looks after every step, because a shared mailbox may be empty again by the end.
-    """
-    outside, channels = aliases.outside, aliases.channels
-    changed: list[Any] = []
-    if channels:
-        kernel.after_step += (lambda: changed.extend(() if changed else channels.changed()),)
-    return lambda: {role for x in (*changed, *outside.changed()) for role in aliases.sharers(x)}
-
-
-def _spaced(kernel: Kernel, keep: Callable[[int], None]) -> Callable[[], None]:
-    """Snapshot the baseline at intervals that widen with its length."""
-    last = 0
-
-    def after_step() -> None:
-        nonlocal last
-        if not kernel.due and len(kernel.log) - last >= max(RECORDS_BETWEEN_SNAPSHOTS, last // 8):
-            if not kernel.applied:
-                last = len(kernel.log)
-                keep(kernel.now + 1)
-
-    return after_step

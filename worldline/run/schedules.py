@@ -1,4 +1,4 @@
-"""Reading a schedule: a JSON list of interventions."""
+"""Reads a schedule: a JSON list of interventions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from worldline.faults import every_kind
 from worldline.model.entries import Entry
 from worldline.model.errors import InputError, suggest
-from worldline.model.faults import KINDS, Effect
+from worldline.model.faults import KINDS, Impact
 from worldline.model.files import read_json
 from worldline.model.interventions import Intervention, Schedule
 from worldline.model.targets import LATE_FORM, Target
@@ -25,25 +25,31 @@ def parse_schedule(data: Any, source: str = "schedule") -> Schedule:
         raise InputError(f"{source}: a schedule is a JSON list of interventions. Wrap it in [ ].")
     if len(data) > MAX_INTERVENTIONS:
         raise InputError(f"{source}: more than {MAX_INTERVENTIONS:,} interventions. Use fewer.")
-    struck: dict[Target, Intervention] = {}
+    by_target: dict[Target, Intervention] = {}
     for number, item in enumerate(data, 1):
         where = f"{source}: entry {number}"
-        for hit in _parse(Entry(item, where)):
-            hit = _after_a_delay(hit, struck)
-            if hit.target in struck:
+        for intervention in _parse(Entry(item, where)):
+            intervention = _after_a_delay(intervention, by_target)
+            if intervention.target in by_target:
                 raise InputError(
                     f"{where} has the same target as an earlier one, and a target takes at most "
                     "one intervention. Remove one of them."
                 )
-            struck[hit.target] = hit
-    return tuple(struck.values())
+            by_target[intervention.target] = intervention
+    return tuple(by_target.values())
 
 
-def _after_a_delay(hit: Intervention, struck: dict[Target, Intervention]) -> Intervention:
-    earlier, target = struck.get(hit.target), hit.target
-    if earlier and earlier.effect is Effect.DELAYS and getattr(hit.fault, "strikes_late", False):
-        return hit._replace(target=target._replace(form=LATE_FORM))
-    return hit
+def _after_a_delay(
+    intervention: Intervention, by_target: dict[Target, Intervention]
+) -> Intervention:
+    earlier, target = by_target.get(intervention.target), intervention.target
+    if (
+        earlier
+        and earlier.impact is Impact.DELAYS
+        and getattr(intervention.fault, "strikes_late", False)
+    ):
+        return intervention._replace(target=target._replace(form=LATE_FORM))
+    return intervention
 
 
 def _parse(entry: Entry) -> list[Intervention]:
@@ -55,6 +61,7 @@ def _parse(entry: Entry) -> list[Intervention]:
     found = [Intervention(kind, target, fault.read_amount(entry, target))]
     if fault.detail_key is not None and fault.detail_key in entry:
         detail = fault.detail_of(target)
+        assert detail is not None
         found.append(
             Intervention(detail.kind, detail, KINDS[detail.kind].read_amount(entry, detail))
         )

@@ -8,11 +8,13 @@ from collections.abc import Container, Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from worldline.api.context import Port
 from worldline.api.world import Plan
 from worldline.hosts.handlers import Handlers, Rebirth
-from worldline.hosts.ports import KernelPort, PortState
 from worldline.kernel.kernel import Kernel
+from worldline.kernel.state import State
 from worldline.memory.copying import Copier
+from worldline.memory.layouts import Uncaptured
 from worldline.model.interventions import Intervention, Schedule
 
 CACHE_BYTES = 64 << 20
@@ -20,42 +22,41 @@ _BYTES_IN_ENTRY, _BYTES_IN_REFERENCE, _BYTES_IN_STREAM = 50, 16, 25_000
 
 
 class Snapshot:
-    """Making one raises Uncaptured if a role cannot be copied exactly."""
+    """A copy of a world. Making one raises Uncaptured if a role cannot be copied exactly."""
 
-    def __init__(
-        self, kernel: Kernel, roles: dict[str, tuple[Any, PortState | None]], fixed: Container[int]
-    ) -> None:
-        self._kernel, self._fixed = kernel.copy({}), fixed
+    def __init__(self, state: State, roles: list[tuple[Any, Port]], fixed: Container[int]) -> None:
+        self._state, self._fixed = state.copy(), fixed
         copier = Copier(fixed)
-        self._roles = [(name, copier.copy(role), port) for name, (role, port) in roles.items()]
-        ports = [port for _, port in roles.values() if port is not None]
+        self._roles = [(copier.copy(role), port.copy()) for role, port in roles]
+        ports = [port for _, port in roles]
         self.size_bytes = (
-            _BYTES_IN_ENTRY * (kernel.size() + sum(8 + len(port.stored) for port in ports))
-            + _BYTES_IN_REFERENCE * copier.size
+            _BYTES_IN_ENTRY * (state.size() + sum(8 + len(port.stored) for port in ports))
+            + _BYTES_IN_REFERENCE * (copier.size + sum(len(port.received) for port in ports) // 2)
             + _BYTES_IN_STREAM * sum(port.stream is not None for port in ports)
         )
 
     @classmethod
     def of_plan(cls, plan: Plan, fixed: Container[int]) -> Snapshot:
-        return cls(Kernel(plan), {name: (role, None) for name, role in plan.roles.items()}, fixed)
+        roles = [(role, Port(name)) for name, role in plan.roles.items()]
+        return cls(Kernel.of(plan).state, roles, fixed)
 
     @classmethod
     def of_world(cls, kernel: Kernel, fixed: Container[int]) -> Snapshot:
-        hosts: dict[str, Any] = kernel.hosts
-        return cls(kernel, {name: (h.role, h.port.state()) for name, h in hosts.items()}, fixed)
+        if kernel.state.roles.stopped:
+            raise Uncaptured("a handler that has stopped in the middle")
+        hosts = (host for host in kernel.hosts.values() if isinstance(host, Handlers))
+        return cls(kernel.state, [(host.role, host.port) for host in hosts], fixed)
 
     def fork(self, rebirth: Rebirth) -> Kernel:
-        kernel, copier = self._kernel.copy({}), Copier(self._fixed)
-        for name, role, port in self._roles:
-            kernel.hosts[name] = Handlers(
-                copier.copy(role), KernelPort(kernel, name, port), rebirth
-            )
-        return kernel
+        state, copier = self._state.copy(), Copier(self._fixed)
+        for role, port in self._roles:
+            state.hosts[port.name] = Handlers(copier.copy(role), port.copy(), rebirth)
+        return Kernel(state)
 
 
 def _key(applied: Iterable[Intervention]) -> Any:
-    """`repr` tells an amount of 1 from one of True."""
-    return tuple([(hit.kind, hit.target, repr(hit.amount)) for hit in applied])
+    """A key for the cache. It uses `repr` to tell an amount of 1 from True."""
+    return tuple([(each.kind, each.target, repr(each.amount)) for each in applied])
 
 
 class Snapshots:

@@ -1,1 +1,1 @@
-"""Choosing worlds, and shrinking the ones that fail."""
+"""Search a scenario's worlds for failures, and shrink the failures found."""

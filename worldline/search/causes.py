@@ -1,74 +1,76 @@
-"""Grouping failing worlds by cause, with one minimal schedule for each."""
+"""Group failing worlds by cause, and keep one minimal schedule for each cause."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from worldline.model.interventions import Schedule, count_faults
-from worldline.model.verdicts import FAIL
+from worldline.model.targets import Amount
+from worldline.search.addresses import address_class, address_of
+from worldline.search.determinism import confirm_failure
 from worldline.search.executor import Executor
-from worldline.search.places import kind_of_place, place_of
 from worldline.search.shrink import Shrunk, shrink
-
-
-class Unrepeatable(Exception):
-    """A world failed in the search, and then not on replay."""
-
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
 
 
 @dataclass
 class Cause:
     invariant: str
     shrunk: Shrunk
-    worlds: int = 1  # The failing worlds that it accounts for.
+    worlds: int = 1  # How many failing worlds have this cause.
 
 
-def _includes(schedule: dict[Any, Any], minimal: Schedule) -> bool:
-    for hit in minimal:
-        amount = schedule.get(place_of(hit), schedule)
-        sized = not hit.is_choice and type(amount) is int and type(hit.amount) is int
-        if not (abs(amount) >= abs(hit.amount) if sized else amount == hit.amount):
+def _includes(amounts: dict[Hashable, Amount], minimal: Schedule) -> bool:
+    """Whether a schedule, given as amounts by address, has all of `minimal`, no weaker."""
+    for needed in minimal:
+        if (address := address_of(needed)) not in amounts:
+            return False
+        amount = amounts[address]
+        if not needed.is_choice and type(amount) is int and type(needed.amount) is int:
+            if abs(amount) < abs(needed.amount):
+                return False
+        elif amount != needed.amount:
             return False
     return True
 
 
 def _size(schedule: Schedule) -> tuple[int, int, int]:
-    total = sum(
-        abs(hit.amount) for hit in schedule if not hit.is_choice and type(hit.amount) is int
-    )
+    amounts = (each.amount for each in schedule if not each.is_choice)
+    total = sum(abs(amount) for amount in amounts if type(amount) is int)
     return count_faults(schedule), len(schedule), total
 
 
 class Causes:
-    """Two failures have one cause if they break the same invariant, and their minimal
-    schedules strike the same kinds of message or output with the same kinds of fault."""
+    """The causes that one search has found.
 
-    def __init__(self, executor: Executor) -> None:
-        self.executor = executor
-        self.found: dict[Any, Cause] = {}
+    Two failures have one cause if they break the same invariant, and their minimal schedules inject
+    the same kinds of fault into the same kinds of message or output.
+    """
+
+    def __init__(self, executor: Executor, may_go_on: Callable[[], bool]) -> None:
+        """Shrinking calls `may_go_on` before each run."""
+        self.executor, self._may_go_on = executor, may_go_on
+        self.found: dict[Hashable, Cause] = {}
         self.oracle_calls = 0
-        self._minimal: dict[str, list[tuple[Schedule, Any]]] = defaultdict(list)
+        self._minimal: dict[str, list[tuple[Schedule, Hashable]]] = defaultdict(list)
 
     def add(self, invariant: str, schedule: Schedule) -> None:
-        places = {place_of(hit): hit.amount for hit in schedule}
+        """Count a failing world under a known cause, or shrink it to find its cause."""
+        amounts = {address_of(intervention): intervention.amount for intervention in schedule}
         for minimal, key in self._minimal[invariant]:
-            if _includes(places, minimal):
+            if _includes(amounts, minimal):
                 self.found[key].worlds += 1
                 return
         run = self.executor.runner.replay(schedule)
-        if invariant not in run.names(FAIL):
-            raise Unrepeatable(schedule)
+        confirm_failure(run, invariant)
         # If shrinking is interrupted, the failure is kept as it was found.
         self.found[None] = Cause(invariant, Shrunk(run, one_minimal=False))
-        shrunk = shrink(self.executor, invariant, run)
+        shrunk = shrink(self.executor, invariant, run, self._may_go_on)
         del self.found[None]
         self.oracle_calls += shrunk.oracle_calls
         minimal = shrunk.run.applied
-        key = (invariant, *sorted(map(kind_of_place, minimal)))
+        key = (invariant, *sorted(map(address_class, minimal)))
         self._minimal[invariant].append((minimal, key))
         known = self.found.get(key)
         if known is None or _size(minimal) < _size(known.shrunk.run.applied):

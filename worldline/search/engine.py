@@ -1,4 +1,4 @@
-"""One search of one case: hand out tasks, and take in their outcomes in order."""
+"""Search one case: hand a strategy's tasks to workers, and count their outcomes in order."""
 
 from __future__ import annotations
 
@@ -9,54 +9,58 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
-from worldline.model.errors import InputError, suggest
-from worldline.model.interventions import Schedule, count_faults
+from worldline.model import schemas
+from worldline.model.errors import MISTAKES, InputError, suggest
+from worldline.model.interventions import Schedule, count_faults, schedule_from
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN
 from worldline.run.run import STEP_LIMIT
-from worldline.search import audit
 from worldline.search.causes import Causes
+from worldline.search.determinism_sample import DeterminismSample
 from worldline.search.enumeration import Enumeration
 from worldline.search.executor import Executor
+from worldline.search.exercised import Exercised
+from worldline.search.fault_usage import FaultUsage
 from worldline.search.guided.profile import Profile
 from worldline.search.guided.strategy import Guided
 from worldline.search.journal import Journal
-from worldline.search.met import Met
-from worldline.search.overdrawing import Overdrawing
-from worldline.search.sampling import OVERDRAW, STYLES, RandomSearch
+from worldline.search.over_budget_baseline import OverBudgetBaseline
+from worldline.search.sampling import OVER_BUDGET, STYLES, RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import Outcome, Strategy, Task, pack
 from worldline.search.workers import Pending, Pool
 
-
-def _random(styles: Sequence[str]) -> Callable[[int, SpaceFor, Met], Strategy]:
-    return lambda seed, space_for, met: RandomSearch(seed, styles)
+StrategyMaker = Callable[[int, SpaceFor, FaultUsage], Strategy]  # The int is the seed.
 
 
-STRATEGIES: dict[str, Callable[[int, SpaceFor, Met], Strategy]] = {
+def _random(styles: Sequence[str]) -> StrategyMaker:
+    return lambda seed, space_for, fault_usage: RandomSearch(seed, styles)
+
+
+STRATEGIES: dict[str, StrategyMaker] = {
     "guided": Guided,
-    "exhaustive": lambda seed, space_for, met: Enumeration(),
+    "exhaustive": lambda seed, space_for, fault_usage: Enumeration(),
     "random": _random(STYLES),
     **{f"random-{style}": _random((style,)) for style in STYLES},
-    f"random-{OVERDRAW}": lambda seed, space_for, met: Overdrawing(seed, space_for),
+    f"random-{OVER_BUDGET}": lambda seed, space_for, _: OverBudgetBaseline(seed, space_for),
 }
 
 MAX_ENDLESS_WORLDS = 5
 MAX_BRANCHES_SHOWN = 300
-MAX_AUDITED = 24
-BRANCHES_BETWEEN_STANDINGS = 32
+TIME_BEFORE_TRIALS = 0.25  # After this share of the time, try each fault that has not applied.
+PROGRESS_INTERVAL = 32  # Branches between the strategy's reports.
 
 
-def make_strategy(name: str, seed: int, space_for: SpaceFor, met: Met) -> Strategy:
+def make_strategy(name: str, seed: int, space_for: SpaceFor, fault_usage: FaultUsage) -> Strategy:
     if name not in STRATEGIES:
         raise InputError(f"there is no strategy {name!r}. {suggest(name, STRATEGIES)}")
-    return STRATEGIES[name](seed, space_for, met)
+    return STRATEGIES[name](seed, space_for, fault_usage)
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A strategy keeps millions of small objects, which each full collection scans."""
+def _fewer_collections() -> Iterator[None]:
+    """Collect garbage less often: a full collection scans millions of the strategy's objects."""
     thresholds = gc.get_threshold()
     gc.set_threshold(20_000, 10, 50)
     try:
@@ -65,13 +69,22 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
+class _Batch(NamedTuple):
+    tasks: Sequence[Task]
+    resumed: int  # How many of the first tasks have their outcomes in the journal.
+    pending: Pending | None  # The outcomes of the rest.
+
+
 class Search:
-    def __init__(self, executor: Executor, strategy: str, seed: int, find_all: bool) -> None:
-        self.executor, self.find_all = executor, find_all
-        self.met = Met()
-        self.met.declare(executor.runner.plan())
-        self.strategy = make_strategy(strategy, seed, executor.space, self.met)
-        self.causes = Causes(executor)
+    def __init__(
+        self, executor: Executor, strategy: str, seed: int, find_all: bool, causes: Causes
+    ) -> None:
+        self.executor, self.find_all, self.causes = executor, find_all, causes
+        self.runner = executor.runner
+        self.fault_usage = FaultUsage()
+        self.fault_usage.declare(executor.runner.plan())
+        self.strategy = make_strategy(strategy, seed, executor.space, self.fault_usage)
+        self.exercised = Exercised(executor.space(), self.fault_usage)
         self.branches = self.worlds = self.failing = self.undecided = 0
         self.first_failure: int | None = None
         self.by_faults: Counter[int] = Counter()
@@ -79,54 +92,85 @@ class Search:
         self.held: set[str] = set()
         self.reads: set[str] = set()
         self.shown: list[tuple[Schedule, str]] = []
-        self.audited: list[Schedule] = []  # A sample of worlds for the determinism check.
+        self.determinism_sample = DeterminismSample(self.runner)
         self.digest = hashlib.sha256()
         self.stop_reason: str | None = None
         self.timed_out = False
-        self.settled = False  # Whether the strategy was left whole, and can say what it covered.
-        # What it had covered a moment ago. An interrupt can leave the strategy in any state.
-        self.standing: dict[str, Any] = {"complete": False, "frontier": 1, "faults_covered": -1}
-        self._endless = 0
-        self._touched: Counter[Any] = Counter()
-        self.paths: set[int] = set()  # The ways through handlers that traced worlds took.
+        self._ended_cleanly = False
+        # An interrupt can leave the strategy in any state, so keep its latest report.
+        self.last_progress: dict[str, Any] = {
+            "complete": False,
+            "frontier": 1,
+            "faults_covered": -1,
+        }
+        self._endless_worlds = 0
+        self.paths: set[int] = set()  # The paths through handlers that traced worlds took.
 
     def try_first(self, schedule: Schedule) -> str:
-        """Run a saved or transferred schedule ahead of the strategy. Says how it went."""
-        run = self.executor.runner.replay(schedule)
+        """Run a saved or transferred schedule ahead of the strategy, and describe the result."""
+        run = self.runner.replay(schedule)
         task = Task(run.applied, tuple(site.tick for _, site in run.struck))
         if not self.executor.space(schedule).admits(run.struck):
             self.branches += 1
             return "outside the fault space"
-        self._count(task, Outcome(tuple(run.names(FAIL))), fresh=False)
-        return "still fails" if run.names(FAIL) else "no longer fails"
+        faults = self.executor.space(schedule).faults_of(run.struck)
+        self._count(task, Outcome(tuple(run.names(FAIL)), run.unknown, faults=faults), fresh=False)
+        if run.verdict != PASS:
+            return "still fails" if run.verdict == FAIL else "unknown"
+        return "stale" if run.is_stale else "no longer fails"
 
     def run(
-        self, pool: Pool, cap: int, until: float, journal: Journal | None, tick: Callable[[], None]
+        self,
+        pool: Pool,
+        cap: int,
+        until: float,
+        journal: Journal | None,
+        on_branch: Callable[[], None],
     ) -> None:
-        """`until` is a reading of `time.monotonic`."""
-        with _collecting_seldom():
+        """Search up to `cap` branches, or until `time.monotonic()` passes `until`."""
+        started = monotonic()
+        with _fewer_collections():
             for task, outcome in self._outcomes(pool, cap - self.branches, journal):
                 self._count(task, outcome, self.strategy.absorb(task, outcome))
-                if (
-                    self.branches < BRANCHES_BETWEEN_STANDINGS
-                    or not self.branches % BRANCHES_BETWEEN_STANDINGS
-                ):
-                    self.standing = self.strategy.progress(final=False) | {"complete": False}
-                tick()
+                if self.branches < PROGRESS_INTERVAL or self.branches % PROGRESS_INTERVAL == 0:
+                    self.last_progress = self.strategy.progress(final=False) | {"complete": False}
+                is_late = monotonic() - started > (until - started) * TIME_BEFORE_TRIALS
+                if is_late or cap - self.branches <= len(self.exercised.applied):
+                    self._try_each_fault(cap, is_late)
+                on_branch()
                 self.timed_out = monotonic() > until
-                if self.stop_reason is not None or self.timed_out:
+                if self.stop_reason is not None or self.timed_out or self.branches >= cap:
                     break
-        self.settled = self.worlds > 0
+        self._ended_cleanly = self.worlds > 0
+
+    def coverage(self) -> dict[str, Any]:
+        """Report what the search covered."""
+        return self.strategy.progress() if self._ended_cleanly else dict(self.last_progress)
+
+    def _try_each_fault(self, cap: int, is_late: bool) -> None:
+        """Before time or branches run out, apply each fault that the strategy has not.
+
+        The strategy and the journal do not hear of these worlds, so a resumed search is the same.
+        """
+        if is_late or cap - self.branches <= len(self.exercised.untried):
+            for task in self.exercised.trials():
+                if self.branches >= cap or self.stop_reason is not None:
+                    return
+                task = task._replace(wants_activity=self.exercised.wants_activity)
+                self._count(task, self.executor.execute(task), fresh=False)
 
     def _outcomes(
         self, pool: Pool, cap: int, journal: Journal | None
     ) -> Iterator[tuple[Task, Outcome]]:
-        """How far the strategy runs ahead of its outcomes depends only on how many it has had,
-        so the search is the same on any number of workers."""
-        queue: deque[tuple[Sequence[Task], int, Pending | None]] = deque()
+        """Run the strategy's tasks, and yield each with its outcome, in the order proposed.
+
+        How far the strategy runs ahead of its outcomes depends only on how many it has had, so the
+        search is the same on any number of workers.
+        """
+        queue: deque[_Batch] = deque()
         issued = absorbed = 0
         recorded = journal.recorded if journal else 0
-        past = journal.outcomes() if journal else iter(())
+        replayed = journal.outcomes() if journal else iter(())
         while True:
             ahead = max(1, min(absorbed // 16, 4096))
             while issued - absorbed < ahead:
@@ -134,32 +178,35 @@ class Search:
                 tasks = list(itertools.islice(iter(self.strategy.propose, None), max(0, size)))
                 if not tasks:
                     break
-                if (known := self.met.known()) is not None:
+                if (known := self.fault_usage.known()) is not None:
                     tasks = [task._replace(matched=known) for task in tasks]
-                old = max(0, min(len(tasks), recorded - issued))
-                queue.append(
-                    (tasks, old, pool.submit(self.executor, tasks[old:]) if tasks[old:] else None)
-                )
+                if self.exercised.wants_activity:
+                    tasks = [task._replace(wants_activity=True) for task in tasks]
+                resumed = max(0, min(len(tasks), recorded - issued))
+                pending = pool.submit(self.executor, tasks[resumed:]) if tasks[resumed:] else None
+                queue.append(_Batch(tasks, resumed, pending))
                 issued += len(tasks)
             if not queue:
                 return
-            batch, old, pending = queue.popleft()
-            yield from zip(batch[:old], past, strict=False)
-            for task, outcome in zip(batch[old:], pending() if pending else (), strict=True):
+            batch, resumed, pending = queue.popleft()
+            yield from zip(batch[:resumed], replayed, strict=False)
+            for task, outcome in zip(batch[resumed:], pending() if pending else (), strict=True):
                 if journal is not None:
                     journal.append(outcome)
                 yield task, outcome
             absorbed += len(batch)
 
     def _count(self, task: Task, outcome: Outcome, fresh: bool) -> None:
+        """Record one branch. It is `fresh` if the strategy has not run that world before."""
         self.branches += 1
-        schedule = outcome.world(task)[0]
+        schedule = outcome.schedule(task)
         self.digest.update(pack((schedule, outcome.failed, len(outcome.unknown))))
         if not outcome.admitted:
             return
         if fresh:
             self.worlds += 1
-            self.failing += bool(outcome.failed)
+            if outcome.failed:
+                self.failing += 1
             self.by_faults[count_faults(schedule)] += 1
         if len(self.shown) < MAX_BRANCHES_SHOWN or (outcome.failed and self.first_failure is None):
             self.shown.append(
@@ -167,19 +214,29 @@ class Search:
             )
         self.held.update(outcome.held)
         if schedule and schedule[0].is_choice:
-            self.met.declare(self.executor.runner.plan(schedule))
-        self.met.matched.update(outcome.matched)
-        self.met.unvaried.update(outcome.unvaried)
+            self.fault_usage.declare(self.runner.plan(schedule))
+        self.fault_usage.matched.update(outcome.matched)
+        self.fault_usage.unvaried.update(outcome.unvaried)
+        self.exercised.note(self.executor.space(schedule), task, outcome)
         self.reads.update(outcome.reads)
+        # A worker may have run the world's commands, so this process has not seen them.
+        if outcome.files:
+            schemas.note_command_files(path for path, _ in outcome.files)
         if fresh:
-            self._audit(schedule, outcome)
+            self._offer_for_determinism_check(schedule, outcome)
+        schedule += schedule_from(outcome.order)
         if outcome.unknown:
             self.undecided += 1
             for invariant, reason in outcome.unknown:
                 self.unknown.setdefault(invariant, (reason, schedule))
-                self._endless += invariant == STEP_LIMIT
-            if self._endless >= MAX_ENDLESS_WORLDS or (self._endless and not schedule):
+                if invariant == STEP_LIMIT:
+                    self._endless_worlds += 1
+            if self._endless_worlds >= MAX_ENDLESS_WORLDS or (
+                self._endless_worlds and not schedule
+            ):
                 self.stop_reason = "step_limit"
+            elif not schedule and any(name in MISTAKES for name, _ in outcome.unknown):
+                self.stop_reason = "scenario_error"
         if outcome.failed:
             self.first_failure = self.first_failure or self.branches
             for invariant in outcome.failed if self.find_all else outcome.failed[:1]:
@@ -187,15 +244,10 @@ class Search:
             if not self.find_all:
                 self.stop_reason = "first_failure"
 
-    def _audit(self, schedule: Schedule, outcome: Outcome) -> None:
+    def _offer_for_determinism_check(self, schedule: Schedule, outcome: Outcome) -> None:
         if outcome.touched is not None:
-            self._touched[outcome.touched] += 1
-            if self._touched[outcome.touched].bit_count() == 1:
-                audit.check_here(self.executor.runner, schedule)
-        # Worlds that run new code, and an ever thinner sample of the rest.
-        paths = len(self.paths)
+            self.determinism_sample.note_ambient_read(schedule, outcome.touched)
+        known_paths = len(self.paths)
         if outcome.profile is not None:
             self.paths.update(path[0] for path in Profile(*outcome.profile).paths)
-        is_new = len(self.paths) > paths and len(self.audited) < MAX_AUDITED
-        if schedule and (is_new or self.worlds < 9 or self.worlds.bit_count() == 1):
-            self.audited.append(schedule)
+        self.determinism_sample.offer(schedule, self.worlds, len(self.paths) > known_paths)

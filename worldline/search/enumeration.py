@@ -1,4 +1,4 @@
-"""The complete walk of the tree of worlds, fewest faults first."""
+"""Walk the whole tree of worlds, fewest faults first."""
 
 from __future__ import annotations
 
@@ -24,19 +24,20 @@ _NODE_OVERHEAD_BYTES = 600
 
 
 def _level(task: Task) -> int:
-    """A sample has claimed no world yet, so it holds back no level."""
+    """Count a task's faults. A sample has no schedule yet, so it holds back no level."""
     return count_faults(task.schedule) if task.sample is None else 1 << 30
 
 
 class Enumeration:
-    """On its own this is the exhaustive strategy. Guided search jumps ahead of it.
+    """The exhaustive strategy, and the frontier that guided search falls back on.
 
-    Every world that runs, whoever chose it, leaves its children here; none is discarded.
+    Every world that runs leaves its children here, whichever strategy chose it.
     """
 
     def __init__(self, reducing: bool = False, frontier_bytes: int = FRONTIER_BYTES) -> None:
         self.reducing, self.frontier_bytes = reducing, frontier_bytes
         self.seen: set[int] = set()
+        self._adopted: set[int] = set()  # The children that descendants found for their ancestors.
         self.pending = 0  # Children in the frontier. Some may have run already.
         self._pruned = self._bytes = 0
         self._in_flight: Counter[int] = Counter()  # By their number of faults.
@@ -67,7 +68,7 @@ class Enumeration:
         return None
 
     def _pick(self) -> None:
-        """Put the walk to continue on top. Past the memory bound, go deep: that drains it."""
+        """Choose the walk to continue. Past the memory bound, go deep to drain the frontier."""
         if not self._levels:
             return
         deep = self._bytes > self.frontier_bytes
@@ -90,10 +91,10 @@ class Enumeration:
             children = heapq.merge(*(o.children() for o in openings), key=lambda child: child[1])
         else:
             children = (child for opening in openings for child in opening.children())
-        for hit, tick in children:
+        for intervention, tick in children:
             self.pending -= 1
-            if self.claim((), parent + key_of(hit)):
-                yield Task((*schedule, hit), (*ticks, tick), OPENINGS, None, self.reducing)
+            if self.claim((), parent + key_of(intervention)):
+                yield Task((*schedule, intervention), (*ticks, tick), OPENINGS, None, self.reducing)
         self._bytes -= len(packed) + _NODE_OVERHEAD_BYTES
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
@@ -110,22 +111,34 @@ class Enumeration:
         return True
 
     def _queue(self, schedule: Schedule, ticks: tuple[int, ...], successors: Successors) -> None:
-        packed, size, pruned, sequels = successors
+        packed, size, pruned, follow_ups, of_ancestors = successors
+        for length, opening in of_ancestors:
+            self._adopt(schedule[:length], ticks[:length], Opening(*opening))
+        if not size:
+            return None
         self.pending += size
         self._pruned += pruned
         faults = count_faults(schedule)
-        if faults and not sequels:
+        if faults and not follow_ups:
             return self._push(faults + 1, schedule, ticks, packed)
-        for cost in (0, 1):  # A free child has no more faults than its parent, so it goes sooner.
-            if part := [o for o in unpack(packed) if Opening(*o).is_free != cost]:
-                self._push(faults + cost, schedule, ticks, pack(part))
+        # A free child has no more faults than its parent, so it belongs to an earlier level.
+        for level, is_free in ((faults, True), (faults + 1, False)):
+            if part := [o for o in unpack(packed) if Opening(*o).is_free == is_free]:
+                self._push(level, schedule, ticks, pack(part))
+
+    def _adopt(self, schedule: Schedule, ticks: tuple[int, ...], opening: Opening) -> None:
+        keys = {key_of(*schedule, child) for child, _ in opening.children()}
+        if not all(key in self.seen or key in self._adopted for key in keys):
+            self._adopted |= keys
+            self.pending += len(keys)
+            self._push(count_faults(schedule) + 1, schedule, ticks, pack([opening]))
 
     def _push(self, level: int, schedule: Schedule, ticks: tuple[int, ...], packed: bytes) -> None:
         self._bytes += len(packed) + _NODE_OVERHEAD_BYTES
         self._levels.setdefault(level, deque()).append((schedule, ticks, packed))
 
     def progress(self, final: bool = True) -> dict[str, Any]:
-        """The final call may take a task from the frontier, to see if one is left."""
+        """Report coverage. The final call may take a task, to see whether one is left."""
         report: dict[str, Any] = {"pruned": self._pruned, "merged": 0}
         if final and not self._in_flight.total() and self.propose() is None:
             return {"complete": True, **report}

@@ -1,8 +1,8 @@
-"""A search's outcomes, appended as they come in, so that it can be resumed.
+"""Append a search's outcomes to a file, so that the search can be resumed.
 
-A strategy is a pure function of its outcomes. Feeding them back rebuilds its frontier exactly,
-with no world run twice. The file is a series of frames: a length, then zlib-packed msgpack.
-The first frame is the header.
+A strategy is a pure function of its outcomes. Feeding them back rebuilds its frontier exactly, with
+no world run twice. The file is a series of frames: a length, then zlib-packed msgpack. The first
+frame is the header.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from worldline.search.tasks import Outcome, pack, unpack
 
 VERSION = 1
 _OUTCOMES_IN_FRAME = 256
-_SAID = {"code": "code (or an environment variable that it names)"}
+_SETTING_NAMES = {"code": "code (or an environment variable that it names)"}
 
 
 def _frame(value: Any) -> bytes:
@@ -31,7 +31,7 @@ def _frame(value: Any) -> bytes:
 
 
 def read_frames(path: Path) -> Iterator[tuple[Any, int]]:
-    """Each whole frame, and where it ends. A crash may have cut the last one short."""
+    """Yield each whole frame, and the offset of its end. A crash may have cut the last short."""
     with path.open("rb") as file:
         while size := int.from_bytes(file.read(4)):
             try:
@@ -41,19 +41,20 @@ def read_frames(path: Path) -> Iterator[tuple[Any, int]]:
 
 
 def lock(folder: Path, cleanup: ExitStack) -> bool:
-    """Take a run folder's journals for one search. False if another search has them."""
+    """Lock a run folder's journals. Return False if another search has the lock."""
     descriptor = os.open(folder, os.O_RDONLY)
     cleanup.callback(os.close, descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
-    cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A worker may hold a copy of it.
+    # Closing would not unlock it while a forked worker has a copy of the descriptor.
+    cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
     return True
 
 
 class Journal:
-    """`settings` must be as they were for it to resume, and `files` must hold what they held."""
+    """One case's journal. It resumes only if `settings` and the data `files` are unchanged."""
 
     def __init__(self, path: Path, settings: dict[str, Any], resume: bool, files: Files = ()):
         self.path = path
@@ -64,7 +65,7 @@ class Journal:
         self._file = path.open("ab", buffering=0)
 
     def _reopen(self, settings: dict[str, Any]) -> bool:
-        """False if another release's search wrote it. This one then starts from the beginning."""
+        """Prepare to resume. Return False if another release wrote the file."""
         frames = read_frames(self.path)
         header: Any
         header, end = next(frames, ({}, 0))
@@ -76,7 +77,7 @@ class Journal:
             self.recorded += len(outcomes)
             files.update(*(Outcome(*outcome).files or () for outcome in outcomes))
         changed = [f"file {os.path.relpath(path)}" for path in changed_files(files)]
-        differing = [_SAID.get(n, n) for n in settings if header.get(n) != settings[n]]
+        differing = [_SETTING_NAMES.get(n, n) for n in settings if header.get(n) != settings[n]]
         if changed := changed[:3] or differing:
             raise InputError(
                 f"cannot resume: the {' and the '.join(changed)} changed since the search "
@@ -97,8 +98,14 @@ class Journal:
 
     def _flush(self) -> None:
         new, self._new = self._new, []
-        if new:
-            self._file.write(_frame(new))
+        if new and not self._file.closed:
+            data = _frame(new)
+            try:
+                is_whole = self._file.write(data) == len(data)
+            except OSError:
+                is_whole = False
+            if not is_whole:  # The disk is full. The search goes on, and resumes from here.
+                self._file.close()
 
     def close(self) -> None:
         self._flush()

@@ -1,32 +1,40 @@
-"""Watching one world run: where faults could strike, and what each handler read and did."""
+"""Watch one world run: record its sites, and what each handler read and did."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import sys
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from worldline.faults.preempt import needs_a_conflict
 from worldline.hosts.handlers import Handlers
 from worldline.kernel.host import Host
+from worldline.kernel.injection import opens_at
 from worldline.kernel.kernel import Kernel
 from worldline.memory.fingerprint import WHOLE, Outline
 from worldline.memory.layouts import Uncaptured
-from worldline.model.events import Fields, Record
+from worldline.model.effects import Emit
+from worldline.model.inputs import Input
 from worldline.model.interventions import Intervention
 from worldline.model.sources import is_user_file
-from worldline.model.targets import Site
+from worldline.model.targets import CONFLICT, PointTarget, Site, TickTarget, Who
 from worldline.model.values import show
 from worldline.search.space import Space
 
-# Past these, a world is watched only for its sites. That costs guidance, never completeness.
+# Past these limits only sites are recorded. That weakens guidance, but never a proof.
 MAX_OUTLINED_PARTS = 400_000
 MAX_TRACED_STEPS = 3_000
-MAX_TRACED_PREFIX = 200  # Of the steps before any fault can strike.
+MAX_TRACED_PREFIX = 200  # Steps to trace before the first site.
 MAX_TRACED_LINES = 200_000
+# From 3.13, CPython raises OverflowError once tracing has been turned on or off 2**24 times.
+MAX_TRACES_IN_PROCESS = 4_000_000 if sys.version_info >= (3, 13) else math.inf
+_traces_begun = itertools.count()
 
 # A line is one int, since hashing a code object is slow. Holding the code keeps its id unique.
-_codes: dict[int, tuple[CodeType, bool]] = {}  # And whether it is the user's.
+_codes: dict[int, tuple[CodeType, bool]] = {}  # With each: whether it is the user's code.
 _LINE_BITS = 24
 
 
@@ -41,7 +49,7 @@ class Step:
     first: int  # Its records are log[first:end].
     lines: set[int]
     end: int = 0
-    reads: int = 0  # The flags of `kernel/context.py`.
+    reads: int = 0  # The flags of `api/context.py`.
     recalls: tuple[str, ...] = ()  # The schemas that it asked `ctx.latest` for.
     before: dict[str, str] | None = None  # The role's attributes, if they can be read.
     after: dict[str, str] | None = None
@@ -49,22 +57,28 @@ class Step:
 
 
 @dataclass(slots=True)
-class Seen:
+class SeenSite:
     site: Site
     faults: list[int]
-    step: Step | None  # The one that it falls in, or that its message caused.
-    position: int  # The length of the log.
+    step: Step | None  # The step that the site falls in, or that its message caused.
+    position: int  # The length of the log at the time.
+    applied: int  # How many interventions came before it.
+    weight: float  # 0 for a site that so far is the same as its neighbour.
 
 
 class Observer:
     def __init__(self, space: Space, traces: bool) -> None:
         self.space, self._traces = space, traces
-        self.sites: list[Seen] = []
-        self.own_sites = 0  # Those before this one came before the last intervention.
+        self.sites: list[SeenSite] = []
+        self.own_sites = 0  # The index in `sites` of the first site after the last intervention.
+        self.reopened: list[SeenSite] = []  # Earlier sites that only later conflicts gave weight.
+        self._points: dict[tuple[str, str], list[SeenSite | None]] = {}  # By role and name.
         self.steps: list[Step] = []
-        self.opens: dict[tuple[int, Any], int] = {}  # When a fault can next strike each spot.
+        # For each timed fault and each role or link: the first tick at which it can be injected.
+        self.opens: dict[tuple[int, Who], int] = {}
         self._texts: dict[int, tuple[str, Any]] = {}  # Holds each body, so that ids stay unique.
-        self._outlines: dict[str, tuple[Any, dict[str, str] | None]] = {}  # With the role's object.
+        # Each role's object, and the outline of its attributes after its last step.
+        self._outlines: dict[str, tuple[Any, dict[str, str] | None]] = {}
         self._step: Step | None = None
         self._parts = self._lines = 0
 
@@ -73,9 +87,9 @@ class Observer:
         kernel.watch(self._visit)
         if any(self.space.spots):
             self._note_openings()
-            kernel.after_fault += (self._note_openings,)
+            kernel.injector.after_fault += (self._note_openings,)
         if self._traces:
-            kernel.caller = self._call
+            kernel.injector.caller = self._call
 
     def text(self, body: Any) -> str:
         if id(body) not in self._texts:
@@ -83,53 +97,67 @@ class Observer:
         return self._texts[id(body)][0]
 
     def _note_openings(self) -> None:
-        for index, (fault, spots) in enumerate(
-            zip(self.space.faults, self.space.spots, strict=True)
-        ):
-            for who in spots:
-                self.opens[index, who] = fault.opens_at(self.kernel, who)
+        for index, fault in enumerate(self.space.faults):
+            for who in self.space.spots[index]:
+                self.opens[index, who] = opens_at(self.kernel.state, TickTarget(0, fault.kind, who))
 
-    def _visit(self, site: Site, hit: Intervention | None) -> Intervention | None:
-        if hit is not None:
-            self.own_sites = len(self.sites)
+    def _visit(self, site: Site, intervention: Intervention | None) -> Intervention | None:
+        point, seen = site.target if type(site.target) is PointTarget else None, None
+        waits = point is not None and needs_a_conflict(point)
+        if intervention is not None:
+            self.own_sites, self.reopened = len(self.sites), []
+        elif point is not None and point.kind == CONFLICT:
+            self._note_conflict(point)
         elif (faults := self.space.covering(site)) or site.variants:
-            self.sites.append(Seen(site, faults, self._step, len(self.kernel.log)))
-        return hit
+            position, applied = len(self.kernel.log), len(self.kernel.injector.applied)
+            seen = SeenSite(site, faults, self._step, position, applied, 0 if waits else 1)
+            self.sites.append(seen)
+        if point is not None and waits:
+            self._points.setdefault((point.role, point.name), []).append(seen)
+        return intervention
 
-    def _call(self, host: Host, fields: Fields) -> None:
-        kernel, given = self.kernel, Record(*fields)
-        traced = kernel.cause >= 0 and len(self.steps) < MAX_TRACED_STEPS
+    def _note_conflict(self, target: PointTarget) -> None:
+        weight, sites_since, name = target.name.split(" ", 2)
+        points, back = self._points.get((target.role, name), []), int(sites_since) + 1
+        if len(points) >= back and (seen := points[-back]) is not None:
+            if not seen.weight and seen.applied < len(self.kernel.injector.applied):
+                self.reopened.append(seen)
+            seen.weight = float(weight)
+
+    def _call(self, role: str, given: Input, emit: Emit) -> None:
+        kernel, host = self.kernel, self.kernel.hosts[role]
+        traced = kernel.state.history.cause >= 0 and len(self.steps) < MAX_TRACED_STEPS
         if traced and not self.sites and len(self.steps) >= MAX_TRACED_PREFIX:
             traced = kernel.now >= self.space.first_timed_tick
         if not traced:
-            self._outlines.pop(given.role, None)
-            return host.handle(kernel, given)
-        step = Step(kernel.cause, set())
+            self._outlines.pop(role, None)
+            return host.handle(given, emit)
+        step = Step(kernel.state.history.cause, set())
         self.steps.append(step)
         if self.sites and (seen := self.sites[-1]).position == step.first and seen.step is None:
             seen.step = step
         if type(host) is not Handlers:
-            return self._trace(host, given, step)
-        port, known = host.port, self._outlines.get(given.role)
+            return self._trace(host, given, emit, step)
+        port, known = host.port, self._outlines.get(role)
         before = known[1] if known and known[0] is host.role else self._outline(host)
         port.reads = 0
         port.recalled.clear()
-        self._trace(host, given, step)
+        self._trace(host, given, emit, step)
         step.reads, step.recalls = port.reads, tuple(port.recalled)
         after = None if before is None else self._outline(host)
-        self._outlines[given.role] = (host.role, after)
+        self._outlines[role] = (host.role, after)
         if before is not None and after is not None:
             step.before, step.after = before, after
             step.changed = frozenset(name for name, _ in before.items() ^ after.items())
             if any(record.kind == "disk" for record in kernel.log[step.first :]):
                 step.changed |= {"disk"}
 
-    def _trace(self, host: Host, given: Record, step: Step) -> None:
+    def _trace(self, host: Host, given: Input, emit: Emit, step: Step) -> None:
         previous, self._step = sys.gettrace(), step
         try:
-            if self._lines < MAX_TRACED_LINES:
+            if self._lines < MAX_TRACED_LINES and next(_traces_begun) < MAX_TRACES_IN_PROCESS:
                 sys.settrace(self._trace_call)
-            host.handle(self.kernel, given)
+            host.handle(given, emit)
         finally:
             sys.settrace(previous)
             self._step, step.end = None, len(self.kernel.log)
@@ -147,7 +175,8 @@ class Observer:
 
     def _trace_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
-        if code.co_filename == "<string>":  # Such as a dataclass's, made anew for each world.
+        # Generated code, such as a dataclass's, is new in each world.
+        if code.co_filename == "<string>":
             return None
         if id(code) not in _codes:
             _codes[id(code)] = (code, is_user_file(code.co_filename))
@@ -156,7 +185,8 @@ class Observer:
     def _trace_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         self._lines += 1
         if self._lines >= MAX_TRACED_LINES or self._step is None:
-            sys.settrace(None)
+            if sys.gettrace() == self._trace_call:  # A process may trace on top of this.
+                sys.settrace(None)
             return None
         self._step.lines.add(id(frame.f_code) << _LINE_BITS | (frame.f_lineno or 0))
         return self._trace_line

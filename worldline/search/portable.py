@@ -1,19 +1,18 @@
-"""Carrying a scenario to another process."""
+"""Serialize a scenario, so that another process can load it."""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import io
 import marshal
 import pickle
-import shutil
 import sys
 import tempfile
 import types
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
+from worldline.model import scratch
 from worldline.model.errors import InputError, summary
 from worldline.model.files import write_atomic
 from worldline.model.sources import is_user_file
@@ -21,7 +20,7 @@ from worldline.run.loader import imported_files, load
 
 
 def export(scenario: Scenario, with_sources: bool = False) -> bytes:
-    """By name if it was loaded by name. Otherwise by value, as from a script or a test.
+    """Serialize a scenario by name if it was loaded by name, and otherwise by value.
 
     `with_sources` adds the files of its folder that it imported, for another machine.
     """
@@ -42,7 +41,8 @@ def export(scenario: Scenario, with_sources: bool = False) -> bytes:
     if module is not None:
         cloudpickle.register_pickle_by_value(module)
         try:
-            with contextlib.suppress(Exception):  # Its globals hold a lock, say. Try by name.
+            # If the module holds a lock, say, fall back to its name.
+            with contextlib.suppress(Exception):
                 return pickle.dumps((sys.path, _by_value(scenario)))
         finally:
             cloudpickle.unregister_pickle_by_value(module)
@@ -56,7 +56,7 @@ def export(scenario: Scenario, with_sources: bool = False) -> bytes:
 
 
 def _by_value(scenario: Scenario) -> bytes:
-    """cloudpickle may leave out the name of a function's file, by which a fault is addressed."""
+    """Pickle with code objects intact: cloudpickle may drop file names, which addresses use."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -73,8 +73,7 @@ def receive(data: bytes) -> Scenario:
     path, scenario = pickle.loads(data)
     sys.path += [folder for folder in path if folder not in sys.path]
     if isinstance(scenario, tuple):
-        folder = Path(tempfile.mkdtemp(prefix="worldline-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(dir=scratch.disk_root()))
         for name, source in scenario[0].items():
             write_atomic(folder / name, source)
         scenario = str(folder / scenario[1])

@@ -1,22 +1,23 @@
-"""What exploring and replaying give back. Each field is also a key of `--json`."""
+"""The results of exploring and replaying. Each public field is also a key of `--json`."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from worldline.api.trace import DECISIONS, EVERYTHING, Event, Trace
 from worldline.check.judge import witness_item
 from worldline.model.assumptions import DECISION_TIE, sentences
-from worldline.model.interventions import to_json
+from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL, UNKNOWN
 from worldline.run.run import Run
 from worldline.search.shrink import Shrunk
 from worldline.search.space import Space
 
 Json = dict[str, Any]
-RESUMABLE = ("interrupted", "branch_cap", "time_cap", "workers_died")  # Reasons for a stop.
+# The reasons for a stop after which a search can be resumed.
+RESUMABLE = ("interrupted", "branch_cap", "time_cap", "workers_died", "disk_full")
 MAX_WITNESS_ITEMS = 200
 MAX_OUTPUT_LINES = 500
 
@@ -26,7 +27,7 @@ def _private(default: Any = None) -> Any:
 
 
 class Progress(NamedTuple):
-    """How a search that is still running stands."""
+    """The progress of a search that is still running."""
 
     branches: int
     failing: int
@@ -65,10 +66,11 @@ class Failure(Result):
     failing_worlds: int = 1
     output: list[Json] = field(default_factory=list)
     explanation: Json | None = None  # Only once it has been shown, or written to a run folder.
-    genome_reproduces: bool | None = None  # On its own source. Only once one has been extracted.
+    # Whether its extracted genome reproduces it in this scenario. None until one is extracted.
+    genome_reproduces: bool | None = None
     _baseline: Any = _private()
-    _run: Any = _private()
-    _steps: Any = _private(())
+    _run: Run = _private()
+    _steps: Sequence[tuple[Schedule, bool]] = _private(())
 
 
 @dataclass
@@ -91,10 +93,14 @@ class Exploration(Result):
     nondeterminism: Json | None = None
     cases: list[Json] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
+    sites_left_out: list[str] = field(default_factory=list)  # The assumptions that forbid a proof.
+    hosts: Json = field(default_factory=dict)  # For each command, its `host` and the `reason`.
     tried_first: list[Json] = field(default_factory=list)
     resumed_branches: int = 0
     idle_faults: list[str] = field(default_factory=list)
     cases_left_out: list[str] = field(default_factory=list)
+    exercised: Json = field(default_factory=dict)
+    unsaved: str | None = None  # Why its files could not be written.
     _searches: Any = _private(())
 
 
@@ -112,12 +118,14 @@ class Replay(Result):
     nondeterminism: Json | None = None
     run_dir: str | None = None
     outside_fault_space: list[Json] = field(default_factory=list)
-    _run: Any = _private()
+    stale: bool = False  # Whether it has interventions, and none of them applied.
+    output: list[Json] = field(default_factory=list)
+    unsaved: str | None = None
+    _run: Run = _private()
 
     @property
     def trace(self) -> Trace:
-        trace: Trace = self._run.trace
-        return trace
+        return self._run.trace
 
 
 def failure_of(run: Run, invariant: str) -> Failure:
@@ -131,12 +139,26 @@ def failure_of(run: Run, invariant: str) -> Failure:
         verdict.reason,
         witness,
         run.digest,
-        output=[
-            {"time": t, "role": role, "text": text}
-            for t, role, text in run.output[-MAX_OUTPUT_LINES:]
-        ],
+        output=_lines(run.output[-MAX_OUTPUT_LINES:]),
         _run=run,
     )
+
+
+def _lines(printed: Iterable[tuple[int, str, str]]) -> list[Json]:
+    return [{"time": time, "role": role, "text": text} for time, role, text in printed]
+
+
+def never_held(name: str, baseline: Run, branches: int) -> Failure:
+    """Build the failure of a `sometimes` that held nowhere in a fully covered fault space."""
+    reason = "it never held, and the whole fault space was covered"
+    witness = [{"text": f"it is false in all {branches:,} branches"}]
+    failure = Failure(name, baseline.runner.case, [], reason, witness, baseline.digest)
+    failure.one_minimal, failure.fewest, failure._run = True, True, baseline
+    return failure
+
+
+def out_of_time(what: str) -> Json:
+    return {"invariant": "time", "reason": f"the time was up during {what}. Give it more --time."}
 
 
 def shrunk_failure(shrunk: Shrunk, invariant: str) -> Failure:
@@ -149,7 +171,7 @@ def shrunk_failure(shrunk: Shrunk, invariant: str) -> Failure:
 
 
 def _default_witness(run: Run) -> list[Any]:
-    """For an invariant that only said False: the decisions that it read, and the faults."""
+    """Build a witness for an invariant that gave none: the faults, and the decisions it read."""
     schemas = {name for kind, name in run.trace.focus if kind == "decide"}
     read = [i for i in run.decided if None in schemas or type(run.log[i].body).__name__ in schemas]
     faults = [index for index, record in enumerate(run.log) if record.kind == "fault"]
@@ -158,25 +180,28 @@ def _default_witness(run: Run) -> list[Any]:
 
 
 def assumed(unvaried: Iterable[tuple[str, str]], reads: Collection[str]) -> list[str]:
-    """What was met and not varied. The order of decisions counts only if invariants read them."""
+    """Describe what the search did not vary. Ties between decisions count only if they are read."""
     judged = DECISIONS in reads or EVERYTHING in reads
     return sentences(pair for pair in unvaried if judged or pair[0] != DECISION_TIE)
 
 
 def replay_of(run: Run) -> Replay:
     case = run.runner.case
-    unknown = [
-        {"invariant": c.invariant, "case": case, "reason": c.verdict.reason}
-        for c in run.conclusions
-        if c.verdict.name == UNKNOWN
-    ]
-    failed = run.names(FAIL)
+    unknown = [{"invariant": name, "case": case, "reason": why} for name, why in run.unknown]
+    failed, verdict = run.names(FAIL), run.verdict
+    if run.is_stale and not failed:
+        reason = (
+            "none of its interventions found a target, so this world is only the baseline. "
+            "Search again with `worldline explore`."
+        )
+        unknown.append({"invariant": "schedule", "case": case, "reason": reason})
+        verdict = UNKNOWN
     failures = [failure_of(run, name) for name in failed]
     name, unapplied = run.runner.scenario.name, to_json(run.unapplied)
     return Replay(
         name,
         case,
-        run.verdict,
+        verdict,
         failed,
         run.digest,
         unapplied,
@@ -184,8 +209,14 @@ def replay_of(run: Run) -> Replay:
         unknown,
         [*run.plan.assumptions, *assumed(run.unvaried, run.reads)],
         outside_fault_space=[
-            {"intervention": hit.to_json(), "text": hit.phrase(run.runner.unit), "reason": reason}
-            for hit, reason in Space(run.plan).outside(run.struck)
+            {
+                "intervention": intervention.to_json(),
+                "text": intervention.phrase(run.runner.unit),
+                "reason": reason,
+            }
+            for intervention, reason in Space(run.plan).outside(run.struck)
         ],
+        stale=run.is_stale,
+        output=_lines(run.output) if run.runner.keeps_output else [],
         _run=run,
     )

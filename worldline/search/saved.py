@@ -1,9 +1,8 @@
-"""Failures found earlier, kept by file, function and case, to be tried first."""
+"""Store failing schedules by file, function and case, so that later searches try them first."""
 
 from __future__ import annotations
 
 import hashlib
-import os
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
@@ -19,16 +18,8 @@ MAX_SAVED = 50
 
 class Saved:
     def __init__(self, out: Path, scenario: Scenario, case: str) -> None:
-        code = scenario.function.__code__
-        file, _, function = (scenario.spec or f"{code.co_filename}:{code.co_qualname}").rpartition(
-            ":"
-        )
-        # Relative, so that a project keeps its failures when it is moved or cloned.
-        self.key = {
-            "file": Path(os.path.relpath(file, out.resolve())).as_posix(),
-            "function": function if scenario.spec else scenario.name,
-            "case": case,
-        }
+        function = scenario.spec.rpartition(":")[2] if scenario.spec else scenario.name
+        self.key = {"file": scenario.file_from(out), "function": function, "case": case}
         name = hashlib.sha256(ascii(self.key).encode()).hexdigest()[:16]
         self.path = out / "saved" / f"{name}.json"
 
@@ -45,11 +36,11 @@ class Saved:
         return [parse_schedule(entry, str(self.path)) for entry in self._entries()]
 
     def add(self, schedules: list[list[Json]]) -> None:
-        """The newest go first."""
+        """Save schedules, ahead of those already saved."""
         try:
             kept = [entry for entry in self._entries() if entry not in schedules]
         except InputError:
-            return  # Only a fresh search gets here. It must not replace a file that it cannot read.
+            return  # Only --fresh gets here. Do not replace a file that cannot be read.
         write_json(
             self.path, {"version": VERSION, **self.key, "schedules": (schedules + kept)[:MAX_SAVED]}
         )

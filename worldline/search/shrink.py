@@ -1,13 +1,13 @@
-"""Shrinking: the fewest interventions, and the smallest amounts, that fail the same invariant."""
+"""Shrink a failure to the fewest interventions and smallest amounts that fail its invariant."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from worldline.model.interventions import Intervention, Schedule, count_faults
-from worldline.model.targets import ChoiceTarget, TickTarget
+from worldline.model.targets import ChoiceTarget, Target, TickTarget
 from worldline.model.verdicts import FAIL
 from worldline.run.run import Run
 from worldline.search.executor import Executor
@@ -30,14 +30,19 @@ class Shrunk:
     calls_to_one_minimal: int = 0
     one_minimal: bool = True
     smallest_amounts: bool = True
-    steps: list[tuple[Schedule, bool]] = field(
-        default_factory=list
-    )  # What was tried; if it failed.
+    # Each schedule that was tried, and whether it failed.
+    steps: list[tuple[Schedule, bool]] = field(default_factory=list)
+
+
+class _Stopped(Exception):
+    pass
 
 
 class Shrinker:
-    def __init__(self, executor: Executor, invariant: str, run: Run) -> None:
-        self.executor, self.invariant = executor, invariant
+    def __init__(
+        self, executor: Executor, invariant: str, run: Run, may_go_on: Callable[[], bool]
+    ) -> None:
+        self.executor, self.invariant, self._may_go_on = executor, invariant, may_go_on
         self.best = Shrunk(run, steps=[(run.applied, True)])
         self._rejected: set[int] = set()
 
@@ -53,18 +58,20 @@ class Shrinker:
         self._substitute()
         while True:
             before = self.schedule
-            for target in [hit.target for hit in before]:
+            for target in [intervention.target for intervention in before]:
                 self._lower(target)
             self._ddmin()
             if self.schedule == before:
                 return self.best
 
-    def _accepts(self, candidate: Sequence[Intervention], ticks: Sequence[int] = ()) -> bool:
-        """The oracle. A candidate that fails, within the fault space, becomes the best."""
+    def _accepts(self, candidate: Iterable[Intervention], ticks: Sequence[int] = ()) -> bool:
+        """Run a candidate, and keep it as the best if it fails inside the fault space."""
         candidate = tuple(candidate)
         key = key_of(*candidate)
         if key in self._rejected:
             return False
+        if not self._may_go_on():
+            raise _Stopped
         run = self.executor.runner.replay(candidate, ticks or self._shared_prefix(candidate))
         self.best.oracle_calls += 1
         fails = self.invariant in run.names(FAIL)
@@ -77,15 +84,17 @@ class Shrinker:
         return fails
 
     def _shared_prefix(self, candidate: Schedule) -> tuple[int, ...]:
-        """Until the first change, the candidate is the best world, and can fork from it."""
-        known = {hit.target: site.tick for hit, site in self.best.run.struck}
-        known |= {hit.target: hit.target.at for hit in candidate if type(hit.target) is TickTarget}
+        """Return ticks that let a candidate fork from the best world, before they differ."""
+        known = {intervention.target: site.tick for intervention, site in self.best.run.struck}
+        for intervention in candidate:
+            if type(intervention.target) is TickTarget:
+                known[intervention.target] = intervention.target.at
         changes = set(candidate).symmetric_difference(self.schedule)
-        first = min((known[hit.target] for hit in changes), default=-1)
-        return tuple(min(known[hit.target], first) for hit in candidate)
+        first = min((known[intervention.target] for intervention in changes), default=-1)
+        return tuple(min(known[intervention.target], first) for intervention in candidate)
 
     def _ddmin(self) -> None:
-        """Zeller and Hildebrandt's delta debugging. It ends when no single removal fails."""
+        """Run Zeller and Hildebrandt's delta debugging, until no single removal fails."""
         pieces = 2
         while schedule := self.schedule:
             size = len(schedule)
@@ -100,49 +109,45 @@ class Shrinker:
             else:
                 pieces *= 2
 
-    def _options(self) -> dict[Any, Sequence[Any]]:
+    def _options(self) -> dict[Target, Sequence[Any]]:
         space = self.executor.space(self.schedule)
-        return {hit.target: space.amounts(hit, site) for hit, site in self.best.run.struck}
+        return {each.target: space.amounts(each, site) for each, site in self.best.run.struck}
 
     def _concentrate(self) -> None:
-        """Two short delays on one path may do no more than one long one."""
+        """Remove one fault and maximize the others: one long delay may replace two short ones."""
         while len(self.schedule) > 1:
             options = self._options()
-            strongest = [
-                (
-                    hit._replace(amount=options[hit.target][-1])
-                    if isinstance(options[hit.target], range)
-                    else hit
-                )
-                for hit in self.schedule
-            ]
+            strongest = list(self.schedule)
+            for position, intervention in enumerate(strongest):
+                if isinstance(amounts := options[intervention.target], range):
+                    strongest[position] = intervention._replace(amount=amounts[-1])
             without = (strongest[:i] + strongest[i + 1 :] for i in range(len(strongest)))
             if not any(self._accepts(candidate) for candidate in without):
                 return
 
     def _bring_forward(self) -> None:
-        """One fault may only have put off the tick at which another strikes."""
+        """Remove one fault and move a later one earlier: the first may only have postponed it."""
         while len(self.schedule) > 1:
-            schedule, log = self.schedule, self.best.run.log
-            candidates = (
-                [
-                    hit._replace(target=target._replace(at=tick)) if hit is timed else hit
-                    for hit in schedule
-                    if hit is not gone
-                ]
-                for timed in schedule
-                if type(target := timed.target) is TickTarget
-                for tick in sorted({r.tick for r in log if r.tick < target.at})[-MAX_EARLIER_TICKS:]
-                for gone in schedule[: schedule.index(timed)]
-            )
-            if not any(map(self._accepts, candidates)):
+            if not any(map(self._accepts, self._with_one_brought_forward())):
                 return
 
+    def _with_one_brought_forward(self) -> Iterator[list[Intervention]]:
+        schedule, log = self.schedule, self.best.run.log
+        for position, timed in enumerate(schedule):
+            if type(target := timed.target) is not TickTarget:
+                continue
+            earlier = sorted({record.tick for record in log if record.tick < target.at})
+            for tick in earlier[-MAX_EARLIER_TICKS:]:
+                moved = list(schedule)
+                moved[position] = timed._replace(target=target._replace(at=tick))
+                for removed in range(position):
+                    yield moved[:removed] + moved[removed + 1 :]
+
     def _substitute(self) -> None:
-        """One fault may do the work of several, or make one needless if it is moved."""
+        """Try the edits of `substitutes`, such as one partition in place of several drops."""
         left = MAX_SUBSTITUTES // (4 if self.executor.runner.forks(self.schedule) else 1)
         while count_faults(self.schedule) > 1:
-            world = [(hit, site.tick) for hit, site in self.best.run.struck]
+            world = [(intervention, site.tick) for intervention, site in self.best.run.struck]
             for edit in substitutes(self.executor.space(self.schedule), world)[:left]:
                 left -= 1
                 if (candidate := edited(world, edit)) and self._accepts(*candidate):
@@ -151,7 +156,8 @@ class Shrinker:
             else:
                 return
 
-    def _lower(self, target: Any) -> None:
+    def _lower(self, target: Target) -> None:
+        """Find the smallest amount that still fails, for the intervention at `target`."""
         options = self._options().get(target)
         if options is None:
             return
@@ -159,25 +165,20 @@ class Shrinker:
         def tries(position: int) -> bool:
             amount = options[position]
             return self._accepts(
-                [
-                    hit._replace(amount=amount) if hit.target == target else hit
-                    for hit in self.schedule
-                ]
+                each._replace(amount=amount) if each.target == target else each
+                for each in self.schedule
             )
 
-        current = next(hit.amount for hit in self.schedule if hit.target == target)
+        current = next(each.amount for each in self.schedule if each.target == target)
         if isinstance(options, range):
             high = options.index(current)
-        else:
-            high = (
-                [repr(option) for option in options].index(repr(current))
-                if current in options
-                else 0
-            )
-        start = (
-            1 if type(target) is ChoiceTarget else 0
-        )  # The first value is the same as no choice.
-        cost = self.best.run.steps + FORK_STEPS * self.executor.runner.forks(self.schedule)
+        else:  # Compare as text, since 1 == True.
+            high = [*map(repr, options)].index(repr(current)) if current in options else 0
+        # A choice's first value is the same as no intervention, which ddmin has tried.
+        start = 1 if type(target) is ChoiceTarget else 0
+        cost = self.best.run.steps
+        if self.executor.runner.forks(self.schedule):
+            cost += FORK_STEPS
         affordable = min(MAX_SCAN, max(8, MAX_SCAN_STEPS // max(1, cost)))
         if high > affordable:
             low = start - 1
@@ -191,5 +192,13 @@ class Shrinker:
             self.best.smallest_amounts = False
 
 
-def shrink(executor: Executor, invariant: str, run: Run) -> Shrunk:
-    return Shrinker(executor, invariant, run).shrink()
+def shrink(
+    executor: Executor, invariant: str, run: Run, may_go_on: Callable[[], bool] = lambda: True
+) -> Shrunk:
+    """Shrink a failing run. If `may_go_on` returns False, return the smallest failure so far."""
+    shrinker = Shrinker(executor, invariant, run, may_go_on)
+    try:
+        return shrinker.shrink()
+    except _Stopped:
+        shrinker.best.one_minimal = False
+        return shrinker.best

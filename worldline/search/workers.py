@@ -1,4 +1,4 @@
-"""Where tasks run: here, on local processes, or on a Dask cluster. The outcomes are the same."""
+"""Run tasks in this process, on local processes or on a Dask cluster, with the same outcomes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Pool(Protocol):
 
 class Here:
     def submit(self, executor: Executor, tasks: Sequence[Task]) -> Pending:
-        return lambda: map(executor.execute, tasks)  # Lazy: what follows a failure never runs.
+        return lambda: map(executor.execute, tasks)  # Lazy, so nothing runs after a failure.
 
     def close(self) -> None:
         pass
@@ -40,7 +40,7 @@ _lock = threading.Lock()  # A worker's threads share the user's globals, so they
 
 
 def _work(scenario: bytes, case: str, budget: int | None, packed: bytes) -> bytes:
-    """Runs in a worker, which keeps its snapshots from one call to the next."""
+    """Run a batch of tasks in a worker, which keeps its snapshots from one call to the next."""
     key = (scenario, case, budget)
     tasks = [Task(schedule_from(schedule), *rest) for schedule, *rest in unpack(packed)]
     with _lock:
@@ -71,7 +71,7 @@ def _start_worker() -> None:
 
 
 class Processes:
-    """Forked, so that a script with no `__main__` guard works too."""
+    """A pool of local workers. They are forked, so a script needs no `__main__` guard."""
 
     def __init__(self, scenario: Scenario, workers: int) -> None:
         self.workers = workers
@@ -121,7 +121,7 @@ class Processes:
 
 
 class Cluster:
-    """Dask reruns the tasks of a worker that dies."""
+    """A pool of Dask workers. Dask reruns the tasks of a worker that dies."""
 
     def __init__(self, scenario: Scenario, address: str) -> None:
         try:

@@ -1,1 +1,1 @@
-"""Why a world failed, as data. The terminal, the page, the exports and the brief all show it."""
+"""Explain why a world failed, as data for the terminal, the page, the exports and the brief."""

@@ -1,4 +1,4 @@
-"""What the log lacks, from one more replay: the user's lines, values written, and state read."""
+"""Replay a world to learn what its log lacks: source lines, values written, and state read."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from worldline.kernel.host import LINE, Host
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient
 from worldline.memory import bytecode
+from worldline.model.effects import Emit
 from worldline.model.errors import place
-from worldline.model.events import Fields
+from worldline.model.inputs import Input
 from worldline.model.interventions import Intervention, Schedule
 from worldline.model.sources import is_user_file
 from worldline.model.targets import PointTarget, Site
@@ -31,7 +32,7 @@ State = dict[str, str]  # Each attribute, and each key of the disk, with its val
 
 @dataclass
 class Notes:
-    """Each is by position in the log."""
+    """What the replay found, by position in the log."""
 
     lines: dict[int, str] = field(default_factory=dict)
     written: dict[int, str] = field(default_factory=dict)
@@ -39,6 +40,8 @@ class Notes:
 
 
 class _WatchedDisk(dict[Any, bytes]):
+    """A role's disk that notes which keys are looked up."""
+
     def __init__(self, stored: dict[Any, bytes]) -> None:
         super().__init__(stored)
         self.asked: set[str] = set()
@@ -52,7 +55,7 @@ class _WatchedDisk(dict[Any, bytes]):
         return super().__getitem__(key)
 
 
-def _on_disk(key: Any) -> str:
+def _on_disk(key: object) -> str:
     return f"disk[{value_text(key)}]"
 
 
@@ -71,20 +74,21 @@ class _Annotator:
         self.wanted, self.notes = wanted, Notes()
 
     def drive(self, kernel: Kernel) -> None:
-        self.kernel, kernel.caller = kernel, self._call
-        if kernel.plan.has_processes:
-            kernel.points |= {LINE}
-            kernel.chooser = self._note_line
+        self.kernel, kernel.injector.caller = kernel, self._call
+        if kernel.state.constants.plan.has_processes:
+            kernel.injector.points |= {LINE}
+            kernel.injector.chooser = self._note_line
 
-    def _note_line(self, site: Site, hit: Intervention | None) -> Intervention | None:
+    def _note_line(self, site: Site, intervention: Intervention | None) -> Intervention | None:
         if type(site.target) is PointTarget and site.target.kind == LINE:
             self.notes.lines[len(self.kernel.log)] = site.target.name
-        return hit
+        return intervention
 
-    def _call(self, host: Host, given: Fields) -> None:
-        kernel, notes, position = self.kernel, self.notes, self.kernel.cause
+    def _call(self, role: str, given: Input, emit: Emit) -> None:
+        kernel, notes, position = self.kernel, self.notes, self.kernel.state.history.cause
+        host = kernel.hosts[role]
         if position not in self.wanted or type(host) is not Handlers:
-            return host.handle(kernel, given)
+            return host.handle(given, emit)
         before, loaded = _state(host), set[str]()
         disk = host.port.stored = _WatchedDisk(host.port.stored)
         left = MAX_TRACED_LINES
@@ -103,12 +107,14 @@ class _Annotator:
         previous = sys.gettrace()
         sys.settrace(on_line)
         try:
-            host.handle(kernel, given)
+            host.handle(given, emit)
         finally:
             sys.settrace(previous)
             notes.lines.pop(len(kernel.log), None)
             host.port.stored = dict(disk.items())
-            stored = {token(key): data for key, data in kernel.disks.get(given[2], {}).items()}
+            stored = {
+                token(key): data for key, data in kernel.state.roles.stored.get(role, {}).items()
+            }
             keys = {kernel.log[n].detail: n for n in self._writes(position)}
             for key, at in keys.items():
                 value = stored.get(key)
@@ -128,9 +134,9 @@ def _notes(schedule: Schedule, wanted: Collection[int], runner: Runner) -> Notes
 
 
 def annotate(runner: Runner, schedule: Schedule, wanted: Collection[int]) -> Notes:
-    """`wanted` has the first position of each step to look into."""
+    """Replay a schedule, tracing the steps that start at the positions in `wanted`."""
     with ambient.patched():
-        return runner.apart(schedule, partial(_notes, schedule, wanted))
+        return runner.isolated(schedule, partial(_notes, schedule, wanted))
 
 
 def _state_at(role: str, tick: int, runner: Runner) -> State:
@@ -145,6 +151,6 @@ def _state_at(role: str, tick: int, runner: Runner) -> State:
 
 
 def baseline_state(runner: Runner, role: str, tick: int) -> State:
-    """Of a plain role, as that tick starts."""
+    """Return a plain role's state in the baseline, at the start of a tick."""
     with ambient.patched():
-        return runner.apart((), partial(_state_at, role, tick))
+        return runner.isolated((), partial(_state_at, role, tick))

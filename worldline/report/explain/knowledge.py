@@ -1,6 +1,6 @@
-"""What each role knew, what was on its way to it, and what was true, after any event.
+"""Work out what each role knew, what was on its way to it, and what was true, after any event.
 
-Everything is by position in the log, so two events of one tick are told apart.
+Times are positions in the log, so that two events in one tick have an order.
 """
 
 from __future__ import annotations
@@ -8,25 +8,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from worldline.model.events import is_loss
-from worldline.model.faults import Effect
-from worldline.model.values import subject_of
+from worldline.model.faults import Impact
+from worldline.model.values import Body, subject_of
 from worldline.report.explain.phrases import body_text
 from worldline.run.run import Run
 
 
 @dataclass(slots=True)
 class Delivery:
-    """One message on its way to one role. A duplicate's copy is one more."""
+    """One message on its way to one role. A duplicate's copy is a separate delivery."""
 
     role: str
     sent: int  # The send, or the fact.
-    since: int  # From when it is on its way.
+    since: int  # When this copy set out.
     ended: int | None = None  # Its receipt, or its loss. None if the stop cut it off.
     arrived: bool = False
-    forgotten: int | None = None  # The crash in which its role lost it again.
+    forgotten: int | None = None  # The crash that erased it from its role's memory.
 
     def is_known(self, position: int) -> bool:
         if not (self.arrived and self.ended is not None and self.ended <= position):
@@ -52,20 +51,21 @@ def deliveries(run: Run) -> list[Delivery]:
             if copies := flying.get(cause):
                 delivery = copies.pop(0)[0]
                 delivery.ended, delivery.arrived = position, kind == "receive"
-                known[role] += [delivery] * delivery.arrived
+                if delivery.arrived:
+                    known[role].append(delivery)
         elif kind == "resume":
             paused.discard(role)
-        elif kind == "fault" and detail.effect is Effect.REPEATS:
+        elif kind == "fault" and detail.impact is Impact.REPEATS:
             found.append(Delivery(role, cause, position))
             flying[cause].append((found[-1], tick + detail.amount))
-        elif kind == "fault" and detail.effect is Effect.DELAYS and body is not None:
+        elif kind == "fault" and detail.impact is Impact.DELAYS and body is not None:
             flying[cause] = [(each, tick + detail.amount) for each, _ in flying[cause]]
-        elif kind == "fault" and detail.effect is Effect.STALLS:
+        elif kind == "fault" and detail.impact is Impact.STALLS:
             paused.add(role)
-        elif kind == "fault" and detail.effect is Effect.KILLS:
+        elif kind == "fault" and detail.impact is Impact.KILLS:
             for delivery in known.pop(role, ()):
                 delivery.forgotten = position
-            for copies in flying.values() if role in paused else ():  # Its backlog goes too.
+            for copies in flying.values() if role in paused else ():  # Its backlog is lost too.
                 for pair in [pair for pair in copies if pair[0].role == role and pair[1] < tick]:
                     pair[0].ended = position
                     copies.remove(pair)
@@ -74,7 +74,7 @@ def deliveries(run: Run) -> list[Delivery]:
 
 
 def superseded(run: Run) -> dict[int, int | None]:
-    """For each fact, the next of the same schema and subject."""
+    """Map each fact to the next fact with the same schema and subject, if there is one."""
     following: dict[object, int] = {}
     found = {}
     for position in reversed(run.facts):
@@ -83,8 +83,8 @@ def superseded(run: Run) -> dict[int, int | None]:
     return found
 
 
-def body_of(run: Run, delivery: Delivery) -> Any:
-    """A fault may have altered it on its way."""
+def body_of(run: Run, delivery: Delivery) -> Body:
+    """Return the body as it arrived, since a fault may have altered it on its way."""
     arrival = delivery.ended if delivery.arrived else None
     return run.log[arrival or delivery.sent].body
 
@@ -94,13 +94,13 @@ def describe(run: Run, delivery: Delivery) -> str:
     fate = "still on its way at the stop"
     if delivery.ended is not None:
         fate = f"{'received' if delivery.arrived else 'lost'} at {run.log[delivery.ended].tick}"
-    copy = "a copy of " * (delivery.since != delivery.sent)
-    source = f", from {sender}" * (kind == "send")
+    copy = "a copy of " if delivery.since != delivery.sent else ""
+    source = f", from {sender}" if kind == "send" else ""
     return f"{copy}{body_text(body_of(run, delivery))}   happened at {tick}, {fate}{source}"
 
 
 def at_step(run: Run, role: str, position: int) -> Sequence[list[Delivery]]:
-    """What a role knew; what had been sent to it and it had not heard; what it had forgotten."""
+    """Return the deliveries that a role knew, had not yet received, and had forgotten."""
     own = [each for each in deliveries(run) if each.role == role and each.since <= position]
     knew = sorted((each for each in own if each.is_known(position)), key=lambda x: x.ended or 0)
     heard = {each.sent for each in knew}

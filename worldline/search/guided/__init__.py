@@ -1,1 +1,1 @@
-"""Heuristics. They only choose the order of the search."""
+"""The heuristics of guided search. They choose the order of worlds, and no proof relies on them."""

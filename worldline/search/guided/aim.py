@@ -1,4 +1,4 @@
-"""Aimed moves: a few faults, placed by what a traced world shows, and the tree of such worlds."""
+"""Choose aimed moves: a few faults, injected where a traced world suggests that they matter."""
 
 from __future__ import annotations
 
@@ -11,33 +11,35 @@ from random import Random
 from worldline.model.interventions import Schedule
 from worldline.search.guided.lineage import MATTERS
 from worldline.search.guided.moves import Move
-from worldline.search.guided.neighbours import neighbours, stand_ins
+from worldline.search.guided.neighbours import alternatives, neighbours
 from worldline.search.guided.node import Node
 from worldline.search.guided.profile import whole_profile
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import Outcome, Task
 
 MAX_NODES = 1_000
-MAX_ACTS = 200_000  # In the profiles of all nodes together.
+MAX_CALLS = 200_000  # In the profiles of all nodes together.
 
 Origin = tuple[Node, Move]
 Aimed = tuple[Origin, Task]
-# Makes a move's task. None if it is pointless; it raises GiveUp to end the turn.
-Tasker = Callable[[Node, Move], Task | None]
+# Makes a move's task, or returns None if the move is pointless. Raises GiveUp to end the turn.
+TaskMaker = Callable[[Node, Move], Task | None]
 
 
 class GiveUp(Exception):
     """Too many moves in a row would show nothing new."""
 
 
-class Aim:
-    def __init__(self, space_for: SpaceFor, random: Random, task_for: Tasker) -> None:
+class AimedMoves:
+    """Keeps the traced worlds, and picks the most promising move from any of them."""
+
+    def __init__(self, space_for: SpaceFor, random: Random, task_for: TaskMaker) -> None:
         self._space_for, self._random, self._task_for = space_for, random, task_for
         self._serial = itertools.count()
         self._nodes: list[tuple[float, int, Node]] = []
         self.root: Node | None = None
         self.failing: deque[tuple[Node, Iterator[Move]]] = deque(maxlen=MAX_NODES // 10)
-        self.traced = 0  # Acts.
+        self.traced = 0  # How many calls have been traced.
 
     @property
     def is_dense(self) -> bool:
@@ -73,31 +75,32 @@ class Aim:
             self.failing.popleft()
         return None
 
-    def absorb(self, origin: Origin | None, task: Task, outcome: Outcome, strange: float) -> None:
-        """`strange` is how strangely the world behaved, from 0 to 1."""
+    def absorb(self, origin: Origin | None, task: Task, outcome: Outcome, novelty: float) -> None:
+        """Learn from an outcome. `novelty` is how rare the world's behaviours were, from 0 to 1."""
         if origin is not None:
-            origin[0].note_outcome(origin[1], outcome, strange)
+            origin[0].note_outcome(origin[1], outcome, novelty)
         if outcome.profile is None:
             return
         world: tuple[Schedule, tuple[int, ...]] = outcome.world(task)
         profile = whole_profile(outcome.profile, origin[0].profile if origin else None)
         node = Node(self._space_for(world[0]), world, profile, self._random)
-        self.traced += len(profile.acts)
+        self.traced += len(profile.calls)
         self.root = self.root or node
         if origin is not None:
             parent, move = origin
             node.before = parent.profile
-            if not move.strikes:  # It is its parent, with a fault to spare.
-                strange, node.before = max(strange, parent.worth), self.root.profile
-            node.worth = max(strange, 0.25 * parent.worth * min(1.0, move.weight), 0.01)
+            # The move removed a fault, so this world inherits its parent's worth.
+            if not move.added:
+                novelty, node.before = max(novelty, parent.worth), self.root.profile
+            node.worth = max(novelty, 0.25 * parent.worth * min(1.0, move.weight), 0.01)
         if outcome.failed:
             self.failing.append((node, neighbours(node)))
-            if origin is not None and origin[1].strikes and origin[1].replaces is None:
-                self.failing.append((origin[0], stand_ins(*origin)))
+            if origin is not None and origin[1].added and origin[1].replaces is None:
+                self.failing.append((origin[0], alternatives(*origin)))
         else:
-            # Until it is analysed, its best move is taken to be a good one.
-            hope = node.worth * (0.9 if node.has_room else 0.6)
-            heapq.heappush(self._nodes, (-hope, -next(self._serial), node))
-        most = min(MAX_NODES, 10 + MAX_ACTS // (1 + len(profile.acts)))
+            # Until the node is analysed, assume that its best move is a good one.
+            estimate = node.worth * (0.9 if node.has_room else 0.6)
+            heapq.heappush(self._nodes, (-estimate, -next(self._serial), node))
+        most = min(MAX_NODES, 10 + MAX_CALLS // (1 + len(profile.calls)))
         if len(self._nodes) > most:
             self._nodes = heapq.nsmallest(most // 2, self._nodes)

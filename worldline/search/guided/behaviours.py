@@ -1,4 +1,4 @@
-"""What roles did in a world, in terms that leave out names, times and values.
+"""Find a world's behaviours: what its roles did, with names, times and values left out.
 
 A behaviour is one step, with its input's schema and its outputs' schemas, and one of these:
 
@@ -13,14 +13,13 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from operator import attrgetter
-from typing import Any
+from typing import Any, Final
 
 from worldline.api.world import is_process
-from worldline.kernel.frames import frame_of
 from worldline.model.events import OUTPUTS, STEPS, Fields
-from worldline.model.segments import Segment
+from worldline.model.segments import Segment, frame_of
 from worldline.model.values import field_names, subject_of
 from worldline.run.run import Run
 from worldline.search.guided.paths import stable_hash
@@ -28,14 +27,21 @@ from worldline.search.guided.paths import stable_hash
 MAX_STEPS = 5_000
 MAX_OVERTAKERS = 12
 
+# Positions in `Fields`. Making a named tuple of each record would be too slow here.
+_KIND: Final = 0
+_TICK: Final = 1
+_ROLE: Final = 2
+_BODY: Final = 4
+_NO_STEP: tuple[Any, int, Any] = (None, 0, None)
+
 Sighting = tuple[int, int, int]  # A behaviour, its tick, and the tick of what led up to it.
 
 _name_of = functools.lru_cache(maxsize=1 << 16)(stable_hash)
 
 
 @functools.lru_cache(maxsize=4096)
-def _reader(old: type, new: type) -> Callable[[Any], tuple[Any, ...]] | None:
-    """Reads the fields that two classes of body share."""
+def _field_reader(old: type, new: type) -> Callable[[Any], tuple[Any, ...]] | None:
+    """Make a function that reads the fields that two classes of body share."""
     shared = [n for n in field_names(new) if n != "subject" and n in field_names(old)]
     return attrgetter(*shared, shared[0]) if shared and not issubclass(new, Segment) else None
 
@@ -52,88 +58,100 @@ def _compare(old: Any, new: Any) -> str:
     return "other"
 
 
-class _Reading:
+class _Reader:
+    """Reads a world's steps in order, and collects their behaviours.
+
+    A step's shape is its role's class, its input's schema, and its outputs' kinds and schemas.
+    """
+
     def __init__(self, run: Run, since: int) -> None:
         self.since, self.latency = since, run.plan.latency
         roles = run.plan.roles.items()
-        self.kinds = {name: name if is_process(r) else type(r).__name__ for name, r in roles}
+        self.classes = {name: name if is_process(r) else type(r).__name__ for name, r in roles}
         self.found: dict[Any, tuple[int, int, int]] = {}
+        # For each role, the tick, shape and subject of each of its steps.
         self.steps: dict[str, list[tuple[int, Any, Any]]] = defaultdict(list)
-        self.last: dict[Any, Any] = {}
+        self.last_step: dict[Hashable, tuple[Any, int, Any]] = {}  # By role and subject.
+        self.last_receipt: dict[Hashable, tuple[Any, str, int]] = {}  # By those, and schema.
+        self.last_decision: dict[type, Fields] = {}
         self.restarts: dict[str, int] = {}
 
     def step(self, position: int, given: Fields, outputs: list[Fields]) -> None:
         kind, tick, role, peer, body, _, sent_at = given
         if body is None:
-            name, subject = kind, subject_of(outputs[0][4]) if outputs else None
+            name, subject = kind, subject_of(outputs[0][_BODY]) if outputs else None
             if kind == "restart":
                 self.restarts[role] = tick
         elif (frame := frame_of(body)) is not None:
             name, subject = frame.schema, frame.subject
         else:
             name, subject = type(body).__name__, getattr(body, "subject", None)
-        made = tuple({(out[0], type(out[4]).__name__): None for out in outputs}) if outputs else ()
-        act, last, steps = (self.kinds[role], name, made), self.last, self.steps[role]
-        restart, before = self.restarts.get(role, -1), last.get((role, subject))
-        last[role, subject] = act, tick, body
-        seen: list[Any] = [(act, before and before[0], before and restart > before[1])]
+        made: tuple[tuple[str, str], ...] = ()
+        if outputs:
+            made = tuple({(out[_KIND], type(out[_BODY]).__name__): None for out in outputs})
+        shape, steps = (self.classes[role], name, made), self.steps[role]
+        restart = self.restarts.get(role, -1)
+        last_shape, last_tick, last_body = self.last_step.get((role, subject), _NO_STEP)
+        self.last_step[role, subject] = shape, tick, body
+        restarted = last_shape and restart > last_tick
+        seen: list[Any] = [(shape, last_shape, restarted)]
         if body is not None:
-            other = last.get(key := (role, subject, name))
-            last[key] = body, peer, tick
-            if made and other is not None and tick >= self.since:
-                seen.append((act, _changes(other[0], body), other[1] == peer, restart > other[2]))
-            if (
-                made
-                and before
-                and before[2] is not None
-                and before[0][1] != name
-                and tick >= self.since
-            ):
-                seen.append((act, before[0], _changes(before[2], body), restart > before[1]))
+            receipt = self.last_receipt.get(key := (role, subject, name))
+            self.last_receipt[key] = body, peer, tick
+            if made and tick >= self.since:
+                if receipt is not None:
+                    earlier, sender, when = receipt
+                    seen.append((shape, _changes(earlier, body), sender == peer, restart > when))
+                if last_body is not None and last_shape[1] != name:
+                    seen.append((shape, last_shape, _changes(last_body, body), restarted))
             if made and tick > (due := sent_at + self.latency.get((peer, role), 1)):
                 for when, rival, about in reversed(steps[-MAX_OVERTAKERS:]):
                     if when >= due and rival[2]:
-                        seen.append((act, "after", rival, about == subject))
+                        seen.append((shape, "after", rival, about == subject))
         for output in outputs:
-            if output[0] == "decide":
-                other, last[type(output[4])] = last.get(type(output[4])), output
+            if output[_KIND] == "decide":
+                decision = output[_BODY]
+                other = self.last_decision.get(type(decision))
+                self.last_decision[type(decision)] = output
                 if other is not None:
-                    same = subject_of(other[4]) == subject_of(output[4]), other[2] == role
-                    seen.append((type(output[4]).__name__, _changes(other[4], output[4]), *same))
+                    same = subject_of(other[_BODY]) == subject_of(decision), other[_ROLE] == role
+                    seen.append((type(decision).__name__, _changes(other[_BODY], decision), *same))
         if tick >= self.since:
             lead = min(steps[-1][0] if steps else 0, tick if body is None else sent_at)
             for behaviour in seen:
                 if behaviour not in self.found:
                     self.found[behaviour] = tick, lead, position
-        steps.append((tick, act, subject))
+        steps.append((tick, shape, subject))
 
 
 def _changes(old: Any, new: Any) -> tuple[str, ...]:
-    read = _reader(type(old), type(new))  # type: ignore[arg-type]
+    read = _field_reader(type(old), type(new))  # type: ignore[arg-type]
     return () if read is None else tuple(map(_compare, read(old)[:-1], read(new)))
 
 
 def is_of_decisions(behaviour: Any) -> bool:
-    """Whether it compares two decisions, and is not one role's step."""
+    """Whether a behaviour compares two decisions, rather than describing one role's step."""
     return type(behaviour[0]) is str
 
 
 def first_shown(run: Run, since: int) -> dict[Any, tuple[int, int, int]]:
-    """Each behaviour from tick `since` on, as in a Sighting, and where in the log it is."""
-    reading, given, start, count = _Reading(run, since), None, 0, 0
+    """Map each behaviour from tick `since` on to its tick, its lead-up's tick and its log index."""
+    reader, given, start, count = _Reader(run, since), None, 0, 0
     outputs: list[Fields] = []
     for position, record in enumerate(run.log.fields()):
-        if record[0] in STEPS:
+        if record[_KIND] in STEPS:
             if given is not None:
-                reading.step(start, given, outputs)
+                reader.step(start, given, outputs)
             given, start, outputs = record, position, []
-            if (count := count + (record[1] >= since)) > MAX_STEPS:
+            if record[_TICK] >= since:
+                count += 1
+            if count > MAX_STEPS:
                 break
-        elif record[0] in OUTPUTS and given is not None and record[2] == given[2]:
+        elif record[_KIND] in OUTPUTS and given is not None and record[_ROLE] == given[_ROLE]:
             outputs.append(record)
     if given is not None:
-        reading.step(start, given, outputs)
-    return reading.found
+        reader.step(start, given, outputs)
+    return reader.found
 
 
 def sightings(run: Run, since: int) -> tuple[Sighting, ...]:

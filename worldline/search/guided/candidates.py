@@ -1,15 +1,15 @@
-"""Where one more fault could strike a world, how hard, and how promising that is."""
+"""Score each site at which one more fault could be injected into a traced world."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from worldline.model.faults import KINDS, Effect
+from worldline.model.faults import KINDS, Impact
 from worldline.model.interventions import CHOOSE, Intervention, Schedule
 from worldline.model.targets import (
     BEFORE_START,
@@ -17,16 +17,18 @@ from worldline.model.targets import (
     MessageTarget,
     OutputTarget,
     TickTarget,
+    Who,
+    links_of,
 )
 from worldline.search.guided.lineage import Lineage
-from worldline.search.guided.profile import Spot
+from worldline.search.guided.profile import OpenSite
 from worldline.search.guided.races import Race, Races, best_within, independent
 from worldline.search.space import Space
 from worldline.search.tasks import unpack_amounts
 
 MAX_CANDIDATES = 200  # Only the best of a world give rise to moves.
 MAX_BURST = 8  # The most faults that one move adds.
-_EFFECT_WEIGHT = {Effect.REORDERS: 0.8, Effect.INTERLEAVES: 0.6}
+_IMPACT_WEIGHT = {Impact.REORDERS: 0.8, Impact.INTERLEAVES: 0.6}
 
 
 class Candidate(NamedTuple):
@@ -35,14 +37,14 @@ class Candidate(NamedTuple):
     tick: int
     fault: int  # -1 for a choice.
     score: float
-    act: int  # Its place in the profile, or -1.
-    sort: Any  # Candidates of one sort tend to fare alike.
+    call: int  # The call's index in the profile, or -1.
+    group: Hashable  # Candidates of one group tend to have like results.
     options: Sequence[Any]  # All of its amounts.
     subject: Any = None
 
     @property
-    def effect(self) -> Effect:
-        return KINDS[self.kind].effect
+    def impact(self) -> Impact:
+        return KINDS[self.kind].impact
 
     @property
     def is_on_message(self) -> bool:
@@ -50,25 +52,26 @@ class Candidate(NamedTuple):
 
 
 def address(target: Any) -> Any:
-    """A message, an output or a point, whichever `nth` it is."""
+    """Return the address of a message, an output or a point, with its `nth` left out."""
     return target._replace(nth=0) if hasattr(target, "nth") else target
 
 
 class Candidates:
     def __init__(self, space: Space, schedule: Schedule, lineage: Lineage) -> None:
-        self.space, self.lineage, self.acts = space, lineage, lineage.acts
+        self.space, self.lineage, self.calls = space, lineage, lineage.calls
         self.races = Races(lineage)
         end = space.plan.stop or math.inf
-        # A fault needs time to do harm.
+        # Discount late calls, since a fault needs time before the stop to do harm.
         self.weight = [
-            weight * (1.05 - 0.25 * (act.tick / end) ** 3)
-            for weight, act in zip(lineage.weight, self.acts, strict=True)
+            weight * (1.05 - 0.25 * (call.tick / end) ** 3)
+            for weight, call in zip(lineage.weight, self.calls, strict=True)
         ]
         usage = lineage.profile.usage
         self.room = space.room(usage, MAX_BURST)
-        self._faults, self._struck = space.open_faults(usage), {hit.target for hit in schedule}
-        self.on_message: dict[int, dict[Effect, Candidate]] = {}  # By the act that it causes.
-        self.all = [*self._at_spots(), *self._at_ticks(), *self._before_start()]
+        self._faults = space.open_faults(usage)
+        self._used_targets = {intervention.target for intervention in schedule}
+        self.on_message: dict[int, dict[Impact, Candidate]] = {}  # By the call that it causes.
+        self.all = [*self._at_sites(), *self._at_ticks(), *self._before_start()]
 
     @cached_property
     def best(self) -> list[Candidate]:
@@ -80,7 +83,7 @@ class Candidates:
         return 1 if candidate.fault < 0 else min(self.room[candidate.fault], self.room[-1])
 
     def skipped(self, candidate: Candidate, ticks: int) -> int:
-        """How many messages about other things take an `nth` at its address, within `ticks`."""
+        """Count the messages on other subjects that share its address within `ticks`."""
         if candidate.subject == candidate.target.subject:
             return 0
         others = self._by_address[candidate.kind, address(candidate.target)]
@@ -97,61 +100,63 @@ class Candidates:
                 found[candidate.kind, address(candidate.target)].append(candidate)
         return found
 
-    def _at_spots(self) -> Iterator[Candidate]:
+    def _at_sites(self) -> Iterator[Candidate]:
         following: dict[Any, int] = {}  # For each link, the tick of its next message.
-        for spot in reversed(self.lineage.profile.spots):
-            at, target = self.lineage.index.get(spot.act, -1), spot.target
+        for site in reversed(self.lineage.profile.sites):
+            at, target = self.lineage.index.get(site.call, -1), site.target
             link = target.link if type(target) is MessageTarget else None
-            gap = following.get(link, -1) - spot.tick + 1
-            following[link] = spot.tick
-            for position, index in enumerate(spot.faults):
+            gap = following.get(link, -1) - site.tick + 1
+            following[link] = site.tick
+            for position, index in enumerate(site.faults):
                 if index in self._faults:
-                    if options := unpack_amounts(spot.amounts[position]):
-                        yield self._candidate(spot, at, index, options, gap)
+                    if options := unpack_amounts(site.amounts[position]):
+                        yield self._candidate(site, at, index, options, gap)
 
     def _candidate(
-        self, spot: Spot, at: int, index: int, options: Sequence[Any], gap: int
+        self, site: OpenSite, at: int, index: int, options: Sequence[Any], gap: int
     ) -> Candidate:
-        target: Any = spot.target
-        kind, effect = self.space.faults[index].kind, self.space.faults[index].effect
+        target: Any = site.target
+        kind, impact = self.space.faults[index].kind, self.space.faults[index].impact
         if at < 0:
-            return Candidate(kind, target, spot.tick, index, 0.05, at, address(target), options)
-        gain, rival = spot.fit * _EFFECT_WEIGHT.get(effect, 1.0), 0
+            return Candidate(kind, target, site.tick, index, 0.05, at, address(target), options)
+        gain, rival = site.fit * _IMPACT_WEIGHT.get(impact, 1.0), 0
         gain *= self.space.faults[index].appeal(target)
         if type(target) is MessageTarget and self.weight[at] >= 0.05:
-            reach = gap if effect is Effect.REORDERS else options[-1]
-            more, rival = self._gain(effect, at, reach)
+            reach = gap if impact is Impact.REORDERS else options[-1]
+            more, rival = self._gain(impact, at, reach)
             gain *= more
-        elif effect is Effect.STALLS:
+        elif impact is Impact.STALLS:
             gain *= 0.8
         if type(target) is OutputTarget:
-            place: Any = (target.output, target.schema)
+            site_class: Any = (target.output, target.schema)
+        elif type(target) is MessageTarget:
+            site_class = target.schema
         else:
-            place = target.schema if type(target) is MessageTarget else target.name.split("#")[0]
-        sort, score = (self.acts[at].path, place, rival), self.weight[at] * gain
+            site_class = target.name.split("#")[0]
+        group, score = (self.calls[at].path, site_class, rival), self.weight[at] * gain
         candidate = Candidate(
-            kind, target, spot.tick, index, score, at, sort, options, self.acts[at].subject
+            kind, target, site.tick, index, score, at, group, options, self.calls[at].subject
         )
         if type(target) is MessageTarget:
-            self.on_message.setdefault(at, {})[effect] = candidate
+            self.on_message.setdefault(at, {})[impact] = candidate
         return candidate
 
-    def _gain(self, effect: Effect, at: int, reach: Any) -> tuple[float, int]:
-        """How much this kind of fault could change, and the sort of act that it would cross."""
+    def _gain(self, impact: Impact, at: int, reach: Any) -> tuple[float, int]:
+        """Estimate how much a fault could change, and name the kind of call that it would cross."""
         races, lineage = self.races, self.lineage
-        if effect in (Effect.DELAYS, Effect.REORDERS):
+        if impact in (Impact.DELAYS, Impact.REORDERS):
             if reach <= 0:
                 return 0.02, 0
             race = best_within(independent(races.of(at), at), reach)
             least = 0.5 if races.is_timed(at) else 0.4 if lineage.deciding[at] else 0.2
             return max(least, 1.15 * race.weight), race.rival
-        if effect is Effect.REPEATS:
+        if impact is Impact.REPEATS:
             race = best_within(races.of(at), reach)
-            act = self.acts[at]
-            counts = any(name in lineage.paths[act.path].loads for name in act.changed)
-            least = 0.65 if lineage.deciding[at] or counts else 0.4 if act.outputs else 0.15
+            call = self.calls[at]
+            counts = any(name in lineage.paths[call.path].loads for name in call.changed)
+            least = 0.65 if lineage.deciding[at] or counts else 0.4 if call.outputs else 0.15
             return max(least, race.weight if race.rival >= 0 else 0.0), max(0, race.rival)
-        if effect is Effect.LOSES and (retry := self.retry(at)):
+        if impact is Impact.LOSES and (retry := self.retry(at)):
             # A lost request only puts an effect off. A lost answer repeats it.
             race = best_within(independent(races.own(lineage.answers.get(at, at)), at), retry[1])
             race = race if race.rival >= 0 else Race(0, 0.0, 0)
@@ -159,15 +164,15 @@ class Candidates:
         return 0.8, 0
 
     def retry(self, at: int) -> tuple[int, int] | None:
-        """If a timer guards this message: the act that the timer would repeat, and how soon."""
+        """If a timer guards this message, return the call that it would repeat, and how soon."""
         chain = self.lineage.chain(at)
         for request in chain[:6]:
             sender = self.lineage.parent[request]
             if sender >= 0:
-                act = self.acts[sender]
-                for kind, _, due in act.outputs:
+                call = self.calls[sender]
+                for kind, _, due in call.outputs:
                     if kind == "set":
-                        return request, due - act.tick
+                        return request, due - call.tick
         return None
 
     def _at_ticks(self) -> Iterator[Candidate]:
@@ -178,58 +183,51 @@ class Candidates:
             for who in space.spots[index]:
                 found: dict[int, tuple[float, int, int]] = {}
                 for at, offset, share in self._moments(kind, who, options[-1]):
-                    tick = max(window.start, min(self.acts[at].tick + offset, window.stop - 1))
+                    tick = max(window.start, min(self.calls[at].tick + offset, window.stop - 1))
                     weight = share * self.weight[at]
                     if tick in window and weight > found.get(tick, (0.0,))[0]:
                         found[tick] = (weight, at, offset)
                 for tick, (weight, at, offset) in found.items():
-                    target, sort = TickTarget(tick, kind, who), (self.acts[at].path, offset)
-                    if target not in self._struck:
-                        yield Candidate(kind, target, tick, index, weight, at, sort, options)
+                    target, group = TickTarget(tick, kind, who), (self.calls[at].path, offset)
+                    if target not in self._used_targets:
+                        yield Candidate(kind, target, tick, index, weight, at, group, options)
 
-    def _moments(self, kind: str, who: Any, longest: Any) -> Iterator[tuple[int, int, float]]:
-        """An act, how many ticks after it to strike, and how well that suits the fault."""
-        hit = Intervention(kind, TickTarget(0, kind, who))
-        effect, links = hit.effect, hit.fault.struck_links(hit.target)
-        roles = {to for _, to in links} or {hit.role or ""}
-        for at, act in enumerate(self.acts):
-            own = act.role in roles
-            if effect is Effect.INFORMS:
+    def _moments(self, kind: str, who: Who, longest: Any) -> Iterator[tuple[int, int, float]]:
+        """Yield a call, how many ticks after it to inject, and how well that suits the fault."""
+        intervention = Intervention(kind, TickTarget(0, kind, who))
+        impact, links = intervention.impact, links_of(intervention.target)
+        roles = {to for _, to in links} or {intervention.role or ""}
+        for at, call in enumerate(self.calls):
+            own = call.role in roles
+            if impact is Impact.INFORMS:
                 yield at, 0, 0.9 if own else 0.7
                 yield at, 1, 0.8 if own else 0.3
             elif links:
-                if (act.peer, act.role) in links:
+                if (call.peer, call.role) in links:
                     yield at, 0, 1.0
             elif own:
-                if effect is Effect.STALLS:
+                if impact is Impact.STALLS:
                     share = 0.5 + 0.7 * best_within(self.races.of(at), longest).weight
                 else:
                     share = 1.0 if longest is None else 0.7
-                yield at, 0, 0.3 if act.kind == "start" else share
-                if effect is Effect.KILLS and act.changed:  # Just after it learned something.
+                yield at, 0, 0.3 if call.kind == "start" else share
+                # Crash just after the role changed its state.
+                if impact is Impact.KILLS and call.changed:
                     yield at, 1, 0.7 if longest is None else 0.9
 
     def _before_start(self) -> Iterator[Candidate]:
         space = self.space
         for role, site in zip([*space.plan.roles] * 2, space.clocks, strict=True):
             for index in space.covering(site):
-                if index in self._faults and site.target not in self._struck:
+                if index in self._faults and site.target not in self._used_targets:
                     clocked = [
                         self.weight[at]
-                        for at, act in enumerate(self.acts)
-                        if act.reads_clock and act.role == role
+                        for at, call in enumerate(self.calls)
+                        if call.reads_clock and call.role == role
                     ]
                     score, options = 0.8 * max(clocked, default=0.02), space.faults[index].amounts()
-                    yield Candidate(
-                        space.faults[index].kind,
-                        site.target,
-                        BEFORE_START,
-                        index,
-                        score,
-                        -1,
-                        0,
-                        options,
-                    )
+                    kind, target = space.faults[index].kind, site.target
+                    yield Candidate(kind, target, BEFORE_START, index, score, -1, 0, options)
         for name, values in space.plan.choices.items():
             if name not in space.plan.chosen and len(values) > 1:
                 yield Candidate(
@@ -237,22 +235,22 @@ class Candidates:
                 )
 
     def amounts(self, candidate: Candidate) -> list[Any]:
-        """The most telling first: the longest, as it crosses the most; then just past each race."""
+        """List the amounts to try first: the longest, and then just past each race."""
         options = candidate.options
         if not isinstance(options, range) or len(options) < 2:
             return list(
-                reversed(options[-4:]) if candidate.effect is Effect.SHIFTS_CLOCK else options[:8]
+                reversed(options[-4:]) if candidate.impact is Impact.SHIFTS_CLOCK else options[:8]
             )
         low, high = options[0], options[-1]
-        if candidate.effect is Effect.INTERLEAVES:
+        if candidate.impact is Impact.INTERLEAVES:
             return list(dict.fromkeys((low, (low + high) // 2, high)))
-        longest = self.longest(candidate)
-        chosen = [low, longest] if candidate.effect is Effect.KILLS else [longest]
-        races = self.races.of(candidate.act) if candidate.act >= 0 else []
+        longest = high if candidate.impact is Impact.SHIFTS_CLOCK else self.longest(candidate)
+        chosen = [low, longest] if candidate.impact is Impact.KILLS else [longest]
+        races = self.races.of(candidate.call) if candidate.call >= 0 else []
         return spread(chosen, {r.ticks: r.weight for r in reversed(races)}, options)
 
     def longest(self, candidate: Candidate) -> Any:
-        """Leave time before the stop for a late arrival to do harm."""
+        """Return the longest amount that leaves a late arrival time to do harm before the stop."""
         options, stop = candidate.options, self.space.plan.stop
         if stop is None or not isinstance(options, range):
             return options[-1]
@@ -260,7 +258,7 @@ class Candidates:
 
 
 def spread(chosen: list[int], marks: dict[int, float], options: range) -> list[int]:
-    """Add the weightiest amounts, far apart, so that a window between two races is met early."""
+    """Add high-scoring amounts that are far apart, to reach a window between two races early."""
     low, high = options[0], options[-1]
     rest = {(low + high) // 2: 0.45, low: 0.2, high: 0.5}
     rest |= {a: max(w, rest.get(a, 0.0)) for a, w in marks.items() if low <= a <= high}

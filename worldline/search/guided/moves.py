@@ -1,41 +1,38 @@
-"""A move: what to add to a world, or to change in it, to get the next."""
+"""A move: the interventions to add to a world, or to change in it, to get the next world."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from worldline.model.interventions import Intervention
+from worldline.model.targets import Amount
 from worldline.search.guided.candidates import Candidate
-
-Strike = tuple[Intervention, int]  # And the earliest tick at which it can apply.
+from worldline.search.substitutes import Placed
 
 
 @dataclass(slots=True)
 class Move:
     weight: float
-    strikes: tuple[Strike, ...]
-    # Ever finer classes that it belongs to. Each move tried makes its classmates less urgent.
-    classes: tuple[Any, ...] = ()
-    replaces: int | None = None  # The position of the intervention that it retunes or leaves out.
-    rest: Iterator[Any] | None = None  # The amounts to try after this one.
+    added: tuple[Placed, ...]
+    # Its classes, from coarse to fine. Trying a move makes others of its classes less urgent.
+    classes: tuple[Hashable, ...] = ()
+    replaces: int | None = None  # The position of an intervention to change or remove.
+    rest: Iterator[Amount] | None = None  # The amounts to try after this one.
 
     def following(self) -> Move | None:
-        """The same place, with the next amount."""
+        """Return the same move with its next amount, if one is left."""
         for amount in self.rest or ():
-            hit, tick = self.strikes[0]
-            strikes = ((hit._replace(amount=amount), tick),)
-            weight = self.weight * (1.0 if hit.is_choice else 0.9)
-            return Move(weight, strikes, self.classes, self.replaces, self.rest)
+            intervention, tick = self.added[0]
+            added = ((intervention._replace(amount=amount), tick),)
+            weight = self.weight * (1.0 if intervention.is_choice else 0.9)
+            return Move(weight, added, self.classes, self.replaces, self.rest)
         return None
 
 
-def strike(candidate: Candidate, amount: Any, retries: int = 0) -> Strike:
-    """With `retries`, a later message at the same address. One never sent finds no target."""
-    target = (
-        candidate.target._replace(nth=candidate.target.nth + retries)
-        if retries
-        else candidate.target
-    )
+def inject_at(candidate: Candidate, amount: Amount, retries: int = 0) -> Placed:
+    """Make a candidate's intervention. With `retries`, it is on a later message at that address."""
+    target = candidate.target
+    if retries:
+        target = target._replace(nth=target.nth + retries)
     return Intervention(candidate.kind, target, amount), candidate.tick

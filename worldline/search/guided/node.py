@@ -1,14 +1,13 @@
-"""A world that the guide has run, and may go on from."""
+"""A traced world, with the queue of moves that the guide may try from it."""
 
 from __future__ import annotations
 
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from random import Random
-from typing import Any
 
 from worldline.model.interventions import Schedule
 from worldline.model.targets import MessageTarget, Target
@@ -18,14 +17,15 @@ from worldline.search.guided.moves import Move
 from worldline.search.guided.mutators import moves_from
 from worldline.search.guided.profile import Profile
 from worldline.search.space import Space
+from worldline.search.substitutes import schedule_of
 from worldline.search.tasks import Outcome
 
-# How fast a move loses urgency as its classmates are tried, from the coarsest class to the finest.
+# How fast a move loses urgency as others of its class are tried, for each level of class.
 _FATIGUE = (0.18, 0.12, 0.2, 0.08, 0.35, 0.5)
 
 
 class Node:
-    """Its profile is only analysed once the search turns to it."""
+    """A traced world. Its profile is analysed only when the search first needs a move from it."""
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class Node:
     ) -> None:
         self.space, self.profile, self.random = space, profile, random
         self.schedule, self.ticks = world
-        self.before: Profile | None = None  # Of the world that it came from.
+        self.before: Profile | None = None  # The profile of the world that it came from.
         self.worth = 1.0
         self.tries = 0
-        self.stood_in: set[str] = set()
-        self._unretried: set[Target] = set()  # Messages that were struck alone, and not sent again.
-        self._tried: dict[Any, float] = defaultdict(float)
+        self.alternatives_tried: set[str] = set()
+        self._unretried: set[Target] = set()  # Messages that had a fault, and were not sent again.
+        self._tried: dict[Hashable, float] = defaultdict(float)
         self._serial = itertools.count()
 
     @property
@@ -65,31 +65,31 @@ class Node:
         return heap
 
     def _without_one(self) -> Iterator[Move]:
-        """It did something strange with its whole budget. Perhaps it can with less."""
+        """With no budget left, try without the last fault: the world may be just as novel."""
         if len(self.schedule) > 1:
             yield Move(0.8, (), (), len(self.schedule) - 1)
 
-    def note_outcome(self, move: Move, outcome: Outcome, strangeness: float) -> None:
+    def note_outcome(self, move: Move, outcome: Outcome, novelty: float) -> None:
         """Learn from the world that one of its moves led to."""
         for name in enumerate(move.classes):
-            self._tried[name] += 0.5 - strangeness
-        if len(move.strikes) == 1 and outcome.profile is not None:
-            if type(target := move.strikes[0][0].target) is MessageTarget:
+            self._tried[name] += 0.5 - novelty
+        if len(move.added) == 1 and outcome.profile is not None:
+            if type(target := move.added[0][0].target) is MessageTarget:
                 again = target._replace(nth=target.nth + 1)
-                if all(spot[0] != again for spot in Profile(*outcome.profile).spots):
+                if all(site[0] != again for site in Profile(*outcome.profile).sites):
                     self._unretried.add(target)
 
     def _offer(self, move: Move) -> None:
         heapq.heappush(self._moves, (-move.weight, next(self._serial), move))
 
     def priority(self) -> float:
-        """Among nodes. The baseline tires more slowly, so that the search stays broad."""
+        """Rank this node. The baseline's rank falls slowly, to keep the search broad."""
         if not self.schedule:
             return self._urgency() / (1 + self.tries / 20)
         return 0.75 * self.worth * self._urgency() / (1 + self.tries / 4)
 
     def _urgency(self) -> float:
-        """Of its best move, or 0 if none is left."""
+        """Return the urgency of the best move, or 0 if none is left."""
         moves = self._moves
         while moves:
             stated, serial, move = moves[0]
@@ -110,13 +110,15 @@ class Node:
         return move
 
     def after(self, move: Move) -> tuple[Schedule, tuple[int, ...]] | None:
-        """The schedule that a move leads to, with ticks for a task. None if it is pointless."""
+        """Return the schedule and ticks that a move leads to, or None if the move is pointless."""
         kept = list(zip(self.schedule, self.ticks, strict=True))
-        first = min(tick for _, tick in move.strikes or kept[-1:])
+        first = min(tick for _, tick in move.added or kept[-1:])
         if move.replaces is not None:
             del kept[move.replaces]
-        targets = [hit.target for hit, _ in move.strikes]
-        if len({*targets, *(hit.target for hit, _ in kept)}) < len(targets) + len(kept):
+        targets = [intervention.target for intervention, _ in move.added]
+        if len({*targets, *(intervention.target for intervention, _ in kept)}) < len(targets) + len(
+            kept
+        ):
             return None
         if (
             targets[1:]
@@ -125,11 +127,11 @@ class Node:
         ):
             return None
         # What came after the change may now come at another time, but no sooner than it.
-        pairs = (*kept, *move.strikes)
-        return tuple(hit for hit, _ in pairs), tuple(min(tick, first) for _, tick in pairs)
+        pairs = (*kept, *move.added)
+        return schedule_of(pairs), tuple(min(tick, first) for _, tick in pairs)
 
     def may_go_on_from(self, move: Move) -> bool:
-        return not move.strikes or len(move.strikes) < self.candidates.room[-1]
+        return not move.added or len(move.added) < self.candidates.room[-1]
 
     def note_tried(self, move: Move) -> None:
         self.tries += 1

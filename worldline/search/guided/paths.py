@@ -1,4 +1,4 @@
-"""What a handler's lines say of it: which attributes it consults, and which it only updates."""
+"""Find from a handler's executed lines which attributes it consults, and which it only updates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OUTPUTS = frozenset({"send", "decide", "set_timer", "cancel_timer"})
 
 
 class Path(NamedTuple):
-    """One way through a handler."""
+    """One path through a handler."""
 
     name: int
     consults: tuple[str, ...]
@@ -33,17 +33,17 @@ def stable_hash(value: Any) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def path_of(lines: frozenset[int], kinds: frozenset[Any]) -> Path:
-    """`kinds` are those of the records that went in and came out."""
+    """Describe a path. `kinds` are the kinds of the handler's input and outputs."""
     found: tuple[set[str], ...] = (set(), set(), set())
-    places, may_decide = [], False
+    line_hashes, may_decide = [], False
     for code, line in map(line_of, lines):
         for names, more in zip(found, _attributes(code).get(line, ()), strict=False):
             names |= more
-        places.append(stable_hash((code.co_qualname, line - code.co_firstlineno)))
+        line_hashes.append(stable_hash((code.co_qualname, line - code.co_firstlineno)))
         may_decide |= "decide" in code.co_names
     consults, loads, stores = (tuple(sorted(names)) for names in found)
-    name = stable_hash((sorted(places), sorted(kinds)))
-    return Path(name, consults, loads, stores, may_decide, tuple(sorted(places)))
+    name = stable_hash((sorted(line_hashes), sorted(kinds)))
+    return Path(name, consults, loads, stores, may_decide, tuple(sorted(line_hashes)))
 
 
 @functools.lru_cache(maxsize=4096)

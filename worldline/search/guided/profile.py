@@ -1,21 +1,21 @@
-"""A traced world as plain data: its steps, and where faults could have struck."""
+"""Summarize a traced world as plain data: its handler calls, and its unused sites."""
 
 from __future__ import annotations
 
 import re
 from typing import Any, NamedTuple
 
+from worldline.api.context import CLOCK, RECEIPTS
 from worldline.api.servers import Server
 from worldline.api.trace import EVERYTHING
-from worldline.kernel.context import CLOCK, RECEIPTS
-from worldline.kernel.frames import frame_of
 from worldline.memory.fingerprint import WHOLE
 from worldline.model import events
+from worldline.model.segments import frame_of
 from worldline.model.targets import OutputTarget, Target, target_from
 from worldline.model.values import field_names, subject_of, token
 from worldline.run.run import Run
 from worldline.search.guided.paths import Path, path_of, stable_hash
-from worldline.search.observer import Observer, Seen, Step
+from worldline.search.observer import Observer, SeenSite, Step
 from worldline.search.space import Space
 from worldline.search.tasks import pack_amounts
 
@@ -23,17 +23,17 @@ ANY_RECEIPT = "any receipt"
 _WORDS = re.compile(r"'[^']*'|\d+")
 
 
-class Act(NamedTuple):
+class Call(NamedTuple):
     """One call of a handler. It is known by `first`, its position in the log."""
 
     first: int
-    parent: int  # The act that sent its message or set its timer, or -1.
+    parent: int  # The call that sent its message or set its timer, or -1.
     role: str
     tick: int
     kind: str
     peer: str | None
     schema: str | None
-    subject: Any  # Or what stands in for one.
+    subject: Any  # Its body's subject, or the field that stands in for one.
     content: int  # A hash of its body, or of its timer's name.
     path: int
     reads_clock: bool
@@ -44,47 +44,51 @@ class Act(NamedTuple):
     outputs: tuple[tuple[Any, ...], ...]  # Each is a kind, a name, and a tick or a hash.
 
 
-class Spot(NamedTuple):
-    """A site that no intervention struck."""
+class OpenSite(NamedTuple):
+    """A site that had no intervention."""
 
     target: Target
     tick: int
-    act: int  # The one that it falls in, or that its message caused, or -1.
+    call: int  # The call that the site falls in, or that its message caused, or -1.
     faults: tuple[int, ...]
     amounts: Any  # For each of `faults`.
     fit: float  # For an output, how much of its handler's work is left undone.
 
 
 class Profile(NamedTuple):
-    since: int  # Before this tick the world is its parent, and so is its profile.
-    acts: tuple[Act, ...]
-    spots: tuple[Spot, ...]
+    since: int  # Before this tick, the world and its profile are the same as its parent's.
+    calls: tuple[Call, ...]
+    sites: tuple[OpenSite, ...]
     paths: tuple[Path, ...]
     judged: tuple[str, ...]  # The schemas of the decisions that invariants read.
     inspected: tuple[tuple[str, str], ...]  # The roles and attributes that they read.
-    usage: tuple[Any, ...]  # As text on its way, since a mask may be too wide to pack.
+    usage: tuple[Any, ...]  # Sent as text, since a mask may be too wide for msgpack.
     ranges: tuple[Any, ...]  # For each intervention, all its amounts.
 
 
 def read_profile(run: Run, observer: Observer, since: int) -> Profile:
     space, applied = observer.space, run.struck
     paths: dict[int, Path] = {}
-    acts = tuple([_act(run, observer, step, paths) for step in observer.steps])
-    last = acts[-1].tick if acts else -1
-    spots = tuple([_spot(run, observer, seen) for seen in observer.sites if seen.site.tick <= last])
+    calls = tuple([_call(run, observer, step, paths) for step in observer.steps])
+    last = calls[-1].tick if calls else -1
+    sites = tuple(
+        [_open_site(run, observer, s) for s in observer.sites if s.weight and s.site.tick <= last]
+    )
     return Profile(
         since,
-        acts,
-        spots,
+        calls,
+        sites,
         tuple(paths.values()),
-        *_focus(run, space),
+        *_read_by_invariants(run, space),
         tuple(map(str, space.usage(applied))),
-        tuple(pack_amounts(space.amounts(hit, site)) for hit, site in applied),
+        tuple(pack_amounts(space.amounts(intervention, site)) for intervention, site in applied),
     )
 
 
-def _focus(run: Run, space: Space) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
-    """What the invariants read. If they do not say, it may be anything."""
+def _read_by_invariants(
+    run: Run, space: Space
+) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
+    """List the decisions and state that invariants read. If that is unknown, assume all."""
     focus = run.trace.focus
     vague = not focus or EVERYTHING in run.reads
     schemas = {name for kind, name in focus if kind == "decide"}
@@ -97,14 +101,15 @@ def _focus(run: Run, space: Space) -> tuple[tuple[str, ...], tuple[tuple[str, st
     for role, host in run.hosts.items():
         if ("state", role) in focus or not (focus or judged):
             own = (*getattr(getattr(host, "role", None), "__dict__", ()), "disk")
-            inspected += [(role, name) for name in [n for n in own if n in space.named] or [WHOLE]]
+            checked = [name for name in own if name in space.checked_attributes]
+            inspected += [(role, name) for name in checked or [WHOLE]]
         if ("receipts", role) in focus:
             inspected.append((role, ANY_RECEIPT))
     return tuple(sorted(judged)), tuple(inspected)
 
 
-def _topic(body: Any) -> Any:
-    """A body with no subject most often starts with what it is about."""
+def _subject_or_stand_in(body: Any) -> Any:
+    """Return a body's subject, or else its first field, which most often says what it is about."""
     if (frame := frame_of(body)) is not None:
         return frame.subject
     subject = subject_of(body)
@@ -115,13 +120,13 @@ def _topic(body: Any) -> Any:
     return subject
 
 
-def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Act:
+def _call(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Call:
     log = run.log
     kind, tick, role, peer, body, cause, detail = log[step.first]
     received = kind == "receive"
     frame = frame_of(body)
     schema = (frame.schema if frame else type(body).__name__) if received else None
-    subject = _topic(body) if received else None
+    subject = _subject_or_stand_in(body) if received else None
     content = stable_hash(observer.text(body) if received else detail)
     outputs, kinds = [], {(kind, schema or "")}
     for what, _, _, _, sent, _, more in log[step.first + 1 : step.end]:
@@ -132,7 +137,7 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
             )
             kinds.add((what, name))
             if subject is None and not received:
-                subject = _topic(sent)
+                subject = _subject_or_stand_in(sent)
         elif what == "set" or what == "cancel":
             outputs.append((what, more.name, min(more.due, 1 << 60)))
             kinds.add((what, ""))
@@ -142,10 +147,10 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
     paths[path.name] = path
     changed, keyed, forgot = tuple(sorted(step.changed)), [], []
     recalls = (ANY_RECEIPT,) if step.reads & RECEIPTS else step.recalls
-    if isinstance(run.plan.roles[role], Server):  # Its state is its tables or its keys.
+    if isinstance(run.plan.roles[role], Server):  # A server's state is its tables or keys.
         changed, recalls = (frame.writes, frame.reads + frame.writes) if frame else ((), ())
         subject, content = None, stable_hash(f"{peer} {subject_of(body)}")
-    elif WHOLE in changed:  # Its lines still hint at what it changed.
+    elif WHOLE in changed:  # Its state could not be read, but its lines hint at what changed.
         changed = (WHOLE, *sorted({*path.stores, *path.loads}))
     elif step.before is not None and step.after is not None:
         for name in changed:
@@ -156,37 +161,35 @@ def _act(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> Ac
                 if len(before) < 2_000:
                     forgot += [word for word in _WORDS.findall(before) if word not in after][:8]
     parent = log[cause].cause if cause >= 0 and log[cause].kind in ("send", "set") else -1
-    return Act(
+    return Call(
         step.first, parent, role, tick, kind, peer, schema, subject, content, path.name,
         bool(step.reads & CLOCK) or WHOLE in changed,
         recalls, changed, tuple(keyed), tuple(forgot), tuple(outputs),
     )  # fmt: skip
 
 
-def _spot(run: Run, observer: Observer, seen: Seen) -> Spot:
-    site, step, fit = seen.site, seen.step, 1.0
+def _open_site(run: Run, observer: Observer, seen: SeenSite) -> OpenSite:
+    site, step, fit = seen.site, seen.step, seen.weight
     if type(site.target) is OutputTarget and step is not None:
         rest = {record.kind for record in run.log[seen.position : step.end]} & events.OUTPUTS
         fit = 1.2 if rest - {site.target.output} else 0.9 if rest else 0.5
     amounts = tuple([pack_amounts(run.plan.faults[i].amounts(site.body)) for i in seen.faults])
-    return Spot(
+    return OpenSite(
         site.target, site.tick, step.first if step else -1, tuple(seen.faults), amounts, fit
     )
 
 
 def whole_profile(packed: Any, parent: Profile | None) -> Profile:
-    """A worker's profile, whole: with the part that it shares with its parent."""
+    """Unpack a worker's profile, and add the part that it shares with its parent."""
     profile = Profile(*packed)
-    spots: Any = profile.spots
-    acts, spots = (
-        tuple(map(Act._make, profile.acts)),
-        tuple([Spot._make((target_from(t), *rest)) for t, *rest in spots]),
-    )
+    plain_sites: Any = profile.sites
+    calls = tuple(map(Call._make, profile.calls))
+    sites = tuple([OpenSite._make((target_from(target), *rest)) for target, *rest in plain_sites])
     paths = tuple(map(Path._make, profile.paths))
     if parent is not None and profile.since > 0:
-        acts = (*(act for act in parent.acts if act.tick < profile.since), *acts)
-        spots = (*(spot for spot in parent.spots if spot.tick < profile.since), *spots)
+        calls = (*(call for call in parent.calls if call.tick < profile.since), *calls)
+        sites = (*(site for site in parent.sites if site.tick < profile.since), *sites)
         paths = tuple({path.name: path for path in (*parent.paths, *paths)}.values())
     return profile._replace(
-        acts=acts, spots=spots, paths=paths, usage=tuple(map(int, profile.usage))
+        calls=calls, sites=sites, paths=paths, usage=tuple(map(int, profile.usage))
     )

@@ -1,6 +1,6 @@
-"""Guided search: a complete cover, with most early turns given to the likeliest next world.
+"""Guided search: cover the whole space, but give most early turns to the worlds likeliest to fail.
 
-The guide only adds worlds, or changes their order. The cover does not rely on it.
+The guide only adds worlds, or changes their order. Coverage does not rely on it.
 """
 
 from __future__ import annotations
@@ -8,18 +8,20 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
+from enum import Enum, auto
 from random import Random
 from typing import Any
 
 from worldline.model.interventions import Schedule
+from worldline.model.targets import PREEMPT
 from worldline.search.coverage import STEPS_IN_TURN, Coverage
-from worldline.search.descent import Descents
-from worldline.search.guided.aim import MAX_NODES, Aim, GiveUp, Origin
+from worldline.search.fault_usage import FaultUsage
+from worldline.search.guided.aim import MAX_NODES, AimedMoves, GiveUp, Origin
 from worldline.search.guided.corpus import Corpus
 from worldline.search.guided.moves import Move
 from worldline.search.guided.node import Node
-from worldline.search.met import Met
-from worldline.search.sampling import OVERDRAW, RandomSearch
+from worldline.search.into_budget import BudgetShrinker
+from worldline.search.sampling import OVER_BUDGET, RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import (
     OPENINGS,
@@ -32,57 +34,71 @@ from worldline.search.tasks import (
     unpack,
 )
 
-SMALL_FRONTIER = 150  # Below this, enumeration is nearly done and a jump may only repeat it.
+SMALL_FRONTIER = 150  # Below this, enumeration is nearly done, and a move may only repeat it.
 PATIENCE = 6  # After this many moves in a row that would show nothing new, coverage has the turn.
 OPENING_TURNS = 5  # These go to aimed moves, however long a world is.
 EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
-PROGRAM_TURNS = 60  # Until then, a world with processes has no storms.
+PROGRAM_TURNS = 60  # Until then, a world with processes stays within the budget.
 LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which workers can share out.
-LARGE = 5_000  # Worlds. In a smaller space, a storm would only put off the end.
+LARGE = 5_000  # Worlds. In a smaller space, going over the budget only delays the proof.
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
-TRACED_ACTS, TRACED_IN_TURN = 400, 0.5  # How many steps it may trace: at first, and more a turn.
-# The share of storms that spread their faults evenly: at first, in the end, and the turn at which
-# it is halfway. Where such storms find a failure, they find it early.
+# How many calls it may trace at first, and how many more each turn.
+TRACED_CALLS, TRACED_IN_TURN = 400, 0.5
+# The share of over-budget samples that spread their faults evenly: at first, in the end, and the
+# turn at which it is halfway. When even samples find a failure, they find it early.
 EVEN_FIRST, EVEN_LAST, EVEN_TURN = 0.8, 0.3, 200
-MAX_ENDLESS = 2  # After so many worlds outside the space have not ended, it stops overdrawing.
+MAX_ENDLESS = 2  # Stop going over the budget after this many such worlds meet the step limit.
 
-# Whose turn it is. The longer that guidance has found nothing, the more go to coverage.
-#   root    the best move from the baseline      storm   a storm; in a small space, a sample
-#   best    the best move from any world         hedge   a sample, if most of the run matters
-#   spare   a storm, if no proof is in sight     cover   the model checker, or enumeration
+
+class Turn(Enum):
+    """What chooses the next world."""
+
+    ROOT = auto()  # The best move from the baseline.
+    BEST = auto()  # The best move from any world.
+    SAMPLE = auto()  # A random sample within the budget.
+    OVER = auto()  # An over-budget sample.
+    COVER = auto()  # The model checker, or enumeration.
+    HEDGE = auto()  # SAMPLE if most of the run matters, or else ROOT.
+    SPARE = auto()  # OVER if no proof is in sight, or else COVER.
+
+
+ROOT, BEST, SAMPLE, OVER, COVER, HEDGE, SPARE = Turn
+
+# Each pattern repeats until the given turn. The longer nothing fails, the more go to coverage.
 _TURNS = (
-    (12, "root root root hedge best root hedge best root storm best best".split()),
-    (60, "best storm best storm root storm best storm best storm storm cover".split()),
-    (300, ["best", *["storm"] * 5, "root", *["storm"] * 16, "cover"]),
-    (LATE, ["best", "storm", "storm", *["spare"] * 12, "cover"]),
-    (1 << 62, ["best", "storm", *["cover", "spare"] * 31]),
+    (12, [ROOT, ROOT, ROOT, HEDGE, BEST, ROOT, HEDGE, BEST, ROOT, OVER, BEST, BEST]),
+    (60, [BEST, OVER, BEST, OVER, ROOT, OVER, BEST, OVER, BEST, OVER, OVER, COVER]),
+    (300, [BEST, *[OVER] * 5, ROOT, *[OVER] * 16, COVER]),
+    (LATE, [BEST, OVER, OVER, *[SPARE] * 12, COVER]),
+    (1 << 62, [BEST, OVER, *[COVER, SPARE] * 31]),
 )
 
 
 def _variants_of(schedule: Schedule, ticks: tuple[int, ...], found: Successors) -> Iterator[Task]:
     openings = unpack(found.openings)
-    for position in found.sequels:
-        for hit, tick in Opening(*openings[position]).children():
-            yield Task((*schedule, hit), (*ticks, tick), OPENINGS)
+    for position in found.follow_ups:
+        for intervention, tick in Opening(*openings[position]).children():
+            yield Task((*schedule, intervention), (*ticks, tick), OPENINGS)
 
 
 class Guided:
-    def __init__(self, seed: int, space_for: SpaceFor, met: Met) -> None:
-        self.coverage, self._space_for = Coverage(space_for, met), space_for
+    def __init__(self, seed: int, space_for: SpaceFor, fault_usage: FaultUsage) -> None:
+        self.coverage, self._space_for = Coverage(space_for, fault_usage), space_for
         random = self._random = Random(seed)
-        self._aim = Aim(space_for, random, self._task)
-        self._corpus, self._descents = Corpus(space_for, random), Descents(space_for)
+        self._aim = AimedMoves(space_for, random, self._task)
+        self._corpus, self._budget_shrinker = Corpus(space_for, random), BudgetShrinker(space_for)
         self._sampler = RandomSearch(seed, ("count", "whole", "swarm"))
-        self._origins: deque[Origin | None] = deque()  # Of the tasks in flight.
+        self._origins: deque[Origin | None] = deque()  # The move behind each task in flight.
         self._variants: deque[Iterator[Task]] = deque(maxlen=MAX_NODES)
-        self._apart: set[int] = set()  # The worlds that have run without coverage hearing of them.
+        # Over-budget samples that turned out to be within the budget.
+        self._sampled: set[int] = set()
         self._size = 0  # About how many worlds the space has.
         self._turn = self._absorbed = self._last_new = 0
         self._repeats = self._patience = self._endless = 0
 
     def propose(self) -> Task | None:
-        if self._descents.is_running and self._turn < LATE:
-            return None  # Its next step may end the search.
+        if self._budget_shrinker.is_running and self._turn < LATE:
+            return None  # Wait for the shrinker's step, which may end the search.
         try:
             found = self._guided(self._aim.root) if self._aim.root is not None else None
         except GiveUp:
@@ -98,8 +114,9 @@ class Guided:
         return task._replace(detail=PROFILE) if self._turn == 1 else task
 
     def _guided(self, root: Node) -> tuple[Origin | None, Task] | None:
+        """Return the guide's task for this turn, or None to leave the turn to coverage."""
         turn, self._patience, aim = self._turn, PATIENCE, self._aim
-        if step := self._descents.propose(allowance=turn / 2):
+        if step := self._budget_shrinker.propose(allowance=turn / 2):
             return None, step
         if aim.failing:
             if turn % (2 if turn < LATE else 16) == 1 and (found := aim.near_failure()):
@@ -107,51 +124,58 @@ class Guided:
             turn //= 2
         if self._variants and self._turn % 2 and (variant := self._variant()):
             return None, variant
-        who = self._whose(turn // 2 if self._variants else turn)
-        if who == "cover":
+        source = self._source_for(turn // 2 if self._variants else turn)
+        if source is COVER:
             return None
-        if who == "storm":
-            return None, self._storm()
-        if who == "sample":
+        if source is OVER:
+            return None, self._over_budget_task()
+        if source is SAMPLE:
             return None, self.coverage.issue(Task((), (), OPENINGS, self._sampler.sample()))
-        return (aim.next_from(root) if who == "root" else None) or aim.best()
+        return (aim.next_from(root) if source is ROOT else None) or aim.best()
 
-    def _whose(self, turn: int) -> str:
+    def _source_for(self, turn: int) -> Turn:
         coverage = self.coverage
         pattern = next(pattern for until, pattern in _TURNS if turn < until)
-        who = pattern[turn % len(pattern)]
-        if who == "hedge":
-            who = "sample" if self._aim.is_dense else "root"
-        elif who == "spare":
-            is_endless = coverage.enumeration.pending > 10 * turn and not coverage.checker
-            who = "storm" if is_endless or (turn < LATE and self._size > VAST) else "cover"
-        # In a space that is running out, a jump mostly repeats a world.
+        source = pattern[turn % len(pattern)]
+        if source is HEDGE:
+            source = SAMPLE if self._aim.is_dense else ROOT
+        elif source is SPARE:
+            is_far_from_done = coverage.enumeration.pending > 10 * turn and not coverage.checker
+            source = OVER if is_far_from_done or (turn < LATE and self._size > VAST) else COVER
+        # When few worlds are left, a move mostly repeats one.
         if coverage.checker is not None:
-            running_out = coverage.foreseen > 40 + 2 * turn
+            running_out = coverage.prunings > 40 + 2 * turn
         else:
             running_out = self._repeats > 3 and coverage.enumeration.pending < SMALL_FRONTIER + turn
         if running_out:
-            return "cover"
-        if who != "cover" and turn > OPENING_TURNS and not self._may_trace():
-            who = "storm"
-        # A search of real programs is short, and a descent would take up much of it.
+            return COVER
+        if source is not COVER and turn > OPENING_TURNS and not self._may_trace():
+            source = OVER
+        # A search of real programs is short, and shrinking into the budget would use much of it.
         is_early = turn < PROGRAM_TURNS and self._space_for(()).plan.has_processes
-        if who == "storm" and (is_early or self._size < LARGE or self._endless >= MAX_ENDLESS):
-            who = "sample" if turn % 3 == 0 else "best"
-        if who == "sample" and (coverage.foreseen >= turn or self._repeats * 4 > turn + 20):
-            return "best" if turn < LATE else "cover"
-        return who
+        if source is OVER and (is_early or self._size < LARGE or self._endless >= MAX_ENDLESS):
+            source = SAMPLE if turn % 3 == 0 else BEST
+        # A sample cannot know which sites of a thread matter, since only later conflicts show that.
+        if source is SAMPLE and {fault.kind for fault in self._space_for(()).faults} == {PREEMPT}:
+            return ROOT
+        if source is SAMPLE and (coverage.prunings >= turn or self._repeats * 4 > turn + 20):
+            return BEST if turn < LATE else COVER
+        return source
 
-    def _storm(self) -> Task:
-        """Faults spread evenly over the whole run find what the others' bursts and focus miss."""
-        cores = self._descents.cores
+    def _over_budget_task(self) -> Task:
+        """Draw an even or a focused sample. Each kind finds failures that the other misses."""
+        near_misses = self._budget_shrinker.near_misses
         even = EVEN_LAST + (EVEN_FIRST - EVEN_LAST) / (1 + self._turn / EVEN_TURN)
-        if self._random.random() < even / (1 + len(cores) / 8):
-            return Task(sample=self._sampler.sample(OVERDRAW), sights=True, loose=True)
-        return self._corpus.storm(cores)
+        if self._random.random() < even / (1 + len(near_misses) / 8):
+            return Task(
+                sample=self._sampler.sample(OVER_BUDGET),
+                wants_behaviours=True,
+                may_leave_space=True,
+            )
+        return self._corpus.over_budget_task(near_misses)
 
     def _variant(self) -> Task | None:
-        """An earlier world, with its faults turning out in another way."""
+        """Return an earlier world, with its faults turning out in another way."""
         while self._variants:
             for task in self._variants[0]:
                 if self.coverage.enumeration.claim(task.schedule):
@@ -164,73 +188,76 @@ class Guided:
         world, coverage = node.after(move), self.coverage
         if world is None or self._has_run(key_of(*world[0])):
             return None
-        if coverage.foresees(world[0]):
+        if coverage.can_prune(world[0]):
             self._patience -= 1
             if not self._patience:
                 raise GiveUp
             return None
-        promises = self._turn < EAGER_TURNS or node.may_go_on_from(move)
-        traced = self._aim.failing or (promises and self._may_trace())
+        is_worth_tracing = self._turn < EAGER_TURNS or node.may_go_on_from(move)
+        traced = self._aim.failing or (is_worth_tracing and self._may_trace())
         coverage.enumeration.claim(world[0])
         return coverage.issue(
-            Task(*world, PROFILE if traced else OPENINGS, guess=True, sights=True)
+            Task(*world, PROFILE if traced else OPENINGS, guess=True, wants_behaviours=True)
         )
 
     def _may_trace(self) -> bool:
-        """Tracing a world and weighing its moves costs about twenty plain runs, so it is rationed.
+        """Whether the ration allows another trace, which costs about twenty plain runs.
 
-        A world with processes costs as much as that in any case.
+        A world with processes costs that much in any case, so it is always traced.
         """
-        ration = TRACED_ACTS + TRACED_IN_TURN * self._turn
+        ration = TRACED_CALLS + TRACED_IN_TURN * self._turn
         return self._aim.traced < ration or self._space_for(()).plan.has_processes
 
     def _has_run(self, key: int) -> bool:
-        return key in self._apart or key in self.coverage.enumeration.seen
+        return key in self._sampled or key in self.coverage.enumeration.seen
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
-        origin, known = self._origins.popleft(), len(self._corpus.ways)
+        origin, known = self._origins.popleft(), len(self._corpus.routes)
         self._absorbed += 1
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
-        fresh = self._absorb_loose(task, outcome) if task.loose else self._cover(task, outcome)
+        absorb = self._absorb_over_budget if task.may_leave_space else self._absorb_covered
+        fresh = absorb(task, outcome)
         if outcome.sightings and (fresh or not outcome.admitted):
-            strange = self._corpus.note(outcome.placed(task), outcome.sightings)
+            novelty = self._corpus.note(outcome.placed(task), outcome.sightings)
             if outcome.admitted and (origin is not None or outcome.profile is not None):
-                self._aim.absorb(origin, task, outcome, strange)
-        if len(self._corpus.ways) > known:
+                self._aim.absorb(origin, task, outcome, novelty)
+        if len(self._corpus.routes) > known:
             self._last_new = self._absorbed
         return fresh
 
-    def _absorb_loose(self, task: Task, outcome: Outcome) -> bool:
-        self._descents.absorb(task, outcome)
+    def _absorb_over_budget(self, task: Task, outcome: Outcome) -> bool:
+        self._budget_shrinker.absorb(task, outcome)
         if not outcome.admitted:
-            self._endless += outcome.endless
+            if outcome.endless:
+                self._endless += 1
             return False
         schedule, ticks = outcome.world(task)
         if self._has_run(key := key_of(*schedule)):
             return False
-        self._apart.add(key)
+        self._sampled.add(key)
         if outcome.failed:  # With --all, it is run again with a trace, for its neighbours.
             self.coverage.give_up_proof()
             self._variants.appendleft(iter([Task(schedule, ticks, PROFILE)]))
         return True
 
-    def _cover(self, task: Task, outcome: Outcome) -> bool:
+    def _absorb_covered(self, task: Task, outcome: Outcome) -> bool:
         fresh = self.coverage.absorb(task, outcome)
-        self._repeats += not fresh
+        if not fresh:
+            self._repeats += 1
         if fresh and outcome.successors:
             found = Successors(*outcome.successors)
             if self._absorbed == 1:
                 self._size = math.comb(found.size, min(found.size // 2, self._space_for(()).budget))
                 self.coverage.is_eager = self._size <= VAST
-            if found.sequels:
+            if found.follow_ups:
                 self._variants.appendleft(_variants_of(*outcome.world(task), found))
-        if fresh and self._apart and key_of(*outcome.world(task)[0]) in self._apart:
+        if fresh and self._sampled and key_of(*outcome.schedule(task)) in self._sampled:
             if outcome.profile is not None:
                 self._aim.absorb(None, task, outcome, 0.0)
             return False
         return fresh
 
     def progress(self, final: bool = True) -> dict[str, Any]:
-        seen = {"behaviours": len(self._corpus.ways), "last_new_behaviour": self._last_new}
+        seen = {"behaviours": len(self._corpus.routes), "last_new_behaviour": self._last_new}
         return self.coverage.progress(final) | seen

@@ -12,14 +12,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from worldline.api.trace import EVERYTHING
-from worldline.hosts.cached import Missed, Room, TooLarge
-from worldline.hosts.names import Uncached
+from worldline.hosts.cached import CacheMiss, MemoryLimit, TooLarge
+from worldline.hosts.value_numbers import Uncached
 from worldline.model.interventions import Intervention, Schedule, choice, count_faults
 from worldline.model.targets import BEFORE_START, Site
-from worldline.search.met import Met
+from worldline.search.fault_usage import FaultUsage
 from worldline.search.modelcheck.frontier import Frontier
 from worldline.search.modelcheck.model import Model
-from worldline.search.modelcheck.rules import NAMES, ORDER, Rules, Untracked
+from worldline.search.modelcheck.rules import NAMES, Rules, Untracked
 from worldline.search.modelcheck.symmetry import Asymmetric
 from worldline.search.space import SpaceFor, Usage, spends_no_more
 from worldline.search.tasks import Outcome
@@ -46,27 +46,22 @@ class Need(NamedTuple):
 
     schedule: Schedule
     ticks: tuple[int, ...]
-    view: Hashable
-    start: int  # How many times the checker had started when it asked.
-    order: tuple[str, ...]  # If it is given, the world is judged as if its roles decided in it.
 
 
 class Checker:
     """Any method may raise Uncached, after which only `progress` may be called."""
 
-    def __init__(self, space_for: SpaceFor, met: Met) -> None:
-        self._space_for, self._met = space_for, met
-        self._room = Room()
+    def __init__(self, space_for: SpaceFor, fault_usage: FaultUsage) -> None:
+        self._space_for, self._fault_usage = space_for, fault_usage
+        self._memory_limit = MemoryLimit()
         self._rules: dict[str, Rules] = {}
         self._footprint: set[str] = set()  # The parts of the past that anything has read.
-        self._held: set[str] = set()
         self._worlds: list[Schedule] = []
-        self._asked = self._starts = 0
+        self._asked = 0
         self._begin()
 
     def _begin(self) -> None:
         self.merged = self.predicted = self._saved = self._steps = 0
-        self._starts += 1
         self._needs: deque[Need] = deque()
         self._views: set[Any] = set()
         self._origins: dict[int, Model] = {}
@@ -85,7 +80,9 @@ class Checker:
         if rules is None:
             if len(self._rules) >= MAX_PLANS:
                 raise Uncached("there are too many choices")
-            rules = self._rules[name] = Rules(len(self._rules), space, self._met, self._room)
+            rules = self._rules[name] = Rules(
+                len(self._rules), space, self._fault_usage, self._memory_limit
+            )
             rules.track(self._footprint)
         return rules
 
@@ -120,9 +117,8 @@ class Checker:
             raise Uncached(f"a world takes more than {MAX_STEPS_IN_WORLD:,} steps")
         if not self._footprint.issuperset(outcome.reads):
             self._widen(set(outcome.reads))
-        self._held.update(outcome.held)
         model = self._tracking(lambda: self._finished(schedule))
-        signature = (model.steps, model.order, model.ended is None)
+        signature = (model.state.agenda.steps, model.state.agenda.order, model.state.ended is None)
         if signature != outcome.signature or model.schedule_so_far != schedule:
             raise Uncached("a world did not run as its cached transitions did")
         self._views.add(model.view())
@@ -135,23 +131,11 @@ class Checker:
         for view in [view for view in self._waiting if view in self._views]:
             del self._waiting[view]
 
-    def answer_for_order(self, need: Need, outcome: Outcome) -> None:
-        """The same, for an order of decisions that may be no world's, and so cannot fail."""
-        is_new = not (
-            self._footprint.issuperset(outcome.reads) and self._held.issuperset(outcome.held)
-        )
-        if need.start != self._starts:
-            return
-        if outcome.failed or outcome.unknown or is_new:
-            return self._widen({ORDER})
-        self._views.add(need.view)
-        self._waiting.pop(need.view, None)
-
     def foresees(self, schedule: Schedule) -> bool:
         """Whether running this world would show nothing new. It runs none of the user's code."""
         try:
             view = self._finished(schedule, may_run=False).view()
-        except Missed:
+        except CacheMiss:
             return False
         return view is None or view in self._views
 
@@ -160,13 +144,12 @@ class Checker:
         if may_run and rules.number not in self._origins:
             self._origins[rules.number] = _origin(rules)
         origin = self._origins.get(rules.number)
-        model = Model(rules) if origin is None else origin.fork()
-        model.may_run = may_run
-        model.arm([hit for hit in schedule if not hit.is_choice])
+        model = Model.initial(rules) if origin is None else origin.fork()
+        model.summary.may_run = may_run
+        model.kernel.arm([hit for hit in schedule if not hit.is_choice])
         if not may_run:
-            model.chooser = rules.space.if_allowed
+            model.kernel.injector.chooser = rules.space.if_allowed
         model.run()
-        model.catch_up()
         return model
 
     # Following paths
@@ -190,7 +173,7 @@ class Checker:
             return self._tracking(lambda: self._take_turn(steps))
         finally:
             for rules in self._rules.values():
-                self._met.matched.update(rules.matcher.found)
+                self._fault_usage.matched.update(rules.matcher.found)
 
     def _take_turn(self, steps: int) -> Need | None:
         end = self._steps + steps
@@ -201,16 +184,17 @@ class Checker:
                 if model.rules.symmetry is not None:
                     model.rules.symmetry.check()
             finally:
-                if not model.unvaried <= self._met.unvaried:
-                    self._met.unvaried |= model.unvaried
-                model.rules.matcher.note_draws(model.unvaried)
+                unvaried = model.state.history.unvaried
+                if not unvaried <= self._fault_usage.unvaried:
+                    self._fault_usage.unvaried |= unvaried
+                model.rules.matcher.note_draws(unvaried)
         self._asked += bool(self._needs)
         return self._needs.popleft() if self._needs else None
 
     def _plans(self, picks: Schedule) -> Iterator[Path]:
         """One path for each combination of choices."""
         rules = self._rules_for(picks)
-        yield Path(Model(rules))
+        yield Path(Model.initial(rules))
         names = list(rules.plan.choices)
         for name in names[names.index(list(rules.plan.chosen)[-1]) + 1 if picks else 0 :]:
             for value in rules.plan.choices[name][1:]:
@@ -235,7 +219,7 @@ class Checker:
                 is_new, tick = model.now != tick, model.now
                 if self._is_merged(model):
                     return
-                if is_new and model.loose and (later := model.settle()) is not None:
+                if is_new and model.open_delays and (later := model.end_open_delay()) is not None:
                     self._push(
                         count_faults(a.hit for a in model.applied), iter([Path(later)]), 1, later
                     )
@@ -258,26 +242,23 @@ class Checker:
         for owner in owners:
             if owner == usage or spends_no_more(owner, usage):
                 self.merged += 1
-                self._saved += 10 if model.room else 1
+                self._saved += 10 if model.usable_faults else 1
                 return True
         self._states[key] = self._owners.setdefault((*owners, usage), (*owners, usage))
         return False
 
     def _ask_for(self, model: Model) -> None:
         faults = count_faults(hit for hit, _ in model.applied)
-        for view, order in model.views():
-            if view is None or view in self._views or view in self._waiting:
-                self.predicted += not order
-                self._saved += 1
-                if view in self._waiting:
-                    self._waiting[view] = min(self._waiting[view], faults)
-                continue
-            self._waiting[view] = faults
-            ticks = (
-                *[BEFORE_START] * len(model.rules.picks),
-                *[a.site.tick for a in model.applied],
-            )
-            self._needs.append(Need(model.schedule_so_far, ticks, view, self._starts, order))
+        view = model.view()
+        if view is None or view in self._views or view in self._waiting:
+            self.predicted += 1
+            self._saved += 1
+            if view in self._waiting:
+                self._waiting[view] = min(self._waiting[view], faults)
+            return
+        self._waiting[view] = faults
+        ticks = (*[BEFORE_START] * len(model.rules.picks), *[a.site.tick for a in model.applied])
+        self._needs.append(Need(model.schedule_so_far, ticks))
 
     def _branch(self, before: Model, hits: Schedule, after: Model) -> None:
         sites, after.sites = after.sites, []
@@ -286,7 +267,11 @@ class Checker:
         self._in_levels &= len(after.usage) == level
         free = [(site.target.kind, site, site.variants) for site, _ in sites if site.variants]  # type: ignore[union-attr]
         costly = [
-            (fault.kind, site, (1,) if rules.reach(site, fault.kind) else fault.amounts(site.body))
+            (
+                fault.kind,
+                site,
+                (1,) if rules.longest_delay(site, fault.kind) else fault.amounts(site.body),
+            )
             for site, indexes in sites
             for fault in map(rules.space.faults.__getitem__, indexes)
         ]
@@ -297,7 +282,7 @@ class Checker:
                 self._push(level + cost, _children(before, hits, options), count, before)
 
     def _push(self, level: int, paths: Iterator[Path], count: int, start: Model) -> None:
-        if not self._frontier.push(level, paths, count, start.size()):
+        if not self._frontier.push(level, paths, count, start.state.size()):
             raise TooLarge("the states that wait their turn take too much memory")
 
     def progress(self) -> dict[str, Any]:
@@ -322,14 +307,13 @@ def _children(
 
 def _origin(rules: Rules) -> Model:
     """The end of the last tick before any fault can strike. All worlds agree until then."""
-    model = Model(rules)
+    model = Model.initial(rules)
     tick = None
     while model.is_ready():
         tick = model.now
         model.take_step()
         if model.sites:
             break
-    origin = Model(rules)
+    origin = Model.initial(rules)
     origin.run(BEFORE_START if tick is None else tick - 1)
-    origin.catch_up()
     return origin

@@ -1,174 +1,162 @@
-"""An abstract state: the kernel over cached hosts, with a summary in place of its log."""
+"""A state of the model checker: a kernel over cached hosts, with a summary in place of its log."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from functools import reduce
 from heapq import heapify
-from operator import itemgetter
-from typing import Any, Self
+from typing import Any
 
-from worldline.api import trace
-from worldline.hosts.cached import CITATIONS, CachedHost
-from worldline.hosts.names import Uncached
+from worldline.hosts.cached import CachedHost, RoleState
+from worldline.hosts.value_numbers import Uncached
 from worldline.kernel import keys
-from worldline.kernel.agenda import Message, named
-from worldline.kernel.context import CHOICES, LATEST, RECEIPTS, Stream, seeded
+from worldline.kernel.delivery import site_of
+from worldline.kernel.entries import Message, named
+from worldline.kernel.injection import opens_at
 from worldline.kernel.kernel import Kernel
-from worldline.kernel.network import target_of
-from worldline.kernel.state import NOTHING
-from worldline.model.events import WORLD, Receipt, Record
-from worldline.model.faults import KINDS
+from worldline.kernel.races import recipient
 from worldline.model.interventions import Applied, Intervention, Schedule
 from worldline.model.targets import BEFORE_START, FOREVER, Site
-from worldline.search.modelcheck.rules import (
-    CHOOSES,
-    ORDER,
-    SECRETS,
-    Rules,
-    Untracked,
-    latest_of,
-    own_receipts_of,
-)
-from worldline.search.modelcheck.ties import interleavings
+from worldline.search.modelcheck.rules import Rules
+from worldline.search.modelcheck.summary import Summary
 from worldline.search.space import Usage
 
 MAX_WORK_IN_TICK = 10_000
-MAX_INTERLEAVINGS = 64  # Of one world's tied decisions.
+_NOBODY = frozenset[str]()
 
 
-class Model(Kernel):
+class Model:
     __slots__ = (
-        "loose", "may_run", "opening", "past", "reach", "room", "rules", "sites", "tick_order",
-        "tied", "ties", "usage",
+        "hosts",
+        "kernel",
+        "longest_delay",
+        "open_delays",
+        "opening",
+        "rules",
+        "sites",
+        "state",
+        "summary",
+        "tick_order",
+        "usable_faults",
+        "usage",
     )  # fmt: skip
 
-    hosts: dict[str, CachedHost]  # type: ignore[assignment]
-
-    def __init__(self, rules: Rules) -> None:
-        super().__init__(rules.plan)
-        cache = rules.cache
-        self.hosts = {name: cache.host(memory, {}, None) for name, memory in cache.declared.items()}
-        self.rules = rules
-        self.past = dict.fromkeys(rules.tracked, 0)  # It is replaced, and never changed in place.
+    def __init__(self, rules: Rules, kernel: Kernel, summary: Summary, roles: dict[str, RoleState]):
+        self.rules, self.kernel, self.state, self.summary = rules, kernel, kernel.state, summary
+        recalling = rules.on_recall
+        self.hosts = {n: CachedHost(n, own, summary, n in recalling) for n, own in roles.items()}
+        self.state.hosts.update(self.hosts)
         self.opening = True  # Faults have yet to strike at the start of this tick.
-        self.tick_order = self.order  # As this tick began.
+        self.tick_order = self.state.agenda.order  # As this tick began.
         self.usage: Usage = ()
-        self.room = rules.space.open_faults(())
-        self.may_run, self.reach = True, 0
+        self.usable_faults: tuple[int, ...] = ()  # The faults that could strike once more.
+        self.longest_delay = (
+            0  # How long the intervention that is being applied may put a message off.
+        )
         # By rank, each message that may yet come later: its intervention, and its last tick.
-        self.loose: dict[int, tuple[int, int]] = {}
-        # Where turns are unordered: this tick's decisions, and a link to those of earlier ticks.
-        self.tied: tuple[Any, ...] = ()
-        self.ties = 0
+        self.open_delays: dict[int, tuple[int, int]] = {}
         self.sites: list[tuple[Site, list[int]]] = []  # Of this step, since its last intervention.
 
-    def fork(self) -> Self:
-        other = self.copy(self.hosts.copy())  # type: ignore[arg-type]
-        other.rules, other.past, other.opening = self.rules, self.past, self.opening
-        other.tick_order, other.usage, other.room = self.tick_order, self.usage, self.room
-        other.may_run, other.sites, other.reach = True, [], 0
-        other.loose, other.tied, other.ties = self.loose, self.tied, self.ties
+    @classmethod
+    def initial(cls, rules: Rules) -> Model:
+        kernel, cache = Kernel.of(rules.plan), rules.cache
+        kernel.state.checks = rules.checks
+        summary = Summary(rules, kernel.state.history, dict.fromkeys(rules.tracked, 0))
+        roles = {name: cache.state(memory, {}, None) for name, memory in cache.declared.items()}
+        model = cls(rules, kernel, summary, roles)
+        model.usable_faults = rules.space.open_faults(())
+        return model
+
+    def fork(self) -> Model:
+        state, ours = self.state.copy(), self.summary
+        summary = Summary(self.rules, state.history, ours.parts, ours.tied, ours.tied_at)
+        other = Model(self.rules, Kernel(state), summary, self._role_states())
+        other.opening, other.tick_order = self.opening, self.tick_order
+        other.usage, other.usable_faults, other.open_delays = (
+            self.usage,
+            self.usable_faults,
+            self.open_delays,
+        )
         return other
+
+    def _role_states(self) -> dict[str, RoleState]:
+        return {name: host.state for name, host in self.hosts.items()}
+
+    @property
+    def now(self) -> int:
+        return self.state.agenda.now
+
+    @property
+    def applied(self) -> list[Applied]:
+        return self.state.injector.applied
 
     @property
     def schedule_so_far(self) -> Schedule:
         return (*self.rules.picks, *[hit for hit, _ in self.applied])
 
+    def run(self, until: int = FOREVER) -> None:
+        self.kernel.run(until)
+        self.summary.catch_up()
+
     def key(self) -> bytes:
         """All that the future depends on, and as much of the past as anyone reads."""
-        rules = self.rules
+        rules, state, summary = self.rules, self.state, self.summary
         if rules.symmetry is not None:
-            renaming, hosts = rules.symmetry.canonical(self, self.hosts)
-            parts = keys.key(self, rules.names, self.loose, renaming)
+            renaming, roles = rules.symmetry.canonical(state, self._role_states())
+            parts = keys.key(state, rules.numbers, self.open_delays, renaming)
         else:
-            hosts = [host.number for host in self.hosts.values()]
-            parts = keys.key(self, rules.names, self.loose, rules.same_names)
-        past: dict[str, Any] = self.past
-        if self.ties or self.tied:
-            past = past | {trace.DECISIONS: (self.ties, self.tied)}
+            roles = [host.state.number for host in self.hosts.values()]
+            parts = keys.key(state, rules.numbers, self.open_delays, rules.same_names)
         # The work done in this tick keeps a loop that takes no time from merging with itself.
-        parts += (rules.number, self.opening, self.order - self.tick_order, *past.values(), hosts)
+        work = state.agenda.order - self.tick_order
+        parts += (rules.number, self.opening, work, *summary.parts.values(), summary.tied, roles)
         return hashlib.blake2b(rules.pack(parts), digest_size=16).digest()
 
-    def view(self, decisions: int | None = None) -> Any:
+    def view(self) -> Any:
         """All that the invariants read of the finished world. None if it is no world."""
-        rules = self.rules
-        if self.ended is not None:  # Only the world itself can say what this comes to.
+        self.summary.close_tie()
+        rules, state, past = self.rules, self.state, self.summary.parts
+        if state.ended is not None:  # Only the world itself can say what this comes to.
             return repr(self.schedule_so_far)
-        if self.parked:
+        if state.links.parked:
             return None
-        past = self.past if decisions is None else self.past | {trace.DECISIONS: decisions}
         return (
             rules.number,
-            rules.waits_to_settle and self.unsettled(),
+            rules.waits_to_settle and self.kernel.is_unsettled(),
             *[past[name] for name in rules.viewed],
-            *map(self.is_down, rules.lives_read),
+            *map(state.roles.is_down, rules.lives_read),
             *[
                 (
-                    self.hosts[role].memory.number,
-                    keys.disk_key(self.disks.get(role, {}), rules.names),
+                    self.hosts[role].state.memory.number,
+                    keys.disk_key(state.roles.stored.get(role, {}), rules.numbers),
                 )
                 for role in rules.states_read
             ],
         )
 
-    def views(self) -> list[tuple[Any, tuple[str, ...]]]:
-        """Its view; and where turns are unordered, that of each other order of tied decisions.
-
-        Each comes with the roles in the order that they decide, or with nothing for its own.
-        """
-        rules, view = self.rules, self.view()
-        if not self.ties or type(view) is not tuple:
-            return [(view, ())]
-        if self.ties not in rules.ties:
-            orders = interleavings(rules.items(self.ties), MAX_INTERLEAVINGS + 1)
-            if len(orders) > MAX_INTERLEAVINGS:
-                raise Untracked(ORDER)
-            rules.ties[self.ties] = [
-                (reduce(rules.chain, order, 0), tuple([decision[0] for decision in order]))
-                for order in orders
-            ]
-        others = (pair for pair in rules.ties[self.ties] if pair[0] != self.past[trace.DECISIONS])
-        return [(view, ()), *[(self.view(link), order) for link, order in others]]
-
-    # What the kernel leaves to its hosts
-
-    def verdicts(self, live: list[str]) -> list[Any]:
-        return self.rules.cache.verdicts(self.guards, {n: self.hosts[n].memory for n in live})
-
-    def reseed(self, role: str, seed: int) -> None:
-        host, stream = self.hosts[role], Stream(seeded(role, seed)).getstate()
-        self.hosts[role] = self.rules.cache.host(host.memory, host.stored, stream)
-
     # A delay as an interval. The message is put off by one tick, and then by one more or not.
 
-    def postpone(self, message: Message, tick: int) -> None:
-        super().postpone(message, tick)
-        self._loosen(message.rank)
-
-    def repeat(self, message: Message, tick: int) -> None:
-        super().repeat(message, tick)
-        self._loosen(message.rank + 1)
-
-    def _loosen(self, rank: int) -> None:
-        last, self.reach = min(self.ending(self.now + self.reach), self.constants.last + 1), 0
+    def _leave_delay_open(self, rank: int) -> None:
+        last = min(self.state.ending(self.now + self.longest_delay), self.state.constants.last + 1)
+        self.longest_delay = 0
         if last > self.now + 1:
-            self.loose = self.loose | {rank: (len(self.applied) - 1, last)}
+            self.open_delays = self.open_delays | {rank: (len(self.applied) - 1, last)}
 
-    def settle(self) -> Self | None:
-        """Let a loose message of this tick arrive. Gives the state in which it waits instead."""
-        message = min([entry for entry in self.due if entry[0] in self.loose], default=None)
-        if message is None:
+    def end_open_delay(self) -> Model | None:
+        """Let a message whose delay is open arrive. Gives the state in which it waits instead."""
+        due = self.state.agenda.due
+        message = min([entry for entry in due if entry[0] in self.open_delays], default=None)
+        if not isinstance(message, Message):
             return None
-        other, (index, last) = self.fork(), self.loose[message.rank]
-        self.loose = {rank: rest for rank, rest in self.loose.items() if rank != message.rank}
+        other, (index, last) = self.fork(), self.open_delays[message.rank]
+        self.open_delays = {
+            rank: rest for rank, rest in self.open_delays.items() if rank != message.rank
+        }
         if last == self.now + 1:
-            other.loose = self.loose
-        other.due[:] = [entry for entry in other.due if entry is not message]
-        heapify(other.due)
-        other.schedule(message._replace(due=self.now + 1))
+            other.open_delays = self.open_delays
+        agenda = other.state.agenda
+        agenda.due[:] = [entry for entry in agenda.due if entry is not message]
+        heapify(agenda.due)
+        agenda.schedule(message._replace(due=self.now + 1))
         hit, site = other.applied[index]
         other.applied[index] = Applied(hit._replace(amount=hit.amount + 1), site)
         return other
@@ -181,105 +169,117 @@ class Model(Kernel):
             self.rules.matcher.visit(site, hit)
         if hit is not None:
             self.usage = space.charge(self.usage, hit, site)
-            self.room = space.open_faults(self.usage)
-            self.reach = self.rules.reach(site, hit.kind)
+            self.usable_faults = space.open_faults(self.usage)
+            self.longest_delay = self.rules.longest_delay(site, hit.kind)
             self.sites.clear()
-        elif (faults := [i for i in self.room if space.faults[i].covers(site)]) or site.variants:
+        elif (
+            faults := [i for i in self.usable_faults if space.faults[i].is_tried_at(site)]
+        ) or site.variants:
             self.sites.append((site, faults))
         return hit
 
     def is_ready(self) -> bool:
         """Move on to the next step. False if the world is over."""
-        if self.ended is not None:
+        state, agenda = self.state, self.state.agenda
+        if state.ended is not None:
             return False
-        if self.due or self.opening:
+        if agenda.due or self.opening:
             return True
-        rules, now = self.rules, self.now
-        if (work := (self.order - self.tick_order) // 2) > rules.busiest.get(now, 0):
+        rules, now = self.rules, agenda.now
+        if (work := (agenda.order - self.tick_order) // 2) > rules.busiest.get(now, 0):
             rules.note_work(now, work)
-        if self.tied:
-            self._close_tie()
+        self.summary.close_tie()
         struck = FOREVER
-        for window in rules.reach_of(self.room)[1] if self.room else ():
+        for window in rules.targets_of(self.usable_faults)[1] if self.usable_faults else ():
             if now + 1 < window.stop:
                 struck = min(struck, max(now + 1, window.start))
         if struck != FOREVER:
-            self.entries_at(struck)
-        if not self.open_tick(self.constants.last):
+            agenda.entries_at(struck)
+        if not self.kernel.open_tick(state.constants.last):
             return False
-        self.opening, self.tick_order = self.now == struck, self.order
+        self.opening, self.tick_order = agenda.now == struck, agenda.order
         return True
 
     def is_quiet(self) -> bool:
         """Whether no fault can find a site in what is left of this tick."""
-        rules = self.rules
-        if rules.matcher.wanted or rules.chooses or self.raced or self.loose:
+        rules, state = self.rules, self.state
+        if rules.matcher.wanted or rules.chooses or state.injector.raced or self.open_delays:
             return False
-        if self.now < rules.quiet_from(self.room):
+        if state.agenda.now < rules.quiet_from(self.usable_faults):
             return False
         return not (self.opening and self.may_branch())
 
     def finish_tick(self) -> int:
         """Gives the number of steps that it took."""
-        self.opening, before = False, self.steps
-        self.step_limit = min(self.step_limit, before + MAX_WORK_IN_TICK)
-        self.step(whole_tick=True)
+        agenda = self.state.agenda
+        self.opening, before = False, agenda.steps
+        agenda.step_limit = min(agenda.step_limit, before + MAX_WORK_IN_TICK)
+        self.kernel.step(whole_tick=True)
         self._end_step()
-        return self.steps - before
+        return agenda.steps - before
 
     def may_branch(self) -> bool:
         """False if no fault can find a site in the next step."""
-        if not self.opening and (self.rules.chooses or (self.raced and self._has_rivals())):
+        rules, state = self.rules, self.state
+        if not self.opening and (rules.chooses or (state.injector.raced and self._has_rivals())):
             return True
-        if not self.room:
+        if not self.usable_faults:
             return False
         if self.opening:
-            return self.now == BEFORE_START or bool(self._tick_sites(()))
-        if self.now >= self.rules.quiet_from(self.room):
+            return state.agenda.now == BEFORE_START or bool(self._tick_sites(()))
+        if state.agenda.now >= rules.quiet_from(self.usable_faults):
             return False
-        if self.rules.reach_of(self.room)[0]:
+        if rules.targets_of(self.usable_faults)[0]:
             return True
-        if type(first := self.due[0]) is not tuple:  # Only a message that no fault has touched is.
+        if type(first := state.agenda.due[0]) is not tuple:  # Only an untouched message is.
             return False
         message = named(first)
-        site, faults = self.site_of(message, target_of(message)), self.rules.space.faults
-        for index in self.room:  # noqa: SIM110  A generator would double the cost.
+        assert isinstance(message, Message)
+        site, faults = site_of(state, message, message.target), rules.space.faults
+        for index in self.usable_faults:  # noqa: SIM110  A generator would double the cost.
             if faults[index].covers(site):
                 return True
         return False
 
     def _has_rivals(self) -> bool:
-        if len(self.due) < 2:
+        state = self.state
+        if len(state.agenda.due) < 2:
             return False
-        role, *others = map(self.recipient, self.due)
-        return role in self.raced and role in others
+        role, *others = [recipient(state, entry) for entry in state.agenda.due]
+        group = state.constants.groups.get(role or "", {role})
+        return role in state.injector.raced and not group.isdisjoint(others)
 
     def take_step(self, hits: Schedule = (), listing: bool = True) -> None:
         """With `listing`, it notes in `sites` where one more fault could have struck."""
-        rules = self.rules
+        rules, kernel, injector = self.rules, self.kernel, self.state.injector
         if rules.matcher.wanted:
-            self.chooser, self.watched = self._visit, rules.ever_struck_after
+            injector.chooser, injector.watched = self._visit, rules.ever_struck_after
         elif listing:
-            self.chooser, self.watched = self._visit, rules.reach_of(self.room)[0]
+            injector.chooser, injector.watched = (
+                self._visit,
+                rules.targets_of(self.usable_faults)[0],
+            )
         if hits:
-            self.arm(hits)
+            kernel.arm(hits)
+            injector.on_put_off = self._leave_delay_open
         if self.opening:
             self.opening = False
             for _ in hits if self.now != BEFORE_START else ():
-                self.step()
+                kernel.step()
             if listing:
                 self._list_opening(hits[-1].target if hits else ())
         else:
-            self.step()
-        self.chooser, self.watched = None, NOTHING
+            kernel.step()
+        injector.chooser, injector.watched, injector.on_put_off = None, _NOBODY, None
         self._end_step()
 
     def _end_step(self) -> None:
-        if self.order - self.tick_order > 2 * MAX_WORK_IN_TICK:
+        state = self.state
+        if state.agenda.order - self.tick_order > 2 * MAX_WORK_IN_TICK:
             raise Uncached("too much happens in one tick")
-        if self.armed and self.ended is None:
+        if state.injector.armed and state.ended is None:
             raise Uncached("a fault did not strike where it was offered")
-        self.catch_up()
+        self.summary.catch_up()
 
     def _list_opening(self, after: Any) -> None:
         if self.now != BEFORE_START:
@@ -290,92 +290,9 @@ class Model(Kernel):
             self._visit(site, None)
 
     def _tick_sites(self, after: Any) -> list[tuple[Site, list[int]]]:
+        state, now = self.state, self.state.agenda.now
         return [
             (site, faults)
-            for site, faults in self.rules.tick_sites(self.now, self.room)
-            if site.target > after
-            and KINDS[site.target.kind].opens_at(self, site.target.who) <= self.now
+            for site, faults in self.rules.tick_sites(now, self.usable_faults)
+            if site.target > after and opens_at(state, site.target) <= now
         ]
-
-    # The past
-
-    def catch_up(self) -> None:
-        """Fold the log into `past`, and empty it."""
-        log, rules = self.log, self.rules
-        if self.decided or self.facts or rules.on_receipt:
-            for fields in log.fields():
-                kind, _, role, _, _, _, _ = fields
-                if kind == "receive":
-                    if role in rules.on_receipt:
-                        self._received(Record(*fields))
-                elif kind == "decide":
-                    self._decided(Record(*fields))
-                elif kind == "truth" and trace.TRUTH in self.past:
-                    record = Record(*fields)
-                    self._add(
-                        trace.TRUTH, record.tick, record.role, rules.names.of_value(record.body)
-                    )
-            self.decided.clear()
-            self.facts.clear()
-        log.clear()
-
-    def _add(self, name: str, *item: Any) -> None:
-        self.past = {**self.past, name: self.rules.chain(self.past[name], item)}
-
-    def _received(self, record: Record) -> None:
-        rules, role = self.rules, record.role
-        judged, own, latest = rules.on_receipt[role]
-        body = rules.names.of_value(record.body)
-        if judged:
-            self._add(judged, body, record.peer, record.detail, record.tick)
-        if own:
-            self._add(own, body, record.peer, record.detail, self.clock_of(role, record.tick))
-        if latest:
-            self.past = {**self.past, latest: rules.with_latest(self.past[latest], body)}
-        if rules.plan.secrets and rules.reveals(role, body):
-            self._add(SECRETS)
-
-    def _decided(self, record: Record) -> None:
-        rules = self.rules
-        if trace.DECISIONS in self.past:
-            body = rules.names.of_value(record.body)
-            decision = (record.role, body, rules.times_read and record.tick)
-            self._add(trace.DECISIONS, *decision)
-            if rules.is_unordered:
-                self.tied = tuple(sorted((*self.tied, decision), key=itemgetter(0)))
-        if cited := record.detail.cited:
-            self._add(trace.receipts_of(record.role), rules.names.of_value(cited))
-
-    def _close_tie(self) -> None:
-        tied, self.tied = self.tied, ()
-        for group in [tied] if tied[0][0] != tied[-1][0] else zip(tied):
-            self.ties = self.rules.chain(self.ties, group)
-
-    def recalled(self, role: str, reads: int) -> Any:
-        latest = reads & LATEST and self.past[latest_of(role)]
-        return latest, reads & RECEIPTS and self.past[own_receipts_of(role)]
-
-    def receipts(self, role: str) -> Sequence[Receipt]:
-        """As much of them as is kept. A handler that needs more is found out by `require`."""
-        values, items = self.rules.names.values, self.rules.items
-        if (own := self.past.get(own_receipts_of(role))) is not None:
-            return [
-                Receipt(values[body], peer or WORLD, *times) for body, peer, *times in items(own)
-            ]
-        return [
-            Receipt(values[body], WORLD, 0, 0) for body in items(self.past.get(latest_of(role), 0))
-        ]
-
-    def require(self, role: str, reads: int) -> None:
-        if reads & CHOICES and not self.rules.chooses:
-            raise Untracked(CHOOSES)
-        parts = {LATEST: latest_of, RECEIPTS: own_receipts_of, CITATIONS: trace.receipts_of}
-        for flag, part in parts.items():
-            if reads & flag and part(role) not in self.past:
-                raise Untracked(part(role))
-
-    def forget(self, role: str) -> None:
-        self.catch_up()
-        lost = [name for name in (latest_of(role), own_receipts_of(role)) if name in self.past]
-        if lost:
-            self.past = self.past | dict.fromkeys(lost, 0)

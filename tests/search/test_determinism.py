@@ -1,0 +1,32 @@
+"""A world that the search ran must repeat, or the verdict is UNKNOWN."""
+
+from helpers import pair, search
+
+import worldline as wl
+from worldline.run.runner import Runner
+from worldline.search.executor import Executor
+
+
+def test_a_failure_that_does_not_repeat_is_no_finding(monkeypatch):
+    execute = Executor.execute
+    monkeypatch.setattr(
+        Executor, "execute", lambda self, task: execute(self, task)._replace(failed=("it",))
+    )
+    result = search(pair(wl.Drop()), strategy="exhaustive")
+    assert (result.verdict, result.failures) == ("UNKNOWN", [])
+    assert "passed when it was run again" in result.nondeterminism["cause"]
+
+
+def test_a_fork_that_differs_from_its_replay_is_no_proof(monkeypatch):
+    options = {"strategy": "exhaustive", "audit": True, "fresh_process": False}
+    assert search(pair(wl.Drop()), **options).evidence == "PROVED_WITHIN_MODEL"
+
+    replay = Runner.replay
+
+    def fork_without_faults(self, schedule, ticks=None):
+        return replay(self, () if ticks else schedule)
+
+    monkeypatch.setattr(Runner, "replay", fork_without_faults)
+    result = search(pair(wl.Drop()), **options)
+    assert result.verdict == "UNKNOWN"
+    assert "a fork differs from a replay" in result.nondeterminism["cause"]

@@ -1,0 +1,1 @@
+"""What caused what in a log: its steps, and the causal graph. It runs no world."""

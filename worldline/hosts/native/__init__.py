@@ -1,0 +1,1 @@
+"""The supervisor: runs any Linux program one thread at a time, and answers its system calls."""

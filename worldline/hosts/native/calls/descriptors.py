@@ -1,0 +1,139 @@
+"""Making, copying, closing and controlling descriptors, and the locks that go with them."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+
+from worldline.hosts.native.calls.table import Int, answers
+from worldline.hosts.native.disk import DiskFile
+from worldline.hosts.native.pipes import PIPE_BYTES, Counter, PipeEnd
+from worldline.hosts.native.tasks import Thread
+
+_ONLY_AT_EXEC = 4  # CLOSE_RANGE_CLOEXEC
+_LOCKS = {  # Each command that sets a lock, and the one that does so without waiting.
+    **dict.fromkeys((fcntl.F_SETLK, fcntl.F_SETLKW), fcntl.F_SETLK),
+    **dict.fromkeys((fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW), fcntl.F_OFD_SETLK),
+}
+_OWN_FLAGS = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_OFD_GETLK, 1033, 1034)  # Seals.
+_HARMLESS_CONTROLS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.FIONREAD)
+
+
+@answers("close")
+def close(thread: Thread, descriptor: Int) -> int | None:
+    thread.table.remove(descriptor)
+    if not thread.tree.file_locks.watchers:
+        return None
+    thread.tree.file_locks.wake()
+    return thread.tracee.call()
+
+
+@answers("close_range")
+def close_range(thread: Thread, first: Int, last: Int, flags: Int) -> None:
+    if not flags & _ONLY_AT_EXEC:
+        for descriptor in sorted(d for d in thread.table if first <= d <= last % (1 << 32)):
+            thread.table.remove(descriptor)
+
+
+@answers("dup")
+def dup(thread: Thread, old: Int) -> int:
+    return thread.table.install(thread.tracee.call(), thread.table.get(old))
+
+
+@answers("dup2", "dup3")
+def dup2(thread: Thread, old: Int, new: Int) -> int:
+    return dup(thread, old)
+
+
+@answers("pipe2")
+def pipe2(thread: Thread, address: int, flags: Int) -> int:
+    thread.tracee.call()
+    for descriptor, end in zip(thread.memory.unpack("ii", address), PipeEnd.pair(), strict=True):
+        end.is_nonblocking = bool(flags & os.O_NONBLOCK)
+        thread.table.install(descriptor, end)
+    return 0
+
+
+@answers("pipe")
+def pipe(thread: Thread, address: int) -> int:
+    return pipe2(thread, address, 0)
+
+
+@answers("eventfd2")
+def eventfd2(thread: Thread, count: Int, flags: Int) -> int:
+    return thread.hold(Counter(count, bool(flags & os.EFD_SEMAPHORE)), flags)
+
+
+@answers("eventfd")
+def eventfd(thread: Thread, count: Int) -> int:
+    return eventfd2(thread, count, 0)
+
+
+@answers("fcntl")
+def control(thread: Thread, descriptor: Int, command: Int, value: int) -> int | None:
+    file, tracee = thread.table.get(descriptor), thread.tracee
+    if command in _OWN_FLAGS:
+        return None
+    if command in (fcntl.F_DUPFD, fcntl.F_DUPFD_CLOEXEC):
+        return dup(thread, descriptor)
+    if command == fcntl.F_SETFL:
+        if file is not None:
+            file.is_nonblocking = bool(value & os.O_NONBLOCK)
+        return (
+            tracee.call(None, descriptor, command, value & ~os.O_ASYNC)
+            if value & os.O_ASYNC
+            else None
+        )
+    if command in _LOCKS:
+        waits = command != _LOCKS[command]
+        return _lock(thread, lambda: tracee.call(None, descriptor, _LOCKS[command]), waits)
+    if command == fcntl.F_GETLK:
+        tracee.call()
+        [real] = thread.memory.unpack("i", value + 24)
+        holders = (p.pid for p in thread.tree.processes.values() if p.real_pid == real)
+        thread.memory.pack("i", value + 24, next(holders, 0))
+        return 0
+    if command in (fcntl.F_GETPIPE_SZ, fcntl.F_SETPIPE_SZ):
+        return PIPE_BYTES
+    return 0 if command in (fcntl.F_SETOWN, fcntl.F_GETOWN) else -errno.EINVAL
+
+
+@answers("flock")
+def flock(thread: Thread, descriptor: Int, how: Int) -> int:
+    waits = not how & fcntl.LOCK_NB
+    return _lock(thread, lambda: thread.tracee.call(None, descriptor, how | fcntl.LOCK_NB), waits)
+
+
+def _lock(thread: Thread, attempt: Callable[[], int], waits: bool) -> int:
+    """Linux keeps the locks. A thread that must wait tries again whenever one may have gone."""
+
+    def is_taken() -> bool:
+        with suppress(BlockingIOError):
+            return attempt() == 0
+        return False
+
+    thread.offer_preemption("a file's lock")
+    locks = thread.tree.file_locks
+    if not (thread.wait(is_taken, [locks]) if waits else is_taken()):
+        thread.idle()
+        return -errno.EAGAIN
+    locks.wake()
+    return 0
+
+
+@answers("ioctl")
+def ioctl(thread: Thread, descriptor: Int, request: Int, address: int) -> int | None:
+    """No descriptor is a terminal's, and no device can be controlled."""
+    file = thread.table.get(descriptor)
+    if file is not None and request == termios.FIONBIO:
+        file.is_nonblocking = bool(thread.memory.unpack("i", address)[0])
+    elif file is not None and request == termios.FIONREAD and not isinstance(file, DiskFile):
+        thread.memory.pack("i", address, file.unread_bytes())
+        return 0
+    elif request == termios.FIOASYNC:
+        return 0
+    return None if request in _HARMLESS_CONTROLS else -errno.ENOTTY

@@ -1,0 +1,151 @@
+"""Opening real files, and the calls on those that are open."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import re
+import struct
+
+from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
+from worldline.hosts.native.calls.table import Int, answers
+from worldline.hosts.native.descriptions import Description, Entropy
+from worldline.hosts.native.disk import DiskFile
+from worldline.hosts.native.memory import Span
+from worldline.hosts.native.tasks import Thread
+from worldline.model.effects import Sync
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_RANDOM, _SINKS = ("/dev/random", "/dev/urandom"), ("/dev/null", "/dev/zero", "/dev/full")
+_A_DESCRIPTOR = re.compile(r"/proc/\d+/fd/(\d+)")
+_ENTRY = struct.Struct("QqHB")  # The start of a `struct linux_dirent64`.
+
+
+@answers("openat")
+def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> int | None:
+    if not (path := thread.memory.text(name)):
+        return -errno.ENOENT
+    real, disk, tracee = real_path(thread, folder, path), thread.tree.disk, thread.tracee
+
+    def opened() -> int:
+        return tracee.call("openat", AT_CWD, tracee.put_text(real), flags, mode)
+
+    if real in _RANDOM:
+        return thread.table.install(opened(), Entropy(thread.machine.entropy))
+    if (again := _reopened(thread, real)) is not None:
+        blocking = os.O_NONBLOCK if again.is_nonblocking else 0
+        return thread.hold(again, flags & os.O_CLOEXEC | blocking)
+    is_new = flags & os.O_CREAT and not os.path.exists(real)
+    if (flags & _WRITES or is_new) and os.path.realpath(real) not in _SINKS:
+        if not is_new and flags & os.O_CREAT and flags & os.O_EXCL:
+            return -errno.EEXIST
+        if not flags & os.O_CREAT:
+            os.stat(real)
+        with changing(thread, folder, path, follows=True) as real:
+            descriptor = opened()
+    elif disk.is_private(real):
+        descriptor = opened()
+    else:
+        disk.opened.append(real)
+        return None if path in (real, real[-len(path) :].lstrip("/")) else opened()
+    file = disk.tracker.file_at(thread.link_to(descriptor))
+    return thread.table.install(descriptor, DiskFile(file, flags) if file else None)
+
+
+def _reopened(thread: Thread, real: str) -> Description | None:
+    """The pipe or the output that a path such as /dev/stderr names."""
+    match = _A_DESCRIPTOR.fullmatch(real) if real.startswith("/proc/") else None
+    file = thread.table.get(int(match[1])) if match else None
+    return None if isinstance(file, DiskFile) else file
+
+
+@answers("open")
+def open_path(thread: Thread, name: int, flags: Int, mode: Int) -> int | None:
+    return open_at(thread, AT_CWD, name, flags, mode)
+
+
+@answers("creat")
+def create(thread: Thread, name: int, mode: Int) -> int | None:
+    return open_at(thread, AT_CWD, name, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, mode)
+
+
+def position(thread: Thread, descriptor: int) -> int:
+    with open(f"/proc/{thread.tracee.pid}/fdinfo/{descriptor}", "rb") as info:
+        return int(info.readline().split()[1])
+
+
+def write(thread: Thread, descriptor: int, open_file: DiskFile, spans: list[Span], at: int) -> int:
+    """Let Linux make the thread's call, and tell the disk. `at` is -1 for the file's position."""
+    thread.offer_preemption("a write to a file")
+    tracker, link, data = thread.tree.disk.tracker, thread.link_to(descriptor), b""
+    count = thread.tracee.call()
+    if thread.machine.may_crash:
+        data = thread.memory.gather(spans)[:count]
+        if open_file.flags & os.O_APPEND:
+            at = os.stat(link).st_size - count
+        elif at < 0:
+            at = position(thread, descriptor) - count
+    tracker.wrote(open_file.file, link, at, data)
+    if open_file.flags & os.O_DSYNC:
+        tracker.sync(link)
+    return count
+
+
+@answers("fsync", "fdatasync")
+def fsync(thread: Thread, descriptor: Int) -> int:
+    if not thread.is_a_file(descriptor):
+        return -errno.EINVAL
+    thread.tree.disk.tracker.sync(thread.link_to(descriptor))
+    return 0
+
+
+@answers("sync", "syncfs")
+def sync(thread: Thread) -> int:
+    thread.tree.disk.tracker.scan()
+    if thread.machine.may_crash:
+        thread.machine.tell(Sync(None))
+    return 0
+
+
+@answers("sync_file_range", "msync")
+def start_writing(thread: Thread) -> int:
+    """The first promises nothing. What is written through a mapping counts as durable at once."""
+    thread.tree.disk.tracker.scan()
+    return 0
+
+
+@answers("ftruncate", "fallocate")
+def resize(thread: Thread, descriptor: Int) -> int | None:
+    if not isinstance(thread.table.get(descriptor), DiskFile):
+        return None
+    with changing(thread, descriptor, "", follows=True):
+        return thread.tracee.call()
+
+
+@answers("mmap")
+def map_shared(
+    thread: Thread, at: int, size: int, access: Int, flags: Int, descriptor: Int
+) -> None:
+    """Only a shared mapping of a file comes here."""
+    is_on_disk = isinstance(thread.table.get(descriptor), DiskFile)
+    if is_on_disk and access & mmap.PROT_WRITE and thread.machine.may_crash:
+        own = os.open(thread.link_to(descriptor), os.O_RDONLY)
+        thread.tree.disk.tracker.watch(own, is_mapped=True)
+
+
+@answers("getdents64")
+def list_folder(thread: Thread, descriptor: Int, address: int) -> int:
+    """Each batch of names is sorted, since their real order depends on the file system."""
+    data, entries = thread.memory.read(address, thread.tracee.call()), []
+    while data:
+        _, offset, size, kind = _ENTRY.unpack_from(data)
+        entries.append((data[_ENTRY.size : size].partition(b"\0")[0], size, kind, offset))
+        data = data[size:]
+    offsets = [offset for *_, offset in entries]
+    for number, (name, size, kind, _) in enumerate(sorted(entries)):
+        data += _ENTRY.pack(number + 1, offsets[number], size, kind) + name.ljust(
+            size - _ENTRY.size, b"\0"
+        )
+    thread.memory.write(address, data)
+    return len(data)

@@ -1,0 +1,127 @@
+"""Starts a program confined and traced, with nothing of the real machine's chance in it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import resource
+import signal
+import struct
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from random import Random
+
+from worldline.hosts.children import fix_addresses
+from worldline.hosts.native.memory import Memory
+from worldline.hosts.native.tracee import EXECUTED, Gone, Tracee
+from worldline.hosts.native.x86_64 import AUDIT_ARCH, NUMBERS, STACK
+from worldline.machine import landlock, seccomp
+from worldline.machine.seccomp import ALLOW, ARCHITECTURE, NUMBER, answer, argument, when
+from worldline.model.errors import InputError
+
+_TRACE, _KILL = 0x7FF00000, 0x80000000
+_SET_COUNTER, _TRAP_COUNTER = 26, 2
+_SET_SECURE_BITS, _ROOT_IS_ORDINARY = 28, 0b11
+_CAPABILITIES_VERSION = 0x20080522
+_AT_IGNORE, _AT_RANDOM, _AT_VDSO = 1, 25, 33
+_MAP_SHARED, _MAP_ANONYMOUS = 0x1, 0x20
+_STACK_BYTES, _MAX_DESCRIPTORS = 8 << 20, 16_384
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def start(
+    words: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    writable: Sequence[str],
+    untrapped: Collection[str],
+) -> Tracee:
+    """Gives the program's first thread, stopped before its first instruction."""
+    reader, writer = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.close(writer)
+            if os.read(reader, 1):
+                _confine(cwd, writable, untrapped)
+                os.execve(words[0], list(words), env)
+        except OSError as error:
+            os._exit(error.errno or 1)
+        finally:
+            os._exit(1)
+    os.close(reader)
+    try:
+        tracee = Tracee.seize(pid)
+        os.write(writer, b".")
+    except OSError as error:
+        raise InputError(
+            f"this machine does not let a process trace its child ({error.strerror}), so it cannot "
+            "run a native program. `worldline doctor` says what to allow."
+        ) from None
+    finally:
+        os.close(writer)
+    try:
+        reason = tracee.wait()
+        while reason != EXECUTED:
+            reason = tracee.run()
+    except Gone as gone:
+        why = os.strerror(os.WEXITSTATUS(gone.args[0]))
+        raise InputError(f"{words[0]} cannot be started: {why}. Check the command line.") from None
+    tracee.memory = Memory(pid)
+    tracee.proceed(1)
+    tracee.load()
+    return tracee
+
+
+def _confine(cwd: str, writable: Sequence[str], untrapped: Collection[str]) -> None:
+    os.chdir(cwd)
+    os.umask(0o022)
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(null, descriptor)
+    os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _limit(resource.RLIMIT_STACK, _STACK_BYTES)  # It decides where memory is mapped.
+    _limit(resource.RLIMIT_NOFILE, _MAX_DESCRIPTORS)
+    _limit(resource.RLIMIT_CORE, 0)
+    fix_addresses()
+    landlock.restrict_writes(writable)
+    landlock.forgo_privileges()
+    # If an exec could give root its capabilities back, Linux would turn random addresses on again.
+    if os.geteuid() or not _libc.prctl(_SET_SECURE_BITS, ctypes.c_ulong(_ROOT_IS_ORDINARY)):
+        _libc.capset(struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+    _libc.prctl(_SET_COUNTER, ctypes.c_ulong(_TRAP_COUNTER))
+    if not seccomp.load(_filter(untrapped)):
+        raise OSError(ctypes.get_errno(), "no filter")
+
+
+def _limit(what: int, most: int) -> None:
+    with suppress(ValueError):  # The machine allows less.
+        resource.setrlimit(what, (most, most))
+
+
+def _filter(untrapped: Collection[str]) -> seccomp.Program:
+    """Every call stops the thread, but for these, and for a mapping that changes no file."""
+    flags = argument(3)
+    of_a_file = seccomp.when_any_bit(flags, _MAP_SHARED, answer(_TRACE)) + answer(ALLOW)
+    mapping = seccomp.when_any_bit(flags, _MAP_ANONYMOUS, answer(ALLOW)) + of_a_file
+    rules = when(NUMBER, [NUMBERS["mmap"]], mapping)
+    rules += when(NUMBER, [NUMBERS[name] for name in untrapped], answer(ALLOW))
+    return when(ARCHITECTURE, [AUDIT_ARCH], rules + answer(_TRACE)) + answer(_KILL)
+
+
+def prepare(tracee: Tracee, random: Random) -> None:
+    """After an exec: hide the vDSO, which reads the real clock, and seed the program's entropy."""
+    memory, address = tracee.memory, tracee.registers[STACK] + 8
+    for _ in ("arguments", "environment"):
+        while memory.unpack("Q", address)[0]:
+            address += 8
+        address += 8
+    while (pair := memory.unpack("QQ", address))[0]:
+        if pair[0] == _AT_VDSO:
+            memory.pack("Q", address, _AT_IGNORE)
+        elif pair[0] == _AT_RANDOM:
+            memory.write(pair[1], random.randbytes(16))
+        address += 16

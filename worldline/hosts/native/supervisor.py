@@ -1,0 +1,259 @@
+"""The host of one life of a command's real processes. It runs in a process of its own."""
+
+from __future__ import annotations
+
+import os
+import signal
+import string
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from worldline.api.commands import Command
+from worldline.api.context import Port
+from worldline.hosts.native import calls, launch, serving, signals, spins
+from worldline.hosts.native.descriptions import Output
+from worldline.hosts.native.disk import FOLDER, TEMPORARY, Disk
+from worldline.hosts.native.machine import Machine
+from worldline.hosts.native.signals import Signal
+from worldline.hosts.native.system_files import HOME, USER
+from worldline.hosts.native.tasks import INIT, Process, Thread, Tree
+from worldline.hosts.native.tracee import Gone
+from worldline.kernel.host import Finding, Host, Runaway
+from worldline.kernel.tcp.parts import parts_of
+from worldline.model.actions import JOINED, NEW_PID, OUT_OF_MEMORY, PAUSE
+from worldline.model.assumptions import TOUCHES
+from worldline.model.effects import (
+    CancelTimer,
+    Emit,
+    Exit,
+    HandleSigterm,
+    LeaveUnread,
+    Point,
+    SetTimer,
+    Stream,
+    Tolerate,
+)
+from worldline.model.file_trees import FIRST_BOOT
+from worldline.model.findings import EXITED
+from worldline.model.inputs import Arrive, Crash, Input, Interrupt, Receive, Resume, Start, Timeout
+from worldline.model.segments import Packet
+
+_TIMER = "loop"  # The name of the one timer that it sets in the kernel.
+_FIRST_PID, _PIDS_IN_LIFE, _LIVES = 100, 4_000, 1_000
+_MAX_TURNS_IN_INPUT = 2_000_000
+# These differ from run to run, or name things of the real machine's.
+_DROPPED = ("_", "OLDPWD", "SHLVL", "PYTEST_", "PYTHONOPTIMIZE", "WORLDLINE_", "LC_", "XDG_")
+_OWN = {
+    "WORLDLINE_FOLDER": FOLDER,
+    "HOME": HOME,
+    "TMPDIR": TEMPORARY,
+    "USER": USER,
+    "LOGNAME": USER,
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTHONHASHSEED": "0",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class Setting(NamedTuple):
+    """What is the same in each life of a command."""
+
+    name: str
+    command: Command
+    roles: Sequence[str]
+    folders: Sequence[str]  # Those of the scenario's in which it may write.
+
+
+def _environment(command: Command) -> dict[str, str]:
+    """This interpreter's own scripts come first on its PATH."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
+    path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
+    env |= _OWN | {"PWD": command.cwd, "PATH": path}
+    given = {name: _expanded(value, {"WORLDLINE_FOLDER": FOLDER}) for name, value in command.env}
+    return dict(sorted((env | given).items()))
+
+
+def _expanded(text: str, env: dict[str, str]) -> str:
+    return string.Template(text.replace("$$", "$$$$")).safe_substitute(env)
+
+
+class Supervisor(Host):
+    is_process = True
+    # These are set when it starts.
+    _machine: Machine
+    _tree: Tree
+    _first: Process
+
+    def __init__(self, setting: Setting, root: Path) -> None:
+        """Its disk is made at `root`."""
+        self._setting, self._root, self._port = setting, root, Port(setting.name)
+        self._boot = FIRST_BOOT
+        self._is_started = self._has_ended = self._is_terminated = self._handles_sigterm = False
+        self._is_first_killed = False  # For lack of memory.
+        self._timer_tick: int | None = None
+        self._unread: tuple[Stream, ...] = ()
+
+    def handle(self, given: Input, emit: Emit) -> None:
+        self._port.take(given, emit)
+        self._port.received.clear()
+        if isinstance(given, Crash):
+            self._boot = given.boot
+        elif isinstance(given, Start):
+            self._start(given)
+        if self._is_started:
+            self._machine.set_tick(given.clock)
+            spins.watch(True)
+            try:
+                self._take(given)
+            except Gone:
+                raise Runaway(
+                    f"the real machine killed a process of {self._setting.name}"
+                ) from None
+            finally:
+                spins.watch(False)
+
+    def _take(self, given: Input) -> None:
+        machine = self._machine
+        match given:
+            case Receive(_, sender, body, _, marking) if sender and isinstance(body, Packet):
+                for part in parts_of(body, marking):
+                    machine.stack.receive(sender, part)
+                    if marking == JOINED:  # It is read with the rest of its tick.
+                        return self._set_timer(machine.tick)
+                    self._run()
+            case Arrive(_, sender, body):
+                machine.stack.receive(sender, body)
+                self._prepare_for_crash()
+            case Timeout() | Resume():
+                self._timer_tick = self._timer_tick if isinstance(given, Resume) else None
+                machine.is_halted = False
+                machine.expire()
+                self._run()
+            case Interrupt(_, number) if number != signal.SIGKILL:  # A crash follows that.
+                machine.signals += [number] if number else []
+                self._run()
+            case Start():
+                self._run()
+
+    def _start(self, given: Start) -> None:
+        _, command, roles, folders = self._setting
+        machine = self._machine = Machine(self._port, roles)
+        env = _environment(command)
+        words = [*command.words]
+        if not command.is_for_shell:
+            words = [_expanded(word, env) for word in words]
+        disk = Disk(machine, self._boot, self._root, folders, [*words, *env.values(), command.cwd])
+        machine.before_send = disk.tracker.scan
+        first_id = _FIRST_PID
+        if given.is_restart and self._port.emit(Point(NEW_PID, "getpid")):
+            first_id += _PIDS_IN_LIFE * (1 + machine.epoch % _LIVES)
+        tree = self._tree = Tree(machine, disk, first_id, serving.serve)
+        tracee = launch.start(words, env, command.cwd, [disk.root, *folders], calls.UNTRAPPED)
+        launch.prepare(tracee, machine.random)
+        first = self._first = Process(tree, tracee.pid, None)
+        first.program, output = os.path.basename(words[0]), Output(machine.console.write)
+        for descriptor in (1, 2):
+            first.table.install(descriptor, output)
+        Thread(first, tracee)
+        self._is_started = True
+        if PAUSE in given.points:  # A read of a clock is no site.
+            machine.note(TOUCHES)
+
+    def _run(self) -> None:
+        """Run threads until all of them wait."""
+        machine = self._machine
+        for _ in range(_MAX_TURNS_IN_INPUT):
+            while machine.signals:
+                self._take_signal(machine.signals.pop(0))
+            if self._is_over():
+                self._end()
+            if machine.is_halted:
+                return
+            if not machine.ready:
+                self._prepare_for_crash()
+                return self._set_timer(machine.next_timer())
+            machine.ready.popleft().take_turn()
+        raise Runaway(f"{machine.name} changed threads {_MAX_TURNS_IN_INPUT:,} times in one tick")
+
+    def _take_signal(self, number: int) -> None:
+        if number != OUT_OF_MEMORY:
+            self._is_terminated = True
+            return self._first.send(Signal(number, signals.BY_PROCESS, INIT))
+        living = self._tree.living()[::-1]  # The youngest is tried first.
+        if living:
+            names = [f"{process.program} {process.pid}" for process in living]
+            victim = living[names.index(self._machine.ctx.choose("process to kill", names))]
+            self._machine.console.add_line(f"Out of memory: killed {victim.program} {victim.pid}")
+            self._is_first_killed |= victim is self._first
+            victim.end(signal.SIGKILL)
+
+    def _is_over(self) -> bool:
+        """A first process that exits cleanly may leave a daemon behind it."""
+        if self._first.status is None or self._has_ended:
+            return False
+        is_managed = self._is_terminated or self._port.start.is_service
+        has_failed = self._first.status and not self._is_first_killed
+        return bool(has_failed) or is_managed or not self._tree.living()
+
+    def _end(self) -> None:
+        machine, status, self._has_ended = self._machine, self._first.status or 0, True
+        self._kill_all()
+        how = f"exited with status {os.WEXITSTATUS(status)}"
+        if os.WIFSIGNALED(status):
+            how = f"was ended by {signals.name_of(status)}"
+        is_expected = self._is_terminated or self._is_first_killed or self._port.start.is_service
+        if status and not is_expected:
+            reason = f"{machine.name} {how}"
+            if EXITED not in self._port.start.tolerated:
+                raise Finding(EXITED, reason, [line for _, line in machine.console.lines()[-5:]])
+            machine.tell(Tolerate(EXITED, reason))
+        self._prepare_for_crash()
+        machine.tell(Exit(how))
+
+    def _kill_all(self) -> None:
+        while living := self._tree.living():
+            living[-1].end(signal.SIGKILL)
+
+    def _prepare_for_crash(self) -> None:
+        """Tell the kernel what a crash or a SIGTERM would find."""
+        machine = self._machine
+        if not machine.may_crash:
+            return
+        self._tree.disk.tracker.scan()
+        if (unread := machine.stack.unread()) != self._unread:
+            self._unread = unread
+            machine.tell(LeaveUnread(unread))
+        if not self._handles_sigterm:  # Even by default, only its first process would die of one.
+            self._handles_sigterm = True
+            machine.tell(HandleSigterm(True))
+
+    def _set_timer(self, tick: int | None) -> None:
+        if tick != self._timer_tick:
+            self._timer_tick, machine = tick, self._machine
+            machine.tell(
+                CancelTimer(_TIMER)
+                if tick is None
+                else SetTimer(_TIMER, max(0, tick - machine.tick))
+            )
+
+    def take_output(self, is_last: bool) -> list[tuple[int, str]]:
+        if not self._is_started:
+            return []
+        if is_last:
+            self._machine.console.close()
+        return self._machine.console.take_lines()
+
+    def take_files(self) -> list[str]:
+        """The real files that it has opened since the last call."""
+        opened = self._tree.disk.opened if self._is_started else []
+        found, opened[:] = opened[:], []
+        return found
+
+    def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
+        if self._is_started:
+            self._machine.closed = True
+            self._kill_all()

@@ -1,0 +1,1 @@
+"""The hosts that run Python programs on the simulated machine: processes and commands."""

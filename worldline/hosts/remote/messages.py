@@ -1,0 +1,63 @@
+"""What the two sides of a remote host say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import get_args
+
+from worldline.hosts.recorder import Answers
+from worldline.hosts.remote.codec import Codec
+from worldline.model.actions import Marking
+from worldline.model.effects import Decide, Effect, fields_of
+from worldline.model.events import Grounds
+from worldline.model.file_trees import Boot
+from worldline.model.inputs import Crash, Input, Receive
+from worldline.model.values import Value
+
+FINDING, REFUSAL, RUNAWAY, UNSUPPORTED = "finding", "refusal", "runaway", "unsupported"
+DIED = "died"  # Starts a message that says how the far side died, in place of its reply.
+_INPUTS = {cls.__name__: cls for cls in get_args(Input)}
+_EFFECTS = {cls.__name__: cls for cls in get_args(Effect)}
+
+
+@dataclass
+class Request:
+    """One input. The same requests in the same order give the same replies."""
+
+    given: Input
+    answers: Answers = ()  # The kernel's, to the effects of its reply.
+
+    def encode(self, codec: Codec) -> list[Value]:
+        fields = tuple([getattr(self.given, name) for name in self.given.__match_args__])
+        return [type(self.given).__name__, codec.encode(fields), self.answers]
+
+    @classmethod
+    def decode(cls, data: list[Value], codec: Codec) -> Request:
+        given: Input = _INPUTS[data[0]](*codec.decode(data[1]))
+        if isinstance(given, Receive) and given.marking is not None:
+            given = given._replace(marking=Marking(*given.marking))
+        elif isinstance(given, Crash):
+            given.boot = Boot(*given.boot)
+        return cls(given, tuple(map(tuple, data[2])))
+
+
+@dataclass
+class Reply:
+    effects: list[Effect]
+    is_waiting: bool = False  # Whether it waits for the answer to its last effect.
+    problem: tuple[Value, ...] = ()  # What it raised: one of the four kinds, and its arguments.
+    output: list[tuple[int, str]] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # The user's files that it has newly opened.
+
+    def encode(self, codec: Codec) -> list[Value]:
+        effects = [[type(each).__name__, codec.encode(fields_of(each))] for each in self.effects]
+        return [effects, self.is_waiting, self.problem, self.output, self.files]
+
+    @classmethod
+    def decode(cls, data: list[Value], codec: Codec) -> Reply:
+        encoded, is_waiting, problem, output, files = data
+        effects = [_EFFECTS[name](*codec.decode(fields)) for name, fields in encoded]
+        for effect in effects:
+            if isinstance(effect, Decide):
+                effect.grounds = Grounds(*effect.grounds)
+        return cls(effects, bool(is_waiting), tuple(problem), [*map(tuple, output)], files)

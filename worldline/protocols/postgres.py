@@ -1,0 +1,130 @@
+"""Read PostgreSQL's protocol as `Query` and `Result` messages, named by their statement.
+
+https://www.postgresql.org/docs/current/protocol-message-formats.html
+https://www.postgresql.org/docs/current/protocol-flow.html
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from worldline.model.segments import QUERY, RESULT
+from worldline.protocols.framer import Framer, Named, Piece, Unframed, text
+from worldline.protocols.sql import Statement, read_statement
+
+MAX_MESSAGE_BYTES = 1 << 30  # The server's own limit.
+_ASKS_TO_ENCRYPT = (b"\x04\xd2\x16\x2f", b"\x04\xd2\x16\x30")
+_ENDS_TRANSACTION = ("COMMIT", "END", "ROLLBACK", "ABORT")
+
+
+def _take(buffer: bytearray, head: int) -> Iterator[tuple[bytes, bytes, int]]:
+    """Remove each whole message, and yield its type, its body and how many bytes follow it.
+
+    `head` is the size of the type: 0 for a client's first message, which has none.
+    """
+    while len(buffer) >= head + 4:
+        size = int.from_bytes(buffer[head : head + 4])
+        if not 4 <= size <= MAX_MESSAGE_BYTES:
+            raise Unframed
+        if len(buffer) < head + size:
+            return
+        kind, body = bytes(buffer[:head]), bytes(buffer[head + 4 : head + size])
+        del buffer[: head + size]
+        yield kind, body, len(buffer)
+
+
+@dataclass
+class _Batch:
+    """The statements that one ReadyForQuery answers."""
+
+    queries: list[Named] = field(default_factory=list)
+    subject: str = ""  # That of its first statement in the last write that had any.
+    result: Named | None = None
+    is_synced: bool = False
+
+
+class Postgres(Framer):
+    opening = re.compile(rb"\0\0..(?:\0\x03\0.|\x04\xd2\x16[\x2f\x30])", re.DOTALL)
+
+    def __init__(self) -> None:
+        self._sent, self._answered = bytearray(), bytearray()
+        self._is_starting, self._asks_to_encrypt = True, False
+        self._prepared: dict[bytes, Statement] = {}
+        self._batch = _Batch()  # No Sync has ended it yet.
+        self._waiting: deque[_Batch] = deque()  # One for each ReadyForQuery still to come.
+        self._uncommitted: dict[str, None] = {}
+
+    def from_client(self, data: bytes) -> list[Piece]:
+        self._sent += data
+        if self._is_starting:
+            for _, body, _ in _take(self._sent, 0):
+                self._is_starting = self._asks_to_encrypt = body in _ASKS_TO_ENCRYPT
+                if not self._is_starting:
+                    self._waiting.append(_Batch())
+                break
+            return []
+        messages, pieces, named = list(_take(self._sent, 1)), list[Piece](), None
+        runs = any(kind in b"BQ" for kind, _, _ in messages)
+        for kind, body, left in messages:
+            if kind in b"dcf":
+                pieces += [Piece(query, len(data)) for query in self._copying().queries[-1:]]
+            batch = self._batch
+            if (statement := self._statement(kind, body, runs)) is not None:
+                batch.queries.append(query := self._query(statement))
+                pieces.append(Piece(query, len(data)))
+                if named is not batch:
+                    named, batch.subject, batch.result = batch, query.subject, None
+            if kind in b"QSF":  # A FunctionCall is answered as a Query is.
+                pieces += [Piece(query, len(data) - left) for query in batch.queries[-1:]]
+                self._waiting.append(batch)
+                self._batch, batch.is_synced = _Batch(), kind == b"S"
+        return pieces or [Piece(query, len(data)) for query in self._batch.queries[-1:]]
+
+    def _copying(self) -> _Batch:
+        """The batch that COPY data belongs to. The server ignores a Sync during COPY FROM STDIN."""
+        while not self._batch.queries and self._waiting and self._waiting[-1].is_synced:
+            self._batch = self._waiting.pop()
+        return self._batch if self._batch.queries or not self._waiting else self._waiting[-1]
+
+    def _statement(self, kind: bytes, body: bytes, runs: bool) -> Statement | None:
+        """Return the statement of a Parse, Bind or Query. `runs` is whether the write runs one."""
+        first, second, *_ = (*body.split(b"\0", 2), b"")
+        if kind == b"P":
+            self._prepared[first] = read_statement(text(second))
+            return None if runs else Statement(f"PREPARE {self._prepared[first].subject}")
+        if kind == b"B":
+            return self._prepared.get(second, Statement(""))
+        return read_statement(text(first)) if kind == b"Q" else None
+
+    def _query(self, statement: Statement) -> Named:
+        subject, reads, writes = statement
+        if subject.startswith("PREPARE "):
+            return Named(QUERY, subject)
+        self._uncommitted.update(dict.fromkeys(writes))
+        if subject.upper() in _ENDS_TRANSACTION:  # Only now do other sessions see its writes.
+            writes, self._uncommitted = tuple(self._uncommitted), {}
+        return Named(QUERY, subject, reads, writes)
+
+    def from_server(self, data: bytes) -> list[Piece]:
+        if self._asks_to_encrypt:
+            self._asks_to_encrypt = False
+            return []
+        self._answered += data
+        pieces = []
+        for kind, _, left in _take(self._answered, 1):
+            if kind != b"A":  # A notification answers nothing.
+                pieces += self._answer(len(data) - left if kind in b"DCZ" else len(data))
+            if kind == b"Z" and self._waiting:
+                self._waiting.popleft()
+        is_unfinished = self._answered and not self._answered.startswith(b"A")
+        return pieces + self._answer(len(data)) if is_unfinished else pieces
+
+    def _answer(self, end: int) -> list[Piece]:
+        batch = self._waiting[0] if self._waiting else self._batch
+        if batch.queries and batch.result is None:
+            others = tuple([query.subject for query in batch.queries])
+            batch.result = Named(RESULT, batch.subject, others=others)
+        return [Piece(batch.result, end)] if batch.result else []

@@ -1,0 +1,173 @@
+"""Runs worlds in child processes, for state that cannot be put back.
+
+A world with processes may fork from a checkpoint: a child that has run its baseline up to a tick.
+"""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from worldline.api.scenario import Scenario
+from worldline.hosts import children
+from worldline.hosts.isolation import Checkpoint, Serve, in_child
+from worldline.kernel.kernel import Kernel
+from worldline.machine import confinement, guard
+from worldline.model.errors import Abandon, InputError
+from worldline.model.interventions import Schedule
+from worldline.run.collectors import Collectors
+from worldline.run.declared import Declaration, Declarer
+from worldline.run.template import Template
+from worldline.run.world_context import inside_world
+
+MAX_CHECKPOINTS = 16
+
+
+class Owner(Declarer, Protocol):
+    """What a fork server needs from its runner."""
+
+    scenario: Scenario
+    is_child: bool
+
+    def template(self, schedule: Schedule = ()) -> Template: ...
+
+
+R = TypeVar("R", bound=Owner)
+T = TypeVar("T")
+
+
+class _Answer(NamedTuple):
+    result: Any
+    additions: list[list[Any]]  # To each collector.
+    libraries: list[str]  # Those that the child had to import.
+
+
+class ForkServer:
+    """It holds no reference to its runner, so that dropping the runner ends the checkpoints."""
+
+    def __init__(self) -> None:
+        # By the template's id and a tick. Holding the template keeps its id from being reused.
+        self._checkpoints: dict[tuple[int, int], tuple[Template, Checkpoint]] = {}
+        self._unloaded: list[str] = []
+        self._paused: Kernel | None = None  # Set only in a checkpoint and in its forks.
+
+    def run(
+        self, runner: R, schedule: Schedule, work: Callable[[R], T], since: int, collects: bool
+    ) -> T:
+        """Do the work in a child. With `collects`, what it adds to collectors is brought back.
+
+        Until tick `since`, the world must be its baseline. If that is after 0, `work` must pickle.
+        """
+        template = runner.template(schedule)
+        shared, collectors = [runner, template.plan], Collectors(runner.globals.collectors.values())
+        self.load_ahead(runner, template)
+        answer: _Answer | None = None
+        if since > 0 and _can_use_checkpoint(runner, template, schedule):
+            choices = tuple(each for each in schedule if each.is_choice)
+            checkpoint = self._checkpoint(runner, template, choices, since, collectors)
+            if checkpoint.is_ready:
+                with suppress(EOFError, ConnectionError):
+                    answer = checkpoint.ask(work, shared)
+
+        def from_the_start() -> _Answer:
+            _become_child(runner, template, collectors)
+            return _answer(runner, work, collectors)
+
+        answer = answer or in_child(from_the_start, shared)
+        if template.plan.has_processes:
+            self._unloaded += answer.libraries
+        if collects:
+            collectors.add(answer.additions)
+        result: T = answer.result
+        return result
+
+    def load_ahead(self, runner: Owner, template: Template) -> None:
+        """Import the libraries that earlier children had to, so that later ones need not."""
+        if self._unloaded:
+            with inside_world(template, runner.folders):
+                children.load_ahead(self._unloaded)
+            self._unloaded = []
+
+    def resume(self, runner: Owner, schedule: Schedule) -> Kernel | None:
+        """In a fork of a checkpoint, returns its kernel, now armed with the schedule."""
+        kernel, self._paused = self._paused, None
+        if kernel is not None:
+            runner.folders.put_back()
+            for host in kernel.hosts.values():
+                host.resume()
+            kernel.arm([each for each in schedule if not each.is_choice])
+        return kernel
+
+    def _checkpoint(
+        self,
+        runner: Owner,
+        template: Template,
+        choices: Schedule,
+        since: int,
+        collectors: Collectors,
+    ) -> Checkpoint:
+        """A checkpoint at `since`, or the latest before it if there is no room for another."""
+        kept = self._checkpoints
+        ticks = [tick for key, tick in kept if key == id(template) and tick <= since]
+        if since in ticks or (ticks and len(kept) >= MAX_CHECKPOINTS):
+            ready = [tick for tick in ticks if kept[id(template), tick][1].is_ready]
+            return kept[id(template), max(ready or ticks)][1]
+        if len(kept) >= MAX_CHECKPOINTS:
+            _, (_, newest) = kept.popitem()
+            newest.close()
+
+        def prepare(serve: Serve) -> None:
+            _become_child(runner, template, collectors)
+            with inside_world(template, runner.folders):
+                self._paused = _run_until(runner, template, choices, since)
+                if self._paused is not None:
+                    with confinement.confining(None):
+                        serve(lambda work: _answer(runner, work, collectors))
+
+        checkpoint = Checkpoint(prepare, [runner, template.plan])
+        kept[id(template), since] = (template, checkpoint)
+        return checkpoint
+
+
+def _can_use_checkpoint(runner: Owner, template: Template, schedule: Schedule) -> bool:
+    """A checkpoint's processes offer sites only to the faults that the scenario allows."""
+    kinds = {fault.kind for fault in template.plan.faults}
+    return (
+        template.plan.has_processes
+        and not template.supervised
+        and runner.scenario.before_world is None
+        and runner.folders.are_unused
+        and all(each.is_free or each.kind in kinds for each in schedule)
+    )
+
+
+def _run_until(runner: Owner, template: Template, choices: Schedule, tick: int) -> Kernel | None:
+    """Run a baseline up to `tick`, and suspend its hosts. None if a fork could not go on."""
+    kernel = Declaration(runner, template, choices).start()
+    try:
+        kernel.run(tick - 1)
+    except (InputError, Abandon):
+        return None  # A world that is run from its start will report it.
+    if kernel.state.ended is None:
+        suspended = [host.suspend() for host in kernel.hosts.values()]
+        if all(suspended) and confinement.take_refusal() is None and runner.folders.are_unused:
+            return kernel
+    kernel.close(unwinds=False)
+    return None
+
+
+def _become_child(runner: Owner, template: Template, collectors: Collectors) -> None:
+    runner.is_child = True
+    collectors.mark()
+    if template.plan.has_processes:
+        guard.confine_network()
+    guard.confine_files(runner.folders.reachable, runner.folders.temporary)
+
+
+def _answer(runner: R, work: Callable[[R], object], collectors: Collectors) -> _Answer:
+    modules = len(sys.modules)
+    signal.alarm(guard.MAX_SECONDS)
+    return _Answer(work(runner), collectors.additions(), children.libraries_since(modules))

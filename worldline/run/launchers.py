@@ -1,0 +1,45 @@
+"""The hosts of commands and servers, and the long-lived processes that they are started from."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from worldline.api.commands import Command
+from worldline.api.servers import Server
+from worldline.api.world import Plan
+from worldline.kernel.host import Host
+from worldline.run.template import Template
+
+Launchers = dict[Hashable, Any]  # A command's or a server's launcher, by what it was started from.
+
+
+def remote_hosts(
+    plan: Plan, template: Template, launchers: Launchers, folders: Sequence[str]
+) -> dict[str, Host]:
+    """Make a host for each command and each server, and start any launcher that is missing."""
+    hosts: dict[str, Host] = {}
+    roles = tuple(plan.roles)
+    key: Hashable
+    for name, role in plan.roles.items():
+        if name in template.supervised:
+            from worldline.hosts.native.host import NativeHost, native_launcher
+
+            if (key := (name, role, roles, True)) not in launchers:
+                launchers[key] = native_launcher(name, role, roles, folders, plan.lines[name])
+            hosts[name] = NativeHost(name, launchers[key])
+        elif isinstance(role, Command):
+            from worldline.hosts.python.command import CommandHost, python_launcher
+
+            if (key := (name, role, roles)) not in launchers:
+                launchers[key] = python_launcher(name, role, roles, folders)
+            hosts[name] = CommandHost(name, launchers[key], template.bodies)
+        elif isinstance(role, Server):
+            from worldline.hosts.servers.host import ServerHost, ServerLauncher
+
+            # A setup function may be a new object in each declaration, so the choices stand for it.
+            setup = repr(plan.chosen) if callable(role.setup) else role.setup
+            if (key := (name, role.kind, setup, roles)) not in launchers:
+                launchers[key] = ServerLauncher(name, role, roles, plan.lines[name])
+            hosts[name] = ServerHost(name, launchers[key])
+    return hosts

@@ -1,1 +1,0 @@
-"""Real servers, in step with a world."""
