@@ -25,7 +25,7 @@ from worldline.model import scratch
 from worldline.model.errors import Unsupported
 from worldline.model.sources import is_user_file
 
-_NO_RANDOM_ADDRESSES = 0x40000
+_NO_RANDOM_ADDRESSES, _ADOPT_ORPHANS = 0x40000, 36
 
 
 class ProcessDied(Exception):
@@ -206,6 +206,11 @@ def load_ahead(modules: Iterable[str]) -> None:
         for name in modules:
             with suppress(Exception, SystemExit):
                 importlib.import_module(name)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own has ended."""
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1))
 
 
 def fix_addresses() -> None:

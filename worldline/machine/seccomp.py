@@ -11,7 +11,7 @@ from worldline.machine.landlock import forgo_privileges
 ALLOW, TRAP, FAIL = 0x7FFF0000, 0x00030000, 0x00050000  # FAIL takes an errno in its low bits.
 NOTIFY = 0x7FC00000
 X86_64, AARCH64 = 0xC000003E, 0xC00000B7  # AUDIT_ARCH
-NUMBER, ARCHITECTURE = 0, 4  # Offsets in `struct seccomp_data`.
+NUMBER, ARCHITECTURE, ADDRESS = 0, 4, 8  # Offsets in `struct seccomp_data`.
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _SET_SECCOMP, _FILTER = 22, 2
 

@@ -73,6 +73,7 @@ class Tracker:
         self._open: dict[int, Key] = {}  # The descriptors through which C could write.
         self._mapped: dict[File, None] = {}  # A write through `mmap` may leave no real time.
         self._untold: deque[Effect] = deque()
+        self.pinned: set[Key] = set()  # A snapshot has given each a real name of its own.
         self.is_called_from_c = False
         self.ignored: set[str] = set()  # Names of files whose content a crash may lose.
 
@@ -95,13 +96,20 @@ class Tracker:
                     os.chmod(real, file.mode)
                 file.put_times_on(real)
 
+    def follow_inodes(self, moved: dict[Key, Key]) -> None:
+        """Some real files have been replaced by copies."""
+        self._by_key |= {moved[k]: self._by_key.pop(k) for k in moved.keys() & self._by_key}
+
+    def count_names(self, real: os.stat_result) -> int:
+        return real.st_nlink - (key_of(real) in self.pinned)
+
     def _real(self, path: str) -> str:
         return os.path.normpath(f"{self._root}/{path}")
 
     def file_of(self, real: os.stat_result) -> File | None:
         """None if it is not on this disk. One that has no name is taken to be."""
         file = self._by_key.get(key_of(real))
-        if real.st_nlink:  # A removed file's real inode may have been used again.
+        if self.count_names(real):  # A removed file's real inode may have been used again.
             return file if file and file.paths else None
         if file is None and real.st_dev == self._device and stat.S_ISREG(real.st_mode):
             file = self._new_file(real)

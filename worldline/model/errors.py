@@ -33,7 +33,8 @@ class Abandon(BaseException):
 MISSPELT_HANDLER, UNKNOWN_SCHEMA = "scenario.handlers", "scenario.schemas"
 REAL_FILE, UNKNOWN_CALL = "files.confined", "process.system_call"
 PYTHON_HOST_ONLY = "/dev/worldline/"  # By a path here, `wl.context` tells a supervisor of its call.
-MISTAKES = (MISSPELT_HANDLER, UNKNOWN_SCHEMA, REAL_FILE, UNKNOWN_CALL)
+UNREPEATABLE = "determinism"
+MISTAKES = (MISSPELT_HANDLER, UNKNOWN_SCHEMA, REAL_FILE, UNKNOWN_CALL, UNREPEATABLE)
 
 
 class Mistake(BaseException):

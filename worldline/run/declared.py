@@ -32,6 +32,7 @@ class Declarer(Protocol):
 
     folders: Folders
     launchers: Launchers
+    is_afresh: bool
 
     @property
     def globals(self) -> Globals: ...
@@ -66,7 +67,9 @@ class Declaration:
             if plan.has_processes:
                 on_crash = undoing_globals(template.aliases)
         with confinement.confining(None):
-            remote = remote_hosts(plan, template, declarer.launchers, declarer.folders.writable)
+            remote = remote_hosts(
+                plan, template, declarer.launchers, declarer.folders.writable, declarer.is_afresh
+            )
         stand_ins = {**stubs, **remote}
 
         def rebirth(name: str) -> Value:

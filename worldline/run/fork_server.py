@@ -137,7 +137,7 @@ def _can_use_checkpoint(runner: Owner, template: Template, schedule: Schedule) -
     kinds = {fault.kind for fault in template.plan.faults}
     return (
         template.plan.has_processes
-        and not template.supervised
+        and not runner.is_afresh
         and runner.scenario.before_world is None
         and runner.folders.are_unused
         and all(each.is_free or each.kind in kinds for each in schedule)

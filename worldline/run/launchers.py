@@ -15,7 +15,11 @@ Launchers = dict[Hashable, Any]  # A command's or a server's launcher, by what i
 
 
 def remote_hosts(
-    plan: Plan, template: Template, launchers: Launchers, folders: Sequence[str]
+    plan: Plan,
+    template: Template,
+    launchers: Launchers,
+    folders: Sequence[str],
+    afresh: bool = False,
 ) -> dict[str, Host]:
     """Make a host for each command and each server, and start any launcher that is missing."""
     hosts: dict[str, Host] = {}
@@ -27,7 +31,7 @@ def remote_hosts(
 
             if (key := (name, role, roles, True)) not in launchers:
                 launchers[key] = native_launcher(name, role, roles, folders, plan.lines[name])
-            hosts[name] = NativeHost(name, launchers[key])
+            hosts[name] = NativeHost(name, launchers[key], afresh)
         elif isinstance(role, Command):
             from worldline.hosts.python.command import CommandHost, python_launcher
 

@@ -71,6 +71,7 @@ class Runner:
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
         self.keeps_output = False  # Whether each run has what its roles printed, even if it passes.
+        self.is_afresh = False  # Whether native programs are run from their start.
         self.is_child = False  # Whether this process ends with its world.
 
     @cached_property
@@ -159,6 +160,14 @@ class Runner:
             run = self.run(left)
         run.schedule = schedule
         return run
+
+    def replay_afresh(self, schedule: Schedule) -> Run:
+        """Replay with no snapshot of a native program, and no reply that it gave before."""
+        self.is_afresh = True
+        try:
+            return self.replay(schedule)
+        finally:
+            self.is_afresh = False
 
     def replay_in_place(
         self, schedule: Schedule, driver: Callable[[], Driver] | None = None

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from worldline.machine import ambient
 from worldline.model import events, scratch
-from worldline.model.errors import InputError
+from worldline.model.errors import UNREPEATABLE, InputError
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL
 from worldline.run.folders import put_back
@@ -61,7 +61,7 @@ class Nondeterminism(Exception):
                 f"in one run {difference['one']}, in another {difference['other']}."
             )
         super().__init__(f"the scenario is not deterministic: {cause}.{where}")
-        self.unknown = {"invariant": "determinism", "reason": str(self)}
+        self.unknown = {"invariant": UNREPEATABLE, "reason": str(self)}
 
 
 class Unrepeatable(Exception):
@@ -111,7 +111,7 @@ def check_here(runner: Runner, schedule: Schedule, run: Run | None = None) -> Ru
             _check_ambient_read(runner, schedule, run.touched)
         cause = "two runs in one process differ. Look for state kept outside the roles"
         if not run.is_endless:
-            _compare(run, runner.replay(schedule), cause)
+            _compare(run, runner.replay_afresh(schedule), cause)
     return run
 
 

@@ -14,6 +14,7 @@ FIRST_WORLDS = 8  # These are always in the sample.
 MAX_FOR_NEW_CODE = 24  # Once the sample is this large, running new code does not get a world in.
 MAX_EVENTS = 30_000  # In all the sampled worlds of one case.
 PROCESS_EVENTS = 3_000  # Starting a world's processes costs about as much as this many events.
+NATIVE_EVENTS = 8_000  # And this many more, to run native programs from their start.
 
 
 def _is_power_of_two(count: int) -> bool:
@@ -46,7 +47,8 @@ class DeterminismSample:
         for schedule in self._schedules:
             if events > MAX_EVENTS or not has_time():
                 return
-            run = self._runner.replay(schedule)
+            run = self._runner.replay_afresh(schedule)
             determinism.check_fork(run)
             yield run
             events += len(run.log) + (PROCESS_EVENTS if run.plan.has_processes else 0)
+            events += NATIVE_EVENTS if self._runner.template(schedule).supervised else 0

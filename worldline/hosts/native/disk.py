@@ -10,30 +10,22 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from worldline.hosts.native.descriptions import Description
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.system_files import HOME
-from worldline.machine.file_status import File, Key, key_of, shared_result
+from worldline.machine.file_status import Key, key_of, shared_result
 from worldline.machine.files import Folder
 from worldline.machine.tracking import Tracker
 from worldline.model.file_trees import Boot
 
 FOLDER, TEMPORARY = "/worldline/files", "/worldline/tmp"
 _VOLATILE = ("/dev/shm", "/run", "/var/run", "/var/tmp")  # These are empty at each start.
+MAX_MAPPED_FILES = 256  # A life that maps more has no snapshots.
 _OTHER_DEVICE = 0x16
-_CLOCK_SLACK_NS = 20_000_000  # Files are stamped by a coarse clock.
+CLOCK_SLACK_NS = 20_000_000  # Files are stamped by a coarse clock.
 
 
 def is_beneath(path: str, folder: str) -> bool:
     return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
-
-
-class DiskFile(Description):
-    """A real file on the disk. Linux reads and writes it, and the supervisor takes note."""
-
-    def __init__(self, file: File, flags: int) -> None:
-        super().__init__()
-        self.file, self.flags = file, flags
 
 
 class Disk:
@@ -41,10 +33,12 @@ class Disk:
         self, machine: Machine, boot: Boot, root: Path, shared: Sequence[str], given: Iterable[str]
     ) -> None:
         """`shared` are the scenario's folders. `given` is all that the command is told."""
-        self.folder, self.shared = Folder(boot.tree, root), shared
+        self.folder, self._shared = Folder(boot.tree, root), tuple(f"{f}/" for f in shared)
         self.tracker = Tracker(machine, self.folder.path, boot)
         self.root = os.fspath(root)
         self._system_files, self._volatile = f"{root}/system", f"{root}/volatile"
+        self.has_used_shared = False  # If so, what it does depends on more than its inputs.
+        self.mapped: dict[Key, int] = {}  # A descriptor for each file that has been shared memory.
         files, home, temporary = self.folder.places
         self._mounts = [(FOLDER, files), (HOME, home), (TEMPORARY, temporary), ("/tmp", temporary)]
         self._mounts += [(name, self._volatile) for name in _VOLATILE]
@@ -53,13 +47,25 @@ class Disk:
             os.mkdir(path)
         self._given = "\n".join([*given, *shared, self.root, ""])
         self.opened: list[str] = []  # The real machine's files that it has read.
-        self.real_user, self.made_ns = os.geteuid(), os.stat(root).st_ctime_ns - _CLOCK_SLACK_NS
+        self.real_user, self.made_ns = os.geteuid(), os.stat(root).st_ctime_ns - CLOCK_SLACK_NS
         self._inodes: dict[Key, int] = {}
 
     def untracked(self, real: os.stat_result) -> os.stat_result:
         """The status of a folder, a pipe or a new file that is not on the disk, less its chance."""
         inode = self._inodes.setdefault(key_of(real), len(self._inodes) + 1)
         return shared_result(real, inode, _OTHER_DEVICE)
+
+    def follow_inodes(self, moved: dict[Key, Key]) -> None:
+        """Some real files have been replaced by copies."""
+        self._inodes |= {moved[k]: self._inodes.pop(k) for k in moved.keys() & self._inodes}
+        self.tracker.follow_inodes(moved)
+
+    def keep_mapped(self, link: str) -> None:
+        """Keep a way to reach a file that a process maps, since it may then remove the name."""
+        key = key_of(found := os.stat(link))
+        os.chmod(link, found.st_mode)  # A write through a mapping may not change its `st_ctime`.
+        if key not in self.mapped and len(self.mapped) <= MAX_MAPPED_FILES:
+            self.mapped[key] = os.open(link, os.O_PATH)
 
     def system_file(self, path: str, text: str) -> str:
         """Write out one of the machine's own files, and give its real path."""
@@ -92,5 +98,12 @@ class Disk:
     def is_private(self, real: str) -> bool:
         return is_beneath(real, self.root)
 
+    def is_own(self, link: str) -> bool:
+        """Whether an open file is on this disk, or in memory."""
+        return self.is_private(real := os.readlink(link)) or real.startswith("/memfd:")
+
     def is_shared(self, real: str) -> bool:
-        return any(is_beneath(real, folder) for folder in self.shared)
+        return f"{real}/".startswith(self._shared)
+
+    def note_use(self, real: str) -> None:
+        self.has_used_shared |= self.is_shared(os.path.normpath(real) if ".." in real else real)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import platform
+import socket
 import sys
-import time
 from collections.abc import Sequence
 
 from worldline.api.commands import Command
@@ -18,7 +16,6 @@ from worldline.model.errors import misuse
 from worldline.model.inputs import Crash
 
 _CODEC = Codec()
-_numbers = itertools.count()
 
 
 def native_launcher(
@@ -36,30 +33,29 @@ def native_launcher(
 class NativeHost(RemoteCommand):
     is_native = True
 
-    def __init__(self, name: str, launcher: Launcher) -> None:
+    def __init__(self, name: str, launcher: Launcher, afresh: bool) -> None:
+        """With `afresh`, it uses no snapshot and no reply of an earlier world's."""
         super().__init__(name, launcher, _CODEC)
-        # Its disk's name. A link on the disk may hold that, so all of its lives have the same one.
-        self._folder = f"{os.getpid()}-{time.monotonic_ns()}-{next(_numbers)}"
-        self._crash: Request | None = None
+        self._afresh = afresh
+        self.sent: list[
+            bytes
+        ] = []  # The messages of this life. They bring it back after a release.
 
     def crash(self, given: Crash) -> None:
-        self._crash = Request(given)
+        self.sent = [pack(Request(given).encode(_CODEC))]
 
     def exchange(self, request: Request) -> Reply:
-        if self.channel is None:
-            self.channel = children.new_channel(self.launcher.control, self._folder.encode())
-            if self._crash is not None:
-                self._say(self._crash.encode(_CODEC))
         return self._say(request.encode(_CODEC))
 
     def answer(self, answer: int) -> Reply:
         with self.noticing_loss():
             return self._say(answer)
 
-    def _say(self, message: object) -> Reply:
-        assert self.channel is not None
-        children.send(self.channel, pack(message))
-        return self.next_reply(self.channel)
+    def open_channel(self, earlier: Sequence[bytes]) -> socket.socket:
+        return children.new_channel(self.launcher.control, pack([self._afresh, earlier]))
 
-    def suspend(self) -> bool:
-        return False
+    def _say(self, message: object) -> Reply:
+        self.channel = self.channel or self.open_channel(self.sent)
+        self.sent.append(pack(message))
+        children.send(self.channel, self.sent[-1])
+        return self.next_reply(self.channel)

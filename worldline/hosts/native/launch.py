@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import resource
 import signal
@@ -14,9 +15,9 @@ from random import Random
 from worldline.hosts.children import fix_addresses
 from worldline.hosts.native.memory import Memory
 from worldline.hosts.native.tracee import EXECUTED, Gone, Tracee
-from worldline.hosts.native.x86_64 import AUDIT_ARCH, NUMBERS, STACK
+from worldline.hosts.native.x86_64 import AFTER_LISTED_CALL, AUDIT_ARCH, NUMBERS, STACK
 from worldline.machine import landlock, seccomp
-from worldline.machine.seccomp import ALLOW, ARCHITECTURE, NUMBER, answer, argument, when
+from worldline.machine.seccomp import ADDRESS, ALLOW, ARCHITECTURE, NUMBER, answer, argument, when
 from worldline.model.errors import InputError
 
 _TRACE, _KILL = 0x7FF00000, 0x80000000
@@ -24,7 +25,7 @@ _SET_COUNTER, _TRAP_COUNTER = 26, 2
 _SET_SECURE_BITS, _ROOT_IS_ORDINARY = 28, 0b11
 _CAPABILITIES_VERSION = 0x20080522
 _AT_IGNORE, _AT_RANDOM, _AT_VDSO = 1, 25, 33
-_MAP_SHARED, _MAP_ANONYMOUS = 0x1, 0x20
+_ADVICE_ON_FORKS = (mmap.MADV_DONTFORK, 18)  # The second is MADV_WIPEONFORK.
 _STACK_BYTES, _MAX_DESCRIPTORS = 8 << 20, 16_384
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -103,12 +104,14 @@ def _limit(what: int, most: int) -> None:
 
 
 def _filter(untrapped: Collection[str]) -> seccomp.Program:
-    """Every call stops the thread, but for these, and for a mapping that changes no file."""
-    flags = argument(3)
-    of_a_file = seccomp.when_any_bit(flags, _MAP_SHARED, answer(_TRACE)) + answer(ALLOW)
-    mapping = seccomp.when_any_bit(flags, _MAP_ANONYMOUS, answer(ALLOW)) + of_a_file
-    rules = when(NUMBER, [NUMBERS["mmap"]], mapping)
-    rules += when(NUMBER, [NUMBERS[name] for name in untrapped], answer(ALLOW))
+    """Every call stops the thread, but for these, the stub's own, and most of those on memory."""
+    high, low = divmod(AFTER_LISTED_CALL, 1 << 32)
+    rules = when(NUMBER, [NUMBERS[name] for name in untrapped], answer(ALLOW))
+    rules += when(ADDRESS + 4, [high], when(ADDRESS, [low], answer(ALLOW)))
+    if_shared = seccomp.when_any_bit(argument(3), mmap.MAP_SHARED, answer(_TRACE))
+    rules += when(NUMBER, [NUMBERS["mmap"]], if_shared + answer(ALLOW))
+    if_on_forks = when(argument(2), _ADVICE_ON_FORKS, answer(_TRACE))
+    rules += when(NUMBER, [NUMBERS["madvise"]], if_on_forks + answer(ALLOW))
     return when(ARCHITECTURE, [AUDIT_ARCH], rules + answer(_TRACE)) + answer(_KILL)
 
 

@@ -19,13 +19,18 @@ Span = tuple[int, int]  # An address and a size.
 class Memory:
     """One address space. A bad address raises EFAULT, as in the kernel."""
 
-    def __init__(self, pid: int, scratch: int = 0) -> None:
-        self._file = open(f"/proc/{pid}/mem", "r+b", buffering=0)  # noqa: SIM115
-        self._descriptor = self._file.fileno()
-        self.scratch = scratch  # The address of some pages for the supervisor's use, once mapped.
+    def __init__(self, pid: int, has_stub: bool = False) -> None:
+        self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDWR)
+        self.has_stub = has_stub  # Whether the supervisor has mapped its own pages.
+
+    def move_to(self, pid: int) -> None:
+        """Stand for the memory of a copy of the process."""
+        old, self._descriptor = self._descriptor, os.open(f"/proc/{pid}/mem", os.O_RDWR)
+        os.close(old)
 
     def __del__(self) -> None:
-        self._file.close()
+        if hasattr(self, "_descriptor"):
+            os.close(self._descriptor)
 
     def read(self, address: int, size: int) -> bytes:
         if len(data := self._read_some(address, size)) < size:

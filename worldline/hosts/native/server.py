@@ -1,76 +1,94 @@
-"""The process from which each life of a native command gets a supervisor of its own."""
+"""The process that answers every world's messages to one native command."""
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import json
 import os
+import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from worldline.api.commands import Command
 from worldline.hosts import children
+from worldline.hosts.native.cache import Cache, Step, Unrepeatable
+from worldline.hosts.native.holders import Holders
+from worldline.hosts.native.lives import Lives
 from worldline.hosts.native.supervisor import Setting, Supervisor
 from worldline.hosts.remote.codec import Codec, pack, unpack
-from worldline.hosts.remote.far_side import FarSide
-from worldline.hosts.remote.messages import DIED, Reply, Request
-from worldline.machine.files import remove_tree
+from worldline.hosts.remote.messages import FINDING, Reply
 from worldline.model import scratch
-from worldline.model.sources import is_user_file
-
-_CODEC = Codec()
-_ADOPT_ORPHANS = 36
-_libc = ctypes.CDLL(None)
+from worldline.model.errors import UNREPEATABLE
 
 
-def _live(setting: Setting, folder: str, channel: socket.socket) -> None:
-    # A stop costs half as much if the supervisor and its threads share a core.
-    with suppress(OSError):
-        os.sched_setaffinity(0, [_libc.sched_getcpu()])
-    _libc.prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1))
-    host = Supervisor(setting, scratch.root() / folder)
+@dataclass
+class _World:
+    """How far one life in one world has come."""
 
-    def send(reply: Reply) -> None:
-        reply.files = [*filter(is_user_file, host.take_files())]
-        children.send(channel, pack(reply.encode(_CODEC)))
+    step: Step
+    afresh: bool
+    earlier: list[bytes]  # Messages whose replies it has had already.
 
-    def ask(reply: Reply) -> int:
-        send(reply)
-        return int(unpack(children.receive(channel)[0]))
 
-    far_side = FarSide(setting.name, host, ask)
+def _answer(cache: Cache, name: str, channel: socket.socket, world: _World) -> None:
+    messages, world.earlier = [*world.earlier, children.receive(channel)[0]], []
     try:
-        while True:
-            send(far_side.reply_to(Request.decode(unpack(children.receive(channel)[0]), _CODEC)))
+        for message in messages:
+            world.step = cache.follow(world.step, message, channel, world.afresh)
+        children.send(channel, world.step.reply)
+    except Unrepeatable:
+        reason = (
+            f"the scenario is not deterministic: {name} had the same inputs twice, and acted "
+            "differently. Look for a real file that changes, or a use of addresses or `rdrand`."
+        )
+        problem = (FINDING, UNREPEATABLE, reason)
+        children.send(channel, pack(Reply([], problem=problem).encode(Codec())))
+
+
+def _serve(control: socket.socket, cache: Cache, name: str) -> None:
+    worlds: dict[socket.socket, _World] = {}
+    while True:
+        for channel in select.select([*worlds, control], [], [])[0]:
+            if channel is control:
+                data, [descriptor] = children.receive(control)
+                worlds[socket.socket(fileno=descriptor)] = _World(cache.root, *unpack(data))
+                continue
+            try:
+                _answer(cache, name, channel, worlds[channel])
+            except (EOFError, ConnectionError):
+                cache.leave(worlds.pop(channel).step)
+                channel.close()
+
+
+def run(new_supervisor: Callable[[Setting, Path], Supervisor]) -> None:
+    name, command, roles, folders, parents_root = json.loads(sys.argv[1])
+    scratch.nest_in(parents_root)
+    control, place = children.control(), scratch.root() / "disk"
+    lives = Lives(partial(new_supervisor, Setting(name, Command(*command), roles, folders), place))
+    ours, theirs = socket.socketpair()
+
+    def hold() -> None:
+        control.close()
+        ours.close()
+        lives.run(theirs)
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    children.adopt_orphans()
+    gc.freeze()
+    with theirs:
+        children.start(hold)
+    try:
+        with suppress(EOFError):
+            _serve(control, Cache(Holders(ours, place)), name)
     finally:
-        host.release()
-
-
-def _supervise(
-    setting: Setting, folder: str, control: socket.socket, channel: socket.socket
-) -> None:
-    control.close()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    death = children.supervise(partial(_live, setting, folder, channel))
-    remove_tree(scratch.root() / folder)
-    if death is not None:
-        children.send(channel, pack([DIED, *death]))
+        os.killpg(os.getpid(), signal.SIGKILL)  # Its own group, which has every program too.
 
 
 def main() -> None:
-    name, command, roles, folders, parents_root = json.loads(sys.argv[1])
-    setting = Setting(name, Command(*command), roles, folders)
-    scratch.nest_in(parents_root)
-    scratch.root()
-    control = children.control()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()
-    try:
-        for folder, channel in children.requests(control):
-            children.start(partial(_supervise, setting, folder.decode(), control, channel))
-    finally:
-        os.killpg(os.getpid(), signal.SIGKILL)  # Its own group. Each program dies with its tracer.
+    run(Supervisor)

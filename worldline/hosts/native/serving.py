@@ -64,7 +64,8 @@ def _answer_call(thread: Thread) -> None:
             f"{NAMES.get(number, number)}, which a world does not have. Turn off the feature that "
             "needs it.",
         )
-    tracee.is_before_call, idle_calls = True, thread.idle_calls
+    idle_calls = thread.idle_calls
+    tracee.is_in_handler = tracee.is_before_call = True
     try:
         result = handler(thread)
     except OSError as error:
@@ -75,6 +76,8 @@ def _answer_call(thread: Thread) -> None:
             if thread.process.action(found.number).flags & signals.RESTARTS:
                 return tracee.repeat()
         result = -errno.EINTR
+    finally:
+        tracee.is_in_handler = False
     if thread.idle_calls == idle_calls:
         thread.idle_calls = 0
     if result is not None:

@@ -90,12 +90,21 @@ class Supervisor(Host):
 
     def __init__(self, setting: Setting, root: Path) -> None:
         """Its disk is made at `root`."""
-        self._setting, self._root, self._port = setting, root, Port(setting.name)
+        self.name, self._setting, self._root = setting.name, setting, root
+        self._port = Port(setting.name)
         self._boot = FIRST_BOOT
         self._is_started = self._has_ended = self._is_terminated = self._handles_sigterm = False
         self._is_first_killed = False  # For lack of memory.
         self._timer_tick: int | None = None
         self._unread: tuple[Stream, ...] = ()
+
+    @property
+    def tree(self) -> Tree | None:
+        return self._tree if self._is_started else None
+
+    def query(self, tick: int, arguments: bytes) -> bytes:
+        """Only a server has an answer for an invariant."""
+        raise NotImplementedError
 
     def handle(self, given: Input, emit: Emit) -> None:
         self._port.take(given, emit)

@@ -18,9 +18,10 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 from worldline.hosts.native import signals
 from worldline.hosts.native.descriptions import Description, Table
-from worldline.hosts.native.disk import Disk, DiskFile
+from worldline.hosts.native.disk import Disk
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.memory import Memory
+from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.signals import Action, Signal, bit
 from worldline.hosts.native.timers import IntervalTimer
 from worldline.hosts.native.tracee import Tracee
@@ -341,7 +342,7 @@ class Thread:
 
     def is_a_file(self, descriptor: int) -> bool:
         self.check_open(descriptor)
-        return isinstance(self.table.get(descriptor), DiskFile | None)
+        return isinstance(self.table.get(descriptor), RealFile | None)
 
     # Signals
 

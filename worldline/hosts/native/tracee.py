@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import errno
-import mmap
 import os
 import signal
 from typing import ClassVar
@@ -13,18 +11,21 @@ from worldline.hosts.native.memory import Memory
 from worldline.hosts.native.x86_64 import (
     ARGUMENTS,
     INSTRUCTION,
+    MAX_VECTOR_BYTES,
     NUMBER,
     NUMBERS,
     RESULT,
     SYSCALL,
+    VECTOR_REGISTERS,
     Registers,
 )
 
 CONTINUE, SINGLE_STEP, TO_NEXT_CALL = 7, 9, 24
-_GET_REGISTERS, _SET_REGISTERS = 12, 13
-_GET_MESSAGE, _GET_SIGNAL, _SET_SIGNAL, _SEIZE, _INTERRUPT, _GET_MASK = (
-    0x4200 + request for request in (1, 2, 3, 6, 7, 10)
+_GET_REGISTERS, _SET_REGISTERS, _DETACH = 12, 13, 17
+_GET_MESSAGE, _GET_SIGNAL, _SET_SIGNAL, _GET_SET, _SET_SET, _SEIZE, _INTERRUPT = range(
+    0x4201, 0x4208
 )
+_GET_MASK, _SET_MASK = 0x420A, 0x420B
 # Mark the stops at calls; follow fork, vfork, clone, exec and seccomp; die with the supervisor.
 _OPTIONS = 0x1 | 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 
@@ -36,7 +37,7 @@ AT_CALL = signal.SIGTRAP | 0x80  # Before or after one.
 
 _ANY_CHILD = 0x40000000  # __WALL
 _RESTARTS = range(-516, -511)  # The kernel's own codes for a call that it means to make again.
-SIGNAL_INFO_BYTES, _SCRATCH_BYTES = 128, 2 * 4096
+SIGNAL_INFO_BYTES = 128
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _ptrace = _libc.ptrace
@@ -57,15 +58,16 @@ class Tracee:
     def __init__(self, pid: int, memory: Memory) -> None:
         self.pid, self.memory = pid, memory
         self.registers = Registers()  # As they were at the call that is being answered.
+        self.is_in_handler = False  # Whether a call is being answered.
         self.is_before_call = False  # Whether the kernel has yet to make that call.
         self.is_in_real_call = False
         self.stops = 0
 
     @classmethod
-    def seize(cls, pid: int) -> Tracee:
+    def seize(cls, pid: int, memory: Memory | None = None) -> Tracee:
         if _ptrace(_SEIZE, pid, None, _OPTIONS):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return cls(pid, Memory(pid))
+        return cls(pid, memory or Memory(pid))
 
     # Running
 
@@ -87,6 +89,9 @@ class Tracee:
     def interrupt(self) -> None:
         _ptrace(_INTERRUPT, self.pid, None, None)
 
+    def detach(self) -> None:
+        _ptrace(_DETACH, self.pid, None, None)
+
     def leave(self) -> None:
         """Let it make the call that ends it."""
         _ptrace(CONTINUE, self.pid, None, None)
@@ -99,8 +104,19 @@ class Tracee:
     def load(self) -> None:
         _ptrace(_GET_REGISTERS, self.pid, None, self.registers)
 
-    def store(self) -> None:
-        _ptrace(_SET_REGISTERS, self.pid, None, self.registers)
+    def store(self, registers: ctypes.Array[ctypes.c_uint64] | None = None) -> None:
+        _ptrace(_SET_REGISTERS, self.pid, None, registers or self.registers)
+
+    def vector_registers(self) -> bytes:
+        data = ctypes.create_string_buffer(MAX_VECTOR_BYTES)
+        span = (ctypes.c_size_t * 2)(ctypes.addressof(data), len(data))
+        _ptrace(_GET_SET, self.pid, VECTOR_REGISTERS, span)
+        return data.raw[: span[1]]
+
+    def set_vector_registers(self, saved: bytes) -> None:
+        data = ctypes.create_string_buffer(saved, len(saved))
+        span = (ctypes.c_size_t * 2)(ctypes.addressof(data), len(data))
+        _ptrace(_SET_SET, self.pid, VECTOR_REGISTERS, span)
 
     def message(self) -> int:
         """The real id of the thread that it has just made."""
@@ -137,7 +153,7 @@ class Tracee:
         if not was_before:
             changed[INSTRUCTION] -= len(SYSCALL)
             changed[RESULT] = changed[NUMBER]
-        _ptrace(_SET_REGISTERS, self.pid, None, changed)
+        self.store(changed)
         return 1 if was_before else 2
 
     def proceed(self, stops: int) -> int:
@@ -183,22 +199,15 @@ class Tracee:
             stops -= status >> 8 == AT_CALL
         raise OSError(-self.result(), os.strerror(-self.result()))
 
-    def put_text(self, text: str, slot: int = 0) -> int:
-        """Copy a path into its memory for a real call, and give the address."""
-        if len(data := os.fsencode(text) + b"\0") > 4096:
-            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-        if not self.memory.scratch:
-            access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-            self.memory.scratch = self.call("mmap", 0, _SCRATCH_BYTES, access, kind, -1, 0)
-        self.memory.write(address := self.memory.scratch + 4096 * slot, data)
-        return address
-
     # Signals
 
     def blocked_signals(self) -> int:
         mask = ctypes.c_uint64()
         _ptrace(_GET_MASK, self.pid, 8, ctypes.byref(mask))
         return mask.value
+
+    def block_signals(self, mask: int) -> None:
+        _ptrace(_SET_MASK, self.pid, 8, ctypes.byref(ctypes.c_uint64(mask)))
 
     def raise_signal(self, leader: int, number: int) -> None:
         _libc.syscall(*map(ctypes.c_long, (NUMBERS["tgkill"], leader, self.pid, number)))

@@ -12,10 +12,28 @@ MACHINE, AUDIT_ARCH = "x86_64", X86_64
 Registers = ctypes.c_uint64 * 27  # `struct user_regs_struct`. These are positions in it.
 RESULT, NUMBER, INSTRUCTION, STACK = 10, 15, 16, 19
 ARGUMENTS = (14, 13, 12, 7, 9, 8)
+NEXT_CALL = 5  # rbx, where the stub keeps its place in a list of calls.
 _RAX, _RCX, _RDX = 10, 11, 12
+VECTOR_REGISTERS, MAX_VECTOR_BYTES = 0x202, 1 << 14  # NT_X86_XSTATE
 
 SYSCALL = b"\x0f\x05"
 _READ_COUNTER, _READ_COUNTER_AND_CORE = b"\x0f\x31", b"\x0f\x01\xf9"  # rdtsc and rdtscp.
+
+# The supervisor's own pages are here in each process, far from where Linux or a runtime maps.
+STUB = 0x6800_0000_0000
+# The stub makes a list of calls, and then stops the thread with one more. The filter lets the
+# first kind through by its address. Each call is a number and six arguments.
+LISTED_CALL = struct.Struct("7q")
+_MAKE_CALL = bytes.fromhex(
+    "488b03 4885c0 7823"  # mov rax, [rbx]; test rax, rax; js past the jmp
+    "488b7b08 488b7310 488b5318 4c8b5320 4c8b4328 4c8b4b30"  # Load the arguments.
+    "0f05"  # syscall
+)
+STUB_CODE = _MAKE_CALL + bytes.fromhex(
+    "488903 4883c338 ebd5"  # mov [rbx], rax; add rbx, 56; jmp to the start
+    "b827000000 0f05 0f0b"  # getpid, and nothing after it
+)
+AFTER_LISTED_CALL = STUB + len(_MAKE_CALL)
 
 STAT = struct.Struct("QQQIII4xQqqq6q24x")
 EPOLL_EVENT = struct.Struct("=IQ")  # Only this processor packs it.

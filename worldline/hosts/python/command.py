@@ -10,14 +10,12 @@ from worldline.api.commands import Command
 from worldline.hosts import children
 from worldline.hosts.remote.codec import Codec, pack
 from worldline.hosts.remote.commands import Launcher, RemoteCommand
-from worldline.hosts.remote.messages import Reply, Request
+from worldline.hosts.remote.messages import KEEP, Reply, Request
 from worldline.model.actions import PAUSE
 from worldline.model.assumptions import SHARED_FILES
 from worldline.model.effects import Note
 from worldline.model.errors import REAL_FILE, Mistake
 from worldline.model.inputs import Crash, Start
-
-KEEP = b"keep"  # Asks a copy to become the one that later copies are forked from.
 
 
 def python_launcher(

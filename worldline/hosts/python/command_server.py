@@ -25,11 +25,10 @@ from worldline.api.commands import Command
 from worldline.api.context import Port
 from worldline.api.world import ProcessSpec
 from worldline.hosts import children
-from worldline.hosts.python.command import KEEP
 from worldline.hosts.python.process import ProcessHost
 from worldline.hosts.remote.codec import ProgramCodec, pack, unpack
 from worldline.hosts.remote.far_side import FarSide
-from worldline.hosts.remote.messages import DIED, Request
+from worldline.hosts.remote.messages import DIED, KEEP, Request
 from worldline.kernel.host import Finding, as_raised
 from worldline.machine import access, ambient, audit, confinement, file_events, guard
 from worldline.machine.native import raw_fork

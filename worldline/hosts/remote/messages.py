@@ -16,6 +16,8 @@ from worldline.model.values import Value
 
 FINDING, REFUSAL, RUNAWAY, UNSUPPORTED = "finding", "refusal", "runaway", "unsupported"
 DIED = "died"  # Starts a message that says how the far side died, in place of its reply.
+QUERY = "query"  # Starts a message with a tick and an invariant's query, in place of a request.
+KEEP = b"keep"  # Asks the far side to keep a copy of itself, from which later ones are forked.
 _INPUTS = {cls.__name__: cls for cls in get_args(Input)}
 _EFFECTS = {cls.__name__: cls for cls in get_args(Effect)}
 

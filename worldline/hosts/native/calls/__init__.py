@@ -10,6 +10,7 @@ from worldline.hosts.native.calls import (
     files,
     futexes,
     identity,
+    locks,
     names,
     polling,
     processes,
@@ -21,13 +22,13 @@ from worldline.hosts.native.calls import (
 )
 
 __all__ = [
-    "clocks", "descriptors", "files", "futexes", "identity", "names", "polling", "processes",
-    "refused", "shared_memory", "signals", "sockets", "transfers",
+    "clocks", "descriptors", "files", "futexes", "identity", "locks", "names", "polling",
+    "processes", "refused", "shared_memory", "signals", "sockets", "transfers",
 ]  # fmt: skip
 
 # These touch only the caller's own memory or a real file's content, and never block.
 UNTRAPPED = """
-    arch_prctl brk fadvise64 get_robust_list lseek madvise memfd_create mincore
+    arch_prctl brk fadvise64 get_robust_list lseek memfd_create mincore
     mlock mlock2 mlockall mprotect mremap munlock munlockall munmap pkey_alloc pkey_free
     pkey_mprotect pread64 preadv readahead rt_sigprocmask rt_sigreturn set_robust_list sigaltstack
     umask fgetxattr flistxattr getrlimit setrlimit

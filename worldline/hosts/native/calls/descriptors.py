@@ -1,4 +1,4 @@
-"""Making, copying, closing and controlling descriptors, and the locks that go with them."""
+"""Making, copying, closing and controlling descriptors."""
 
 from __future__ import annotations
 
@@ -6,20 +6,15 @@ import errno
 import fcntl
 import os
 import termios
-from collections.abc import Callable
-from contextlib import suppress
 
+from worldline.hosts.native.calls import locks
 from worldline.hosts.native.calls.table import Int, answers
-from worldline.hosts.native.disk import DiskFile
 from worldline.hosts.native.pipes import PIPE_BYTES, Counter, PipeEnd
+from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.tasks import Thread
 
 _ONLY_AT_EXEC = 4  # CLOSE_RANGE_CLOEXEC
-_LOCKS = {  # Each command that sets a lock, and the one that does so without waiting.
-    **dict.fromkeys((fcntl.F_SETLK, fcntl.F_SETLKW), fcntl.F_SETLK),
-    **dict.fromkeys((fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW), fcntl.F_OFD_SETLK),
-}
-_OWN_FLAGS = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_OFD_GETLK, 1033, 1034)  # Seals.
+_OWN_FLAGS = (fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, 1033, 1034)  # The last two are seals.
 _HARMLESS_CONTROLS = (termios.FIOCLEX, termios.FIONCLEX, termios.FIONBIO, termios.FIONREAD)
 
 
@@ -88,41 +83,11 @@ def control(thread: Thread, descriptor: Int, command: Int, value: int) -> int | 
             if value & os.O_ASYNC
             else None
         )
-    if command in _LOCKS:
-        waits = command != _LOCKS[command]
-        return _lock(thread, lambda: tracee.call(None, descriptor, _LOCKS[command]), waits)
-    if command == fcntl.F_GETLK:
-        tracee.call()
-        [real] = thread.memory.unpack("i", value + 24)
-        holders = (p.pid for p in thread.tree.processes.values() if p.real_pid == real)
-        thread.memory.pack("i", value + 24, next(holders, 0))
-        return 0
+    if command in locks.COMMANDS:
+        return locks.lock_range(thread, descriptor, command, value)
     if command in (fcntl.F_GETPIPE_SZ, fcntl.F_SETPIPE_SZ):
         return PIPE_BYTES
     return 0 if command in (fcntl.F_SETOWN, fcntl.F_GETOWN) else -errno.EINVAL
-
-
-@answers("flock")
-def flock(thread: Thread, descriptor: Int, how: Int) -> int:
-    waits = not how & fcntl.LOCK_NB
-    return _lock(thread, lambda: thread.tracee.call(None, descriptor, how | fcntl.LOCK_NB), waits)
-
-
-def _lock(thread: Thread, attempt: Callable[[], int], waits: bool) -> int:
-    """Linux keeps the locks. A thread that must wait tries again whenever one may have gone."""
-
-    def is_taken() -> bool:
-        with suppress(BlockingIOError):
-            return attempt() == 0
-        return False
-
-    thread.offer_preemption("a file's lock")
-    locks = thread.tree.file_locks
-    if not (thread.wait(is_taken, [locks]) if waits else is_taken()):
-        thread.idle()
-        return -errno.EAGAIN
-    locks.wake()
-    return 0
 
 
 @answers("ioctl")
@@ -131,7 +96,7 @@ def ioctl(thread: Thread, descriptor: Int, request: Int, address: int) -> int | 
     file = thread.table.get(descriptor)
     if file is not None and request == termios.FIONBIO:
         file.is_nonblocking = bool(thread.memory.unpack("i", address)[0])
-    elif file is not None and request == termios.FIONREAD and not isinstance(file, DiskFile):
+    elif file is not None and request == termios.FIONREAD and not isinstance(file, RealFile):
         thread.memory.pack("i", address, file.unread_bytes())
         return 0
     elif request == termios.FIOASYNC:

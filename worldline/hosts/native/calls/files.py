@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import mmap
 import os
 import re
 import struct
@@ -11,14 +10,16 @@ import struct
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.descriptions import Description, Entropy
-from worldline.hosts.native.disk import DiskFile
 from worldline.hosts.native.memory import Span
+from worldline.hosts.native.real_files import DiskFile, RealFile, state_of
+from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.tasks import Thread
 from worldline.model.effects import Sync
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _RANDOM, _SINKS = ("/dev/random", "/dev/urandom"), ("/dev/null", "/dev/zero", "/dev/full")
 _A_DESCRIPTOR = re.compile(r"/proc/\d+/fd/(\d+)")
+_UNKNOWN, _FOLDER, _FILE, _LINK = 0, 4, 8, 10
 _ENTRY = struct.Struct("QqHB")  # The start of a `struct linux_dirent64`.
 
 
@@ -29,7 +30,7 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
     real, disk, tracee = real_path(thread, folder, path), thread.tree.disk, thread.tracee
 
     def opened() -> int:
-        return tracee.call("openat", AT_CWD, tracee.put_text(real), flags, mode)
+        return tracee.call("openat", AT_CWD, put_text(tracee, real), flags, mode)
 
     if real in _RANDOM:
         return thread.table.install(opened(), Entropy(thread.machine.entropy))
@@ -48,16 +49,17 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
         descriptor = opened()
     else:
         disk.opened.append(real)
-        return None if path in (real, real[-len(path) :].lstrip("/")) else opened()
+        descriptor = tracee.call() if path in (real, real[-len(path) :].lstrip("/")) else opened()
+        return thread.table.install(descriptor, RealFile(flags))
     file = disk.tracker.file_at(thread.link_to(descriptor))
-    return thread.table.install(descriptor, DiskFile(file, flags) if file else None)
+    return thread.table.install(descriptor, DiskFile(file, flags) if file else RealFile(flags))
 
 
 def _reopened(thread: Thread, real: str) -> Description | None:
     """The pipe or the output that a path such as /dev/stderr names."""
     match = _A_DESCRIPTOR.fullmatch(real) if real.startswith("/proc/") else None
     file = thread.table.get(int(match[1])) if match else None
-    return None if isinstance(file, DiskFile) else file
+    return None if isinstance(file, RealFile) else file
 
 
 @answers("open")
@@ -71,8 +73,7 @@ def create(thread: Thread, name: int, mode: Int) -> int | None:
 
 
 def position(thread: Thread, descriptor: int) -> int:
-    with open(f"/proc/{thread.tracee.pid}/fdinfo/{descriptor}", "rb") as info:
-        return int(info.readline().split()[1])
+    return state_of(thread.tracee.pid, descriptor).position
 
 
 def write(thread: Thread, descriptor: int, open_file: DiskFile, spans: list[Span], at: int) -> int:
@@ -123,29 +124,30 @@ def resize(thread: Thread, descriptor: Int) -> int | None:
         return thread.tracee.call()
 
 
-@answers("mmap")
-def map_shared(
-    thread: Thread, at: int, size: int, access: Int, flags: Int, descriptor: Int
-) -> None:
-    """Only a shared mapping of a file comes here."""
-    is_on_disk = isinstance(thread.table.get(descriptor), DiskFile)
-    if is_on_disk and access & mmap.PROT_WRITE and thread.machine.may_crash:
-        own = os.open(thread.link_to(descriptor), os.O_RDONLY)
-        thread.tree.disk.tracker.watch(own, is_mapped=True)
-
-
 @answers("getdents64")
-def list_folder(thread: Thread, descriptor: Int, address: int) -> int:
-    """Each batch of names is sorted, since their real order depends on the file system."""
-    data, entries = thread.memory.read(address, thread.tracee.call()), []
-    while data:
-        _, offset, size, kind = _ENTRY.unpack_from(data)
-        entries.append((data[_ENTRY.size : size].partition(b"\0")[0], size, kind, offset))
-        data = data[size:]
-    offsets = [offset for *_, offset in entries]
-    for number, (name, size, kind, _) in enumerate(sorted(entries)):
-        data += _ENTRY.pack(number + 1, offsets[number], size, kind) + name.ljust(
-            size - _ENTRY.size, b"\0"
-        )
-    thread.memory.write(address, data)
+def list_folder(thread: Thread, descriptor: Int, address: int, room: Int) -> int:
+    """The names are sorted, since their real order depends on the file system and its past."""
+    thread.check_open(descriptor)
+    folder, at = thread.described(descriptor, RealFile, errno.ENOTDIR), position(thread, descriptor)
+    if not at:
+        with os.scandir(os.fsencode(thread.link_to(descriptor))) as entries:
+            found = sorted((entry.name, _type_of(entry)) for entry in entries)
+        folder.listing = [(b".", _FOLDER), (b"..", _FOLDER), *found]
+    data = bytearray()
+    while at < len(folder.listing):
+        name, kind = folder.listing[at]
+        if len(data) + (size := (_ENTRY.size + len(name) + 8) // 8 * 8) > room:
+            break
+        at += 1
+        data += (_ENTRY.pack(at, at, size, kind) + name).ljust(size, b"\0")
+    if not data:
+        return -errno.EINVAL if at < len(folder.listing) else 0
+    thread.memory.write(address, bytes(data))
+    thread.tracee.call("lseek", descriptor, at, os.SEEK_SET)
     return len(data)
+
+
+def _type_of(entry: os.DirEntry[bytes]) -> int:
+    if entry.is_symlink():
+        return _LINK
+    return _FOLDER if entry.is_dir() else _FILE if entry.is_file() else _UNKNOWN

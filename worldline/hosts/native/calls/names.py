@@ -8,6 +8,7 @@ import stat
 
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, Long, answers
+from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.system_files import USER_ID
 from worldline.hosts.native.tasks import Thread
 from worldline.hosts.native.x86_64 import STAT
@@ -21,6 +22,7 @@ _EXT4, _BLOCKS = 0xEF53, 1 << 24
 def status_of(thread: Thread, real: str, follows: bool) -> bytes:
     """A `struct stat`, with nothing in it that differs between runs."""
     found, disk = os.stat(real, follow_symlinks=follows), thread.tree.disk
+    names = disk.tracker.count_names(found)
     user = USER_ID if found.st_uid == disk.real_user else 0
     if (file := disk.tracker.file_of(found)) is not None:
         found = file.result(found)
@@ -30,9 +32,7 @@ def status_of(thread: Thread, real: str, follows: bool) -> bytes:
         part for ns in (found.st_mtime_ns,) * 2 + (found.st_ctime_ns,) for part in divmod(ns, 10**9)
     ]
     sizes = found.st_rdev, found.st_size, found.st_blksize, found.st_blocks
-    return STAT.pack(
-        found.st_dev, found.st_ino, found.st_nlink, found.st_mode, user, user, *sizes, *times
-    )
+    return STAT.pack(found.st_dev, found.st_ino, names, found.st_mode, user, user, *sizes, *times)
 
 
 @answers("newfstatat")
@@ -84,9 +84,9 @@ def with_real_path(thread: Thread, position: int, folder: int = AT_CWD) -> int |
     """Let Linux make a call that changes no file, with the real path as this argument."""
     arguments = thread.tracee.arguments
     path = thread.memory.text(arguments[position])
-    if not path.startswith("/") or (real := real_path(thread, folder, path)) == path:
+    if (real := real_path(thread, folder, path)) == path or not path.startswith("/"):
         return None
-    return thread.tracee.call(None, *arguments[:position], thread.tracee.put_text(real))
+    return thread.tracee.call(None, *arguments[:position], put_text(thread.tracee, real))
 
 
 @answers("access", "chdir")
@@ -95,8 +95,8 @@ def by_first_argument(thread: Thread) -> int | None:
 
 
 @answers("faccessat")
-def by_second_argument(thread: Thread) -> int | None:
-    return with_real_path(thread, 1)
+def by_second_argument(thread: Thread, folder: Int) -> int | None:
+    return with_real_path(thread, 1, folder)
 
 
 @answers("fchdir")
@@ -141,7 +141,7 @@ def mkdir_at(thread: Thread, folder: Int, name: int, mode: Int) -> int:
     if os.path.lexists(real_path(thread, folder, path := thread.memory.text(name))):
         return -errno.EEXIST
     with changing(thread, folder, path) as real:
-        return thread.tracee.call("mkdir", thread.tracee.put_text(real), mode)
+        return thread.tracee.call("mkdir", put_text(thread.tracee, real), mode)
 
 
 @answers("mkdir")
@@ -153,7 +153,7 @@ def mkdir(thread: Thread, name: int, mode: Int) -> int:
 def unlink_at(thread: Thread, folder: Int, name: int, flags: Int) -> int:
     _must_exist(thread, folder, path := thread.memory.text(name))
     with changing(thread, folder, path) as real:
-        return thread.tracee.call("unlinkat", AT_CWD, thread.tracee.put_text(real), flags)
+        return thread.tracee.call("unlinkat", AT_CWD, put_text(thread.tracee, real), flags)
 
 
 @answers("unlink")
@@ -176,7 +176,7 @@ def _with_two_names(
         changing(thread, new[0], text(new[1])) as target,
     ):
         thread.tree.disk.tracker.suspect(source)  # Again, in case another thread has run since.
-        first, second = tracee.put_text(source), tracee.put_text(target, slot=1)
+        first, second = put_text(tracee, source), put_text(tracee, target, slot=1)
         return tracee.call(call, AT_CWD, first, AT_CWD, second, flags)
 
 
@@ -251,7 +251,7 @@ def chown_at(thread: Thread, folder: Int, name: int, user: Int, group: Int) -> i
 def truncate(thread: Thread, name: int, size: Long) -> int:
     _must_exist(thread, AT_CWD, path := thread.memory.text(name))
     with changing(thread, AT_CWD, path, follows=True) as real:
-        return thread.tracee.call(None, thread.tracee.put_text(real))
+        return thread.tracee.call(None, put_text(thread.tracee, real))
 
 
 @answers("utimensat")
@@ -270,6 +270,6 @@ def utimensat(thread: Thread, folder: Int, name: int, address: int, flags: Int) 
     if path or thread.is_a_file(folder):
         with changing(thread, folder, path, follows):
             os.utime(reached, ns=(accessed, modified), follow_symlinks=follows)
-            if not old.st_nlink and (file := thread.tree.disk.tracker.file_of(old)):
+            if (file := thread.tree.disk.tracker.file_of(old)) and not file.paths:
                 file.accessed_ns, file.modified_ns, file.changed_ns = accessed, modified, now
     return 0

@@ -25,6 +25,12 @@ _UNSEEN = ("/proc/", "/sys/", "/dev/", "/etc/localtime", "/etc/machine-id")
 
 def real_path(thread: Thread, folder: int, path: str) -> str:
     """`folder` is the descriptor from which a relative path starts. Links are not followed."""
+    real = _translated(thread, folder, path)
+    thread.tree.disk.note_use(real)
+    return real
+
+
+def _translated(thread: Thread, folder: int, path: str) -> str:
     if not path.startswith("/"):
         start = thread.link_to(folder) if folder != AT_CWD else f"/proc/{thread.tracee.pid}/cwd"
         try:
@@ -82,6 +88,7 @@ def check_writable(thread: Thread, real: str) -> None:
     if disk.is_private(real):
         machine.note(OWN_FILES)
     elif disk.is_shared(real):
+        disk.has_used_shared = True
         machine.note(SHARED_FILES)
     elif not os.path.isdir(os.path.dirname(real)):
         raise error(errno.ENOENT)

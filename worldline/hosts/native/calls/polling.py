@@ -11,8 +11,8 @@ from worldline.hosts.native.calls.clocks import MICROSECOND, MILLISECOND, read_t
 from worldline.hosts.native.calls.signals import masked
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.descriptions import Description
-from worldline.hosts.native.disk import DiskFile
 from worldline.hosts.native.epoll import Epoll
+from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.tasks import Thread
 from worldline.hosts.native.x86_64 import EPOLL_EVENT
 
@@ -112,7 +112,7 @@ def epoll_create(thread: Thread) -> int:
 @answers("epoll_ctl")
 def epoll_ctl(thread: Thread, instance: Int, operation: Int, descriptor: Int, address: int) -> int:
     epoll, file = thread.described(instance, Epoll), thread.table.get(descriptor)
-    if file is None or isinstance(file, DiskFile):
+    if file is None or isinstance(file, RealFile):
         thread.check_open(descriptor)
         return -errno.EPERM
     if operation == _REMOVE:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+from contextlib import suppress
 
 from greenlet import GreenletExit
 
@@ -12,6 +13,7 @@ from worldline.hosts.native.calls import futexes
 from worldline.hosts.native.calls.paths import AT_CWD, real_path
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.memory import Memory
+from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.tasks import Process, Thread
 from worldline.hosts.native.tracee import VFORKED, Tracee
 from worldline.kernel.tcp.endpoint import error
@@ -33,7 +35,7 @@ def clone(thread: Thread, flags: int, stack: int, parent_word: int, child_word: 
         return -errno.EINVAL
     tracee, parent = thread.tracee, thread.process
     reason, real_id = tracee.spawn(), tracee.message()
-    memory = tracee.memory if flags & _SHARES_MEMORY else Memory(real_id, tracee.memory.scratch)
+    memory = tracee.memory if flags & _SHARES_MEMORY else Memory(real_id, tracee.memory.has_stub)
     (new := Tracee(real_id, memory)).wait()
     process = parent if flags & _IS_THREAD else Process(thread.tree, real_id, parent)
     child = Thread(process, new)
@@ -67,7 +69,7 @@ def execve(thread: Thread, address: int) -> None:
     path = thread.memory.text(address)
     real = real_path(thread, AT_CWD, path)
     os.stat(real)  # A shell tries each folder of its PATH, so most of these fail.
-    tracee.execute(process.real_pid, address if real == path else tracee.put_text(real))
+    tracee.execute(process.real_pid, address if real == path else put_text(tracee, real))
     launch.prepare(tracee, thread.machine.random)
     thread.tree.disk.opened.append(real)
     for other in [other for other in process.threads if other is not thread]:
@@ -126,7 +128,8 @@ def _ended_child(thread: Thread, pid: int, options: int) -> Process | None:
         thread.idle()
     elif not options & os.WNOWAIT:
         del thread.tree.processes[child.pid]
-        thread.tracee.call("wait4", child.real_pid, 0, _ANY_CHILD | os.WNOHANG, 0)
+        with suppress(ChildProcessError):  # Copies of a parent and its child are not related.
+            thread.tracee.call("wait4", child.real_pid, 0, _ANY_CHILD | os.WNOHANG, 0)
     return child
 
 

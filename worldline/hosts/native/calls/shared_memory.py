@@ -1,4 +1,4 @@
-"""System V's shared memory. Each segment is a private file, so none outlives its command."""
+"""Shared memory. All of it is in private files, so a snapshot can put it back, and none is left."""
 
 from __future__ import annotations
 
@@ -9,13 +9,54 @@ from dataclasses import dataclass, field
 
 from worldline.hosts.native.calls.paths import AT_CWD
 from worldline.hosts.native.calls.table import Int, answers
+from worldline.hosts.native.real_files import DiskFile
+from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.system_files import USER_ID
 from worldline.hosts.native.tasks import Process, Thread
 from worldline.kernel.tcp.endpoint import error
 
 _CREATES, _MUST_BE_NEW, _ONLY_READS = 0o1000, 0o2000, 0o10000
 _REMOVE, _DESCRIBE = 0, 2
-_MAP_FIXED = 0x10
+_ZEROS = "/dev/zero"
+_MAP_FIXED, _MAP_HUGE_PAGES = 0x10, 0x40000
+
+
+@answers("mmap")
+def map_shared(
+    thread: Thread, at: int, size: int, access: Int, flags: Int, descriptor: Int
+) -> int | None:
+    """Only a shared mapping comes here."""
+    disk, link = thread.tree.disk, thread.link_to(descriptor)
+    if flags & _MAP_HUGE_PAGES:
+        return -errno.ENOMEM
+    if flags & mmap.MAP_ANONYMOUS or (thread.is_a_file(descriptor) and os.readlink(link) == _ZEROS):
+        return _map_new_file(thread, at, size, access, flags & ~mmap.MAP_ANONYMOUS)
+    if disk.is_own(link):
+        disk.keep_mapped(link)
+    is_on_disk = isinstance(thread.table.get(descriptor), DiskFile)
+    if is_on_disk and access & mmap.PROT_WRITE and thread.machine.may_crash:
+        disk.tracker.watch(os.open(link, os.O_RDONLY), is_mapped=True)
+    return None
+
+
+def _map_new_file(thread: Thread, at: int, size: int, access: int, flags: int) -> int:
+    tracee = thread.tracee
+    descriptor = tracee.call("memfd_create", put_text(tracee, "shared"), 0)
+    try:
+        os.truncate(thread.link_to(descriptor), size)
+        thread.tree.disk.keep_mapped(thread.link_to(descriptor))
+        return tracee.call("mmap", at, size, access, flags, descriptor, 0)
+    finally:
+        tracee.call("close", descriptor)
+
+
+@answers("madvise")
+def advise(thread: Thread, at: int, size: int, advice: Int) -> int:
+    """Only advice to leave memory out of a fork comes here. A snapshot is a fork, and needs all."""
+    return 0 if advice == mmap.MADV_DONTFORK else -errno.EINVAL
+
+
+# System V's segments
 
 
 @dataclass
@@ -43,6 +84,7 @@ def shmget(thread: Thread, key: Int, size: int, flags: Int) -> int:
     number = len(segments) + 1
     path = thread.tree.disk.system_file(f"/segment/{number}", "")
     os.truncate(path, size)
+    thread.tree.disk.keep_mapped(path)
     segments[number] = _Segment(key, size, path)
     return number
 
@@ -50,7 +92,7 @@ def shmget(thread: Thread, key: Int, size: int, flags: Int) -> int:
 @answers("shmat")
 def shmat(thread: Thread, number: Int, wanted: int, flags: Int) -> int:
     segment, tracee = _segment(thread, number), thread.tracee
-    descriptor = tracee.call("openat", AT_CWD, tracee.put_text(segment.path), os.O_RDWR)
+    descriptor = tracee.call("openat", AT_CWD, put_text(tracee, segment.path), os.O_RDWR)
     access = mmap.PROT_READ | (0 if flags & _ONLY_READS else mmap.PROT_WRITE)
     kind = mmap.MAP_SHARED | (_MAP_FIXED if wanted else 0)
     address = tracee.call("mmap", wanted, segment.size, access, kind, descriptor, 0)

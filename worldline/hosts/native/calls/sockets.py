@@ -15,14 +15,13 @@ from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.calls.transfers import blocking, write_all
 from worldline.hosts.native.descriptions import Description
-from worldline.hosts.native.disk import DiskFile
 from worldline.hosts.native.memory import Span
+from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.sockets import InternetSocket, Message, Socket
 from worldline.hosts.native.system_files import USER_ID
 from worldline.hosts.native.tasks import Thread, Tree
 from worldline.hosts.native.unix_sockets import UnixSocket
 from worldline.kernel.tcp.endpoint import error
-from worldline.machine.file_status import key_of
 from worldline.model.errors import UNKNOWN_CALL, Mistake
 
 _FLAGS = socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC
@@ -46,7 +45,7 @@ def _locate(tree: Tree, address: bytes, makes: bool) -> Hashable:
     real = real_path(thread, AT_CWD, path)
     if not (tree.disk.is_private(real) or tree.disk.is_shared(real)):
         raise error(errno.ENOENT)
-    return key_of(os.stat(real))
+    return tree.disk.untracked(os.stat(real)).st_ino
 
 
 def _new(thread: Thread, family: int, kind: int) -> Socket:
@@ -215,7 +214,7 @@ def _passed_files(thread: Thread, control: bytes) -> Iterator[Description]:
         size, level, kind = _CONTROL.unpack_from(control)
         if (level, kind) == (socket.SOL_SOCKET, socket.SCM_RIGHTS):
             for (descriptor,) in struct.iter_unpack("i", control[_CONTROL.size : size]):
-                if (file := thread.table.get(descriptor)) is None or isinstance(file, DiskFile):
+                if (file := thread.table.get(descriptor)) is None or isinstance(file, RealFile):
                     reason = "passed an open file over a socket, where a world can pass only a"
                     raise Mistake(
                         UNKNOWN_CALL, f"{thread.process.program} {reason} pipe or a socket."

@@ -12,8 +12,8 @@ from typing import TypeVar
 from worldline.hosts.native.calls import files
 from worldline.hosts.native.calls.table import Int, Long, answers
 from worldline.hosts.native.descriptions import Description, Output
-from worldline.hosts.native.disk import DiskFile
 from worldline.hosts.native.memory import Span
+from worldline.hosts.native.real_files import DiskFile, RealFile
 from worldline.hosts.native.signals import BY_PROCESS, Signal
 from worldline.hosts.native.tasks import Interrupted, Thread
 
@@ -66,7 +66,7 @@ def write_all(
 
 
 def _read(thread: Thread, descriptor: int, spans: Callable[[], list[Span]]) -> int | None:
-    if (file := thread.table.get(descriptor)) is None or isinstance(file, DiskFile):
+    if (file := thread.table.get(descriptor)) is None or isinstance(file, RealFile):
         return None
     size = sum(size for _, size in spans())
     data = blocking(thread, file, POLLIN, lambda: file.read(size)) if size else b""
@@ -75,10 +75,10 @@ def _read(thread: Thread, descriptor: int, spans: Callable[[], list[Span]]) -> i
 
 
 def _write(thread: Thread, descriptor: int, spans: list[Span], offset: int = -1) -> int | None:
-    if (file := thread.table.get(descriptor)) is None:
-        return None
-    if isinstance(file, DiskFile):
+    if isinstance(file := thread.table.get(descriptor), DiskFile):
         return files.write(thread, descriptor, file, spans, offset)
+    if file is None or isinstance(file, RealFile):
+        return None
     if offset >= 0:
         return -errno.ESPIPE
     return write_all(thread, file, thread.memory.gather(spans), file.write)
@@ -118,7 +118,7 @@ def pwritev(thread: Thread, descriptor: Int, address: int, count: Int, offset: L
 def sendfile(thread: Thread, to: Int, source: Int, address: int, size: int) -> int:
     """Between two files it fails as an old Linux's did, and programs then copy by hand."""
     file, origin = thread.table.get(to), thread.table.get(source)
-    if file is None or isinstance(file, DiskFile) or not isinstance(origin, DiskFile | None):
+    if file is None or isinstance(file, RealFile) or not isinstance(origin, RealFile | None):
         return -errno.EINVAL
     offset = thread.memory.unpack("q", address)[0] if address else files.position(thread, source)
     with open(thread.link_to(source), "rb") as real:
