@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from worldline.hosts.servers import programs
 from worldline.hosts.servers.host import kind_of
 from worldline.model.errors import InputError
 
@@ -58,7 +57,7 @@ def write(tmp_path):
 def need_servers():
     """Skip the test where a server is missing, except in CI."""
     try:
-        for find in (kind_of("postgres").program, kind_of("redis").program, programs.compiler):
+        for find in (kind_of("postgres").program, kind_of("redis").program):
             find()
     except InputError as missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(missing))

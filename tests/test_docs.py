@@ -91,7 +91,7 @@ def test_the_wheel_carries_all_that_it_needs(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site-packages")
-        assert {"worldline/py.typed", "worldline/hosts/servers/shim.c"} <= set(wheel.namelist())
+        assert "worldline/py.typed" in wheel.namelist()
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")}
     for words in (
         "explore port_alert --expect fail",

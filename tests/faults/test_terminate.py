@@ -10,6 +10,8 @@ import time
 
 import jsonschema
 import pytest
+import redis
+from conftest import need_servers
 from helpers import Note, search
 
 import worldline as wl
@@ -229,15 +231,20 @@ def test_a_plain_role_goes_down_at_once():
     assert found.verdict == "FAIL"
 
 
-@pytest.mark.parametrize("fault", [wl.Terminate, wl.ClockStep])
-def test_a_server_is_refused(fault):
-    @wl.scenario
-    def scenario(world):
-        world.redis("cache")
-        world.allow(fault(5, roles=["cache"]))
+def test_a_server_that_is_terminated_saves_as_it_is_set_to():
+    need_servers()
 
-    with pytest.raises(wl.InputError, match=r"cannot strike a server\. Take 'cache' out"):
-        wl.replay(scenario)
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.redis("cache", {"save": "3600 1"})
+        world.process("client", lambda: redis.Redis("cache").set("key", 1))
+        world.stop(at=2_000)
+
+    def kept(**fault):
+        trace = wl.replay(scenario, [{"role": "cache", "at": 500, "for": 10} | fault]).trace
+        return trace.state("cache").query("GET", "key")
+
+    assert (kept(kind="terminate", grace=500), kept(kind="crash", how="kill")) == (b"1", None)
 
 
 # ClockStep

@@ -5,7 +5,8 @@ import contextlib
 import gzip
 import subprocess
 import sys
-import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -13,10 +14,8 @@ import pytest
 from conftest import need_servers
 
 import worldline as wl
-from worldline.api.servers import read_setup
-from worldline.hosts.servers import dumps, programs
+from worldline.hosts.servers import dumps
 from worldline.hosts.servers.postgres import Postgres
-from worldline.hosts.servers.psql import Psql
 from worldline.run.runner import Runner
 
 SHOP = """
@@ -34,12 +33,12 @@ create policy own on sales.orders to auditor using (true);
 select lo_from_bytea(77, 'blob');
 """
 READ = """
-select string_agg(note, '|' order by id), nextval('sales.orders_id_seq'), lo_get(77),
+select string_agg(note, '|' order by id), (select last_value from sales.orders_id_seq), lo_get(77),
     has_table_privilege('Read er', 'sales.orders', 'select'),
     (select tableowner from pg_tables where tablename = 'orders')
 from sales.notes
 """
-SHOP_HOLDS = "é|two\nlines|3|\\x626c6f62|t|owner"
+SHOP_HOLDS = [("é|two\r\nlines", 2, b"blob", True, "owner")]
 
 
 @pytest.fixture(autouse=True)
@@ -47,73 +46,53 @@ def installed():
     need_servers()
 
 
-@pytest.fixture(scope="module")
-def server():
-    """One running server, which is quicker to empty than a world's is to make."""
-    need_servers()
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        programs.hand_over(folder := Path(name))
-        server = Postgres(folder, programs.build_shim(folder))
-        server.prepare(None)
-        server.psql = Psql(tool("psql"), server.address, folder)
-        try:
-            yield server
-        finally:
-            server.stop()
-
-
 def tool(name):
     return Path(Postgres.program()).with_name(name)
 
 
-def load(server, setup):
-    def start_empty():
-        server.stop()
-        server.restore()
-        server._boot(0, False, "", server.port)
-        server.psql.ask("alter database template1 allow_connections true")
-
-    start_empty()
-    server.psql.files.clear()
-    server.psql.load(read_setup(setup, ""), start_empty)
-    return server.psql
-
-
-def dump(server, *words):
-    done = subprocess.run(
-        [tool(words[0]), "-h", server.data, "-U", "postgres", *words[1:]],
-        capture_output=True,
-        check=True,
-    )
-    return done.stdout
+def database(setup):
+    runner = Runner(wl.scenario(lambda world: world.postgres("db", setup)))
+    return runner, runner.replay_in_place(()).trace.state("db")
 
 
 FORMS = ["", "-c", "-c --if-exists", "-C", "-C -c", "--inserts -v", "-Z1", "-Fc", "-Fd", "-Ft"]
 
 
 @pytest.fixture(scope="module")
-def shop(server, tmp_path_factory):
+def shop(tmp_path_factory):
     """A folder with one database, in each form."""
+    need_servers()
     folder = tmp_path_factory.mktemp("dumps")
-    load(server, SHOP)
-    for form in FORMS:
-        dump(server, "pg_dump", *form.split(), "-f", folder / f"dump{form}", "shop")
+
+    def dump(url):
+        subprocess.run([tool("psql"), "-vON_ERROR_STOP=1", url], input=SHOP, text=True, check=True)
+        for form in FORMS:
+            words = [
+                *form.split(),
+                "-f",
+                folder / f"dump{form}",
+                url.removesuffix("postgres") + "shop",
+            ]
+            subprocess.run([tool("pg_dump"), *words], check=True)
+        subprocess.run([tool("pg_dumpall"), "--clean", "-d", url, "-f", folder / "all"], check=True)
+
+    database(dump)
     return folder
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_of_a_dump_gives_the_same_database(server, shop, form):
+def test_each_form_of_a_dump_gives_the_same_database(shop, form):
     path = shop / f"dump{form}"
-    psql = load(server, path)
-    assert psql.ask(READ) == SHOP_HOLDS
-    assert psql.files == {*map(str, path.iterdir() if path.is_dir() else [path])}
-    assert psql.ask("show work_mem") == ("5MB" if "-C" in form else "4MB")
+    runner, db = database(path)
+    assert db.query(READ) == SHOP_HOLDS
+    assert runner.command_files() == {*map(str, path.iterdir() if path.is_dir() else [path])}
+    assert db.query("show work_mem") == [("5MB" if "-C" in form else "4MB",)]
 
 
-def test_a_dump_from_another_machine_loads(server, shop, tmp_path):
+def test_a_dump_from_another_machine_loads(shop, tmp_path):
     text = (shop / "dump-C").read_bytes()
     for ours, theirs in {
-        b"LOCALE = 'C'": b"LOCALE = 'xx_XX.UTF-8'",
+        b"LOCALE = 'C.UTF-8'": b"LOCALE = 'xx_XX.UTF-8'",
         b"default_tablespace = ''": b"default_tablespace = fast",
         b"SET row_security": b"SET transaction_timeout = 0;\nSET row_security",
     }.items():
@@ -121,7 +100,7 @@ def test_a_dump_from_another_machine_loads(server, shop, tmp_path):
         text = text.replace(ours, theirs)
     (tmp_path / "windows.sql").write_bytes(codecs.BOM_UTF8 + text.replace(b"\n", b"\r\n"))
     (tmp_path / "all.sql").write_text("\\ir windows.sql\n")
-    assert load(server, tmp_path / "all.sql").ask(READ) == SHOP_HOLDS
+    assert database(tmp_path / "all.sql")[1].query(READ) == SHOP_HOLDS
 
 
 def test_line_ends_and_byte_order_marks_change_no_value():
@@ -136,7 +115,7 @@ def test_line_ends_and_byte_order_marks_change_no_value():
     assert dumps.adapt(b"--\nselect 'a\r\nb'")[0] == b"--\nselect 'a\r\nb'"
 
 
-def test_an_error_names_its_file_and_line(server, shop, tmp_path):
+def test_an_error_names_its_file_and_line(shop, tmp_path):
     clean = (shop / "dump-c").read_text()
     lines = clean.count("\n")
     files = {
@@ -161,18 +140,11 @@ def test_an_error_names_its_file_and_line(server, shop, tmp_path):
     }
     for name, error in errors.items():
         with pytest.raises(wl.InputError, match=error):
-            load(server, tmp_path / name)
+            database(tmp_path / name)
 
 
-def database(setup):
-    runner = Runner(wl.scenario(lambda world: world.postgres("db", setup)))
-    return runner, runner.replay_in_place(()).trace.state("db")
-
-
-def test_a_world_starts_from_pg_dumpall(server, tmp_path):
-    load(server, SHOP)
-    (tmp_path / "all.sql").write_bytes(dump(server, "pg_dumpall", "--clean"))
-    _, db = database(tmp_path / "all.sql")
+def test_a_world_starts_from_pg_dumpall(shop):
+    _, db = database(shop / "all")
     assert db.query("select note from sales.notes order by id") == [("é",), ("two\r\nlines",)]
 
 
@@ -220,3 +192,28 @@ def test_a_function_may_end_its_sessions_in_any_other_way_and_leaves_the_same_ro
 
     first, second = (database(migrate)[1].query("select x from t") for _ in range(2))
     assert first == second and len(first) == 2
+
+
+def test_a_function_and_its_subprocesses_see_the_date_stand_still():
+    def migrate(url):
+        time.sleep(90)
+        code = "import time; print(time.time())"
+        times = [time.time(), float(subprocess.check_output([sys.executable, "-S", "-c", code]))]
+        with ThreadPoolExecutor() as pool, psycopg.connect(url) as db:
+            times.append(pool.submit(time.time).result())
+            db.execute("create table t as select extract(epoch from now())::float8 as seconds")
+            db.cursor().executemany("insert into t values (%s)", [[each] for each in times])
+
+    assert database(migrate)[1].query("select * from t") == [(1_699_999_999.999,)] * 4
+
+
+@pytest.mark.parametrize(
+    ("setup", "error"),
+    [
+        ("select pg_sleep(1)", "its setup waits for ever"),
+        (lambda url: 1 / 0, r"its setup raised ZeroDivisionError.* at test_server_setup.py:\d+"),
+    ],
+)
+def test_a_setup_that_does_not_end_well_says_why(setup, error):
+    with pytest.raises(wl.InputError, match=error):
+        database(setup)

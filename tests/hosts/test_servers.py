@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ipaddress
-import os
 import re
 import signal
 import socket
@@ -32,13 +31,13 @@ def installed():
     need_servers()
 
 
-def with_servers(*kinds, setup=TABLE, faults=(), **mains):
+def with_servers(*kinds, setup=TABLE, faults=(), options=None, **mains):
     @wl.scenario(tick="ms")
     def scenario(world):
         if "postgres" in kinds:
-            world.postgres("db", setup)
+            world.postgres("db", setup, options)
         if "redis" in kinds:
-            world.redis("cache")
+            world.redis("cache", options)
         for name, main in mains.items():
             world.process(name, main)
         world.allow(*faults)
@@ -232,7 +231,7 @@ def test_redis_takes_the_worlds_time_and_each_world_starts_empty():
         fresh = cache.dbsize(), cache.script_exists("e0e1f9fabfc9d4800c877a703b823ac0578ff8db")
         cache.script_load("return 1")
         cache.set("lease", 1, px=1500)
-        waited = cache.blpop("nothing", 1), round(wl.context().now / 1000, 1), cache.get("lease")
+        waited = cache.blpop("nothing", 1), wl.context().now // 200 / 5, cache.get("lease")
         time.sleep(1)
         cache.publish("news", "hello")
         return fresh, waited, cache.get("lease")
@@ -277,7 +276,7 @@ def test_statements_that_could_overlap_are_never_proved(later, evidence):
     faults = [wl.Race(roles=["db"], between=(5, 5)), wl.Delay(up_to=1, on=["Query"])]
     result = search(with_servers("postgres", faults=faults, **clients))
     assert result.evidence == evidence
-    assert ["never overlapped" in why for why in result.sites_left_out] == [True] * (not later)
+    assert ["overlapped only" in why for why in result.sites_left_out] == [True] * (not later)
 
 
 @pytest.mark.parametrize(("level", "found"), [("read committed", True), ("repeatable read", False)])
@@ -285,6 +284,122 @@ def test_read_skew_is_found_only_where_postgres_allows_it(level, found):
     row = hermitage.row("G-single", level)
     assert row["evidence"] == ("FAILED" if found else "PROVED_WITHIN_MODEL")
     assert row["found"] == found
+
+
+@pytest.mark.parametrize(("column", "verdict"), [("x int", "FAIL"), ("x int unique", "PASS")])
+def test_statements_of_one_tick_overlap_under_race(column, verdict):
+    def client():
+        with connect() as db, contextlib.suppress(psycopg.errors.UniqueViolation):
+            db.execute("insert into t select 1 where not exists (select from t)")
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.postgres("db", f"create table t ({column})")
+        world.process("first", client)
+        world.process("second", client)
+        world.allow(wl.Race(roles=["db"], between=(7, 7)))
+        world.check(wl.invariant("once")(lambda t: t.state("db").query("table t") == [(1,)]))
+
+    assert search(scenario).verdict == verdict
+
+
+def test_postgres_has_its_options_a_utf8_locale_and_draws_of_its_own():
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        options = {
+            "default_transaction_isolation": "serializable",
+            "search_path": '"$USER", public',
+        }
+        for name in ("one", "two"):
+            world.postgres(name, 'create extension "uuid-ossp"', options | {"enable_sort": False})
+
+    state = results(scenario)
+    asked = "select current_setting(unnest(array[%s, 'search_path', 'enable_sort']))"
+    settings = state("one").query(asked, ["default_transaction_isolation"])
+    assert settings == [("serializable",), ('"$USER", public',), ("off",)]
+    assert state("one").query("select upper('é')") == [("É",)]
+    drawn = [state(name).query("select uuid_generate_v4()") for name in ("one", "two", "one")]
+    assert len({*map(str, drawn)}) == 3
+    assert results(scenario)("one").query("select 1") == [(1,)]
+
+
+def test_a_query_is_not_held_up_by_an_open_transaction():
+    def client():
+        db = psycopg.connect(URL)
+        db.execute("alter table t add y int")
+        time.sleep(99_999)
+
+    db = results(with_servers("postgres", client=client))("db")
+    assert db.query("select * from t") == [(1, 0), (2, 0)]
+    with pytest.raises(ValueError, match="must not sleep"):
+        db.query("select pg_sleep(1)")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "at", "is_kept"),
+    [
+        ("redis", {"appendonly": True, "appendfsync": "always"}, 5_100, True),
+        ("redis", {"appendonly": True, "appendfsync": "no"}, 9_000, False),
+        ("redis", {"appendonly": True, "appendfsync": "everysec"}, 9_000, True),
+        ("redis", {"save": "10 1", "requirepass": "a $b"}, 9_000, False),
+        ("redis", {"save": "10 1", "requirepass": "a $b"}, 12_000, True),
+        ("postgres", {}, 5_020, True),
+        ("postgres", {"synchronous_commit": False}, 5_020, False),
+        ("postgres", {"synchronous_commit": False}, 9_000, True),
+    ],
+)
+def test_a_power_cut_keeps_what_the_server_had_synced(kind, options, at, is_kept):
+    def client():
+        time.sleep(5)
+        if kind == "redis":
+            return redis.Redis("cache", password=options.get("requirepass")).set("key", 7)
+        with connect() as db:
+            db.execute("insert into t (x) values (7)")
+
+    role = "cache" if kind == "redis" else "db"
+    cut = {"kind": "crash", "role": role, "at": at, "for": 100, "how": "power"}
+    server = results(with_servers(kind, options=options, client=client), cut)(role)
+    found = server.query("GET", "key") if kind == "redis" else server.query("table t")[2:]
+    assert bool(found) == is_kept
+
+
+def test_a_server_that_is_down_answers_only_if_it_will_restart():
+    scenario, crash = with_servers("postgres"), {"kind": "crash", "role": "db", "at": 100}
+    trace = wl.replay(scenario, [crash | {"for": 500}]).trace
+    assert trace.state("db", at=300).query("select count(*) from t") == [(2,)]
+    trace = wl.replay(scenario, [crash]).trace
+    assert trace.state("db", at=99).query("select count(*) from t") == [(2,)]
+    with pytest.raises(ValueError, match="db has gone down for good"):
+        trace.state("db").query("select")
+
+
+def test_postgres_keeps_alive_as_it_is_told_and_blocks_a_sender():
+    def holder():
+        db = psycopg.connect(URL)
+        db.execute("update t set x = 1")
+        time.sleep(99_999)
+
+    def sender():
+        time.sleep(1)
+        with connect() as db, db.pipeline():
+            db.execute("update t set x = 2")
+            db.execute("select length(%s)", ["x" * 30_000_000])
+            return round(wl.context().now / 1000)
+
+    options = {"tcp_keepalives_idle": 10, "tcp_keepalives_interval": 2, "tcp_keepalives_count": 3}
+    scenario = with_servers("postgres", options=options, holder=holder, sender=sender)
+    cut = {"kind": "crash", "role": "holder", "at": 100, "how": "power"}
+    assert results(scenario, cut)("sender") == 16
+
+
+def test_one_redis_may_follow_another():
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.redis("main", {"repl-diskless-sync-delay": 0})
+        world.redis("copy", {"replicaof": "main 6379"})
+        world.process("client", lambda: [redis.Redis("main").set("key", 1), time.sleep(5)])
+
+    assert results(scenario)("copy").query("GET", "key") == b"1"
 
 
 def test_the_shop_loses_a_job(tmp_path):
@@ -299,6 +414,14 @@ def test_bad_input_names_its_cause(monkeypatch):
         wl.replay(with_servers("postgres", setup="create tabel t ()"))
     with pytest.raises(wl.InputError, match=r"setup=Path\('schema.sql'\)"):
         wl.replay(with_servers("postgres", setup="schema.sql"))
+    for kind, options, error in [
+        ("postgres", {"work_meme": "1MB"}, 'options=.*parameter "work_meme"'),
+        ("redis", {"appendonly": "maybe"}, "cache did not start.*must be 'yes' or 'no'"),
+        ("redis", {"save": [60, 1]}, "save takes text, a number or a bool"),
+        ("redis", {"--save": ""}, "is not the name of a setting"),
+    ]:
+        with pytest.raises(wl.InputError, match=error):
+            wl.replay(with_servers(kind, options=options))
     monkeypatch.setenv("PATH", "")
     with pytest.raises(wl.InputError, match="apt install redis-server"):
         wl.replay(with_servers("redis"))
@@ -315,11 +438,6 @@ def descendants(pid):
 def is_running(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-
-
-def system_v_creators():
-    rows = Path("/proc/sysvipc/shm").read_text().splitlines()[1:]
-    return {int(row.split()[4]) for row in rows}
 
 
 IDLE = """
@@ -343,11 +461,11 @@ def is_psql(pid):
 
 
 @pytest.mark.parametrize(
-    ("program", "number", "instances"),
-    [(IDLE, signal.SIGKILL, 4), (IN_SETUP, signal.SIGTERM, 1), (IN_SETUP, signal.SIGHUP, 1)],
-    ids=["idle-KILL", "setup-TERM", "setup-HUP"],
+    ("program", "number"),
+    [(IDLE, signal.SIGKILL), (IN_SETUP, signal.SIGKILL), (IN_SETUP, signal.SIGHUP)],
+    ids=["idle-KILL", "setup-KILL", "setup-HUP"],
 )
-def test_nothing_is_left_after_a_signal(write, program, number, instances):
+def test_nothing_is_left_after_a_signal(write, program, number):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, write("main.py", program)], **pipes) as process:
         assert process.stdout.readline() == b"\n"
@@ -355,16 +473,13 @@ def test_nothing_is_left_after_a_signal(write, program, number, instances):
             assert process.poll() is None
             time.sleep(0.1)
         started = descendants(process.pid)
-        folders = {Path(os.readlink(f"/proc/{pid}/cwd")) for pid in started} - {Path.cwd()}
         maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in started)
-        assert len(folders) == instances and system_v_creators() & {*started}
-        made = {folder.parents[1] for folder in folders}
-        made |= {Path(path).parent for path in re.findall(r"/\S+/shim\.so", maps)}
+        made = {*map(Path, re.findall(r" (/\S*?/worldline-\w+)/", maps))}
+        assert made and "postgres" in maps
         process.send_signal(number)
     for _ in range(300):
-        if not any(map(is_running, started)):
+        if not (any(map(is_running, started)) or any(map(Path.exists, made))):
             break
         time.sleep(0.1)
     assert not any(map(is_running, started))
-    assert not any(folder.exists() for folder in made)
-    assert not system_v_creators() & {*started}
+    assert not any(map(Path.exists, made))

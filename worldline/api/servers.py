@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from worldline.model.errors import misuse
+
+Settings = Mapping[str, str | float | bool]
 
 
 class SetupFile(NamedTuple):
@@ -18,6 +21,23 @@ class SetupFile(NamedTuple):
 class Server(NamedTuple):
     kind: str  # The name of its file under `hosts/servers/`.
     setup: str | SetupFile | Callable[[str], Any] | None = None
+    options: tuple[tuple[str, str], ...] = ()
+
+
+def read_options(options: Any, true: str, false: str) -> tuple[tuple[str, str], ...]:
+    """`true` and `false` are the server's own words for those."""
+    if not isinstance(options, Mapping | None):
+        raise misuse(f"options= takes a dict of the server's settings, not {options!r}.")
+    found = []
+    for name, value in (options or {}).items():
+        if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)):
+            raise misuse(
+                f"{name!r} is not the name of a setting. Write it as the server's file does."
+            )
+        if not isinstance(value, str | int | float) or "\0" in str(value):
+            raise misuse(f"the setting {name} takes text, a number or a bool, not {value!r}.")
+        found.append((name, (true if value else false) if isinstance(value, bool) else str(value)))
+    return tuple(found)
 
 
 def read_setup(setup: Any, home: str) -> Any:

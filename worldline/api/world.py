@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from worldline.api.commands import Command, read_command
 from worldline.api.invariants import Invariant
-from worldline.api.servers import Server, read_setup
+from worldline.api.servers import Server, Settings, read_options, read_setup
 from worldline.model.errors import caller, misuse, suggest, whole_number
 from worldline.model.faults import Fault, Impact
 from worldline.model.filters import listed
@@ -137,16 +137,23 @@ class World:
         if restart is not None:
             self._plan.restarts[name] = whole_number(restart, "restart=", 1)
 
-    def postgres(self, name: str, setup: Any = None) -> None:
+    def postgres(self, name: str, setup: Any = None, options: Settings | None = None) -> None:
         """Add a real PostgreSQL at `name:5432`. Each world starts from what `setup` left.
 
-        That is SQL text, a `Path` to it, or a function of the database's URL.
+        That is SQL text, a `Path` to it, or a function of the database's URL. `options` are
+        the server's own settings, as in `postgresql.conf`.
         """
-        self._add_process(name, Server("postgres", read_setup(setup, self._home)), 0, None)
+        server = Server(
+            "postgres", read_setup(setup, self._home), read_options(options, "on", "off")
+        )
+        self._add_process(name, server, 0, None)
 
-    def redis(self, name: str) -> None:
-        """Add a real Redis or Valkey server at `name:6379`. Each world starts with no keys."""
-        self._add_process(name, Server("redis"), 0, None)
+    def redis(self, name: str, options: Settings | None = None) -> None:
+        """Add a real Redis or Valkey server at `name:6379`. Each world starts with no keys.
+
+        `options` are the server's own settings, as in `redis.conf`.
+        """
+        self._add_process(name, Server("redis", None, read_options(options, "yes", "no")), 0, None)
 
     def _add_process(self, name: str, spec: Any, at: int, after: str | None) -> None:
         self.role(name, spec)
@@ -262,10 +269,6 @@ class World:
             whose = f" in {', '.join(named)}" if named else ""
             plan.assumptions.append(f"{finding} is tolerated{whose}: the world runs on past it.")
         for position, fault in enumerate(plan.faults):
-            if fault.refuses_servers and (struck := servers.intersection(fault.roles or ())):
-                kind, server = type(fault).__name__, min(struck)
-                message = f"{kind} cannot strike a server. Take {server!r} out of its roles=."
-                raise misuse(message, fault.where)
             if processes:
                 fault = plan.faults[position] = copy.copy(fault)
                 fault.processes = processes
@@ -276,7 +279,7 @@ class World:
                 if fault.roles is None and fault.impact in (Impact.KILLS, Impact.STALLS):
                     spared = f"{fault.describe()} spares {', '.join(sorted(servers))}"
                     unless = ": it strikes a server only if roles= names it"
-                    plan.assumptions.append(f"{spared}{'' if fault.refuses_servers else unless}.")
+                    plan.assumptions.append(f"{spared}{unless}.")
             if plan.heal is not None and not fault.is_free:  # One that lasts needs a tick for it.
                 fault = plan.faults[position] = copy.copy(fault)
                 fault.last_start = plan.heal - (fault.lasting or fault.impact is Impact.KILLS)

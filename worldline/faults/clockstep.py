@@ -35,7 +35,7 @@ class ClockStep(Fault):
     kind = CLOCK_STEP
     impact = Impact.SHIFTS_CLOCK
     unused = ("on", "links")
-    spares_servers = refuses_servers = True
+    spares_servers = True
 
     def spots(self, roles: Sequence[str]) -> list[Who]:
         plain = (role for role in roles if self.takes_role(role) and role not in self.processes)

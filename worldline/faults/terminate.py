@@ -29,7 +29,6 @@ class Terminate(RoleFault):
     impact = Impact.KILLS
     lasting = False
     needs = Touched.CHANGED
-    refuses_servers = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

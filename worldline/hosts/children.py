@@ -213,6 +213,12 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1))
 
 
+def keep_to_one_core() -> None:
+    """A stop costs half as much if a supervisor and its threads share a core."""
+    with suppress(OSError):
+        os.sched_setaffinity(0, [ctypes.CDLL(None).sched_getcpu()])
+
+
 def fix_addresses() -> None:
     """Have Linux lay out the programs that this thread starts in the same way each time."""
     ctypes.CDLL(None).personality(ctypes.c_ulong(_NO_RANDOM_ADDRESSES))

@@ -92,7 +92,7 @@ class Files:
 
     def __init__(self) -> None:
         self.names: dict[str, Node] = {}
-        self.contents: dict[int, bytearray] = {}
+        self.contents: dict[int, bytes | bytearray] = {}  # It is `bytes` until it is written.
         self.statuses: dict[int, tuple[int, Status]] = {}  # Each with the change that left it.
 
     def apply(self, changes: Mapping[int, Change], kept: Kept) -> None:
@@ -100,7 +100,7 @@ class Files:
         for number, part in sorted(kept.items()):
             effect = changes[number].effect
             if isinstance(effect, WriteFile):
-                apply_write(self.contents.setdefault(effect.inode, bytearray()), effect, part)
+                apply_write(self._to_write(effect.inode), effect, part)
                 if part.size is not None:
                     sizes[effect.inode] = part.size
             else:
@@ -112,7 +112,12 @@ class Files:
                 latest = self.statuses.get(status[0], (number, status))
                 self.statuses[status[0]] = max(latest, (number, status))
         for inode, size in sizes.items():
-            resize(self.contents[inode], size)
+            resize(self._to_write(inode), size)
+
+    def _to_write(self, inode: int) -> bytearray:
+        if not isinstance(content := self.contents.get(inode, b""), bytearray):
+            content = self.contents[inode] = bytearray(content)
+        return content
 
     def after(self, changes: Mapping[int, Change], kept: Kept) -> Files:
         """A copy, with these changes applied."""
@@ -149,6 +154,13 @@ class Disk:
         self._namings: dict[int, list[int]] = defaultdict(list)  # By inode.
         self._in_folder: dict[str, list[int]] = defaultdict(list)
         self._last_at: dict[str, int] = {}  # By path.
+
+    def load(self, boot: Boot) -> None:
+        """Start with these files, all durable."""
+        self.durable.names = {path: (inode, kind) for path, inode, kind, _ in boot.tree}
+        self.durable.contents = {inode: content for _, inode, _, content in boot.tree}
+        self.durable.statuses = {status[0]: (0, status) for status in boot.statuses}
+        self._last_inode = boot.unused_inode - 1
 
     def change(self, effect: WriteFile | RenameFiles) -> None:
         self._made += 1

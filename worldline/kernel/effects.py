@@ -10,6 +10,7 @@ from worldline.kernel.entries import TIMERS, Timer
 from worldline.kernel.host import Runaway
 from worldline.kernel.injection import offer, vary
 from worldline.kernel.outputs import after_output, before_output, before_touch, mark
+from worldline.kernel.races import offer_overlap
 from worldline.kernel.sending import send
 from worldline.kernel.state import Deferred, State
 from worldline.kernel.tcp.timeouts import set_timeouts
@@ -27,6 +28,7 @@ from worldline.model.effects import (
     Emit,
     Exit,
     FileLock,
+    FindFiles,
     HandleSigterm,
     LeaveUnread,
     Listen,
@@ -43,11 +45,12 @@ from worldline.model.effects import (
     SystemCall,
     Tolerate,
     Touch,
+    WakeLater,
     WriteFile,
 )
 from worldline.model.events import Alarm, Raised
 from worldline.model.interventions import CHOOSE, count_faults
-from worldline.model.targets import PREEMPT, PointTarget, Touched, site_at
+from worldline.model.targets import PREEMPT, RACE, PointTarget, Touched, site_at
 from worldline.model.values import build, subject_of, token
 
 MAX_EVENTS_IN_STEP = 1_000_000
@@ -188,6 +191,8 @@ def _store(state: State, role: str, store: Store) -> None:
 def _offer_point(state: State, role: str, point: Point) -> int:
     if role in state.roles.away:
         return 0
+    if point.kind == RACE:
+        return int(offer_overlap(state, role, point.name))
     nth = state.history.count((role, point.kind, point.name))
     target = PointTarget(role, point.kind, point.name, nth)
     if point.kind == NEW_PID:
@@ -219,6 +224,12 @@ def _tell_system(state: State, role: str, effect: SystemCall) -> None:
             pass
         case SetTimeouts():
             set_timeouts(state, role, effect)
+        case FindFiles(boot):
+            processes.system(role).disk.load(boot)
+        case WakeLater(None):
+            processes.chores.pop(role, None)
+        case WakeLater(int(after), may_crash):
+            processes.chores[role] = (state.agenda.now + after, may_crash)
         case LeaveUnread(streams):
             processes.system(role).unread = streams
         case FileLock(True):

@@ -120,6 +120,14 @@ class Check(NamedTuple):
     cause: int
 
 
+class Chore(NamedTuple):
+    """A turn for a process's background work."""
+
+    rank: int
+    due: int
+    role: str
+
+
 class Signal(NamedTuple):
     rank: int
     due: int
@@ -128,7 +136,7 @@ class Signal(NamedTuple):
     cause: int
 
 
-Entry = Message | Timer | Launch | Fact | Injection | Return | Check | Signal
+Entry = Message | Timer | Launch | Fact | Injection | Return | Check | Chore | Signal
 Stored = Entry | PlainMessage
 
 

@@ -11,7 +11,7 @@ from heapq import heappop
 from typing import assert_never
 
 from worldline.api.world import Plan
-from worldline.kernel import delivery, exits, roles
+from worldline.kernel import background, delivery, exits, roles
 from worldline.kernel.effects import emitter
 from worldline.kernel.entries import (
     DELIVERIES,
@@ -20,6 +20,7 @@ from worldline.kernel.entries import (
     LATE,
     STARTS,
     Check,
+    Chore,
     Entry,
     Fact,
     Injection,
@@ -120,6 +121,8 @@ class Kernel:
     def open_tick(self, until: int) -> bool:
         """Go on to the next tick at which something is due. False if none is, up to `until`."""
         state, agenda = self.state, self.state.agenda
+        if state.processes.chores:
+            background.schedule_first(state, until, self.pending)
         if not agenda.advance(until):
             return False
         agenda.step_limit = min(agenda.steps + MAX_STEPS_IN_TICK, state.constants.plan.max_steps)
@@ -216,12 +219,12 @@ class Kernel:
     # Questions about the state
 
     def pending(self) -> list[Entry]:
-        """What is still to come, less dead timers and armed faults."""
+        """What is still to come, less dead timers, background work and armed faults."""
         timers = self.state.roles.timers
         return [
             entry
             for entry in self.state.agenda.pending()
-            if type(entry) is not Injection
+            if type(entry) not in (Injection, Chore)
             and (type(entry) is not Timer or timers.get((entry.role, entry.name)) is entry)
             and (type(entry) is not Signal or exits.is_coming(self.state, entry))
         ]
@@ -255,6 +258,8 @@ def _take(state: State, entry: Entry) -> None:
         _inject_at_tick(state, entry.hit)
     elif isinstance(entry, Check):
         timeouts.check(state, entry)
+    elif isinstance(entry, Chore):
+        background.run(state, entry)
     else:
         assert_never(entry)
 

@@ -56,12 +56,12 @@ def _part(write: WriteFile, sectors: Iterable[int]) -> Part:
 class _File:
     """One file's pending writes, truncations and changes of its mode or times."""
 
-    def __init__(self, durable: bytearray, writes: dict[int, WriteFile]) -> None:
+    def __init__(self, durable: bytes | bytearray, writes: dict[int, WriteFile]) -> None:
         self.writes = writes
         self.altered: dict[int, list[int]] = {}  # The sectors to which each write gives new bytes.
         # Each change that its inode may be as of, with the size then. An append grows by sectors.
         self.sizes = [(0, len(durable))]
-        content = durable.copy()
+        content = bytearray(durable)
         for number, write in writes.items():
             self.altered[number] = [s for s in sectors_of(write) if _alters(write, s, content)]
             before = len(content)
@@ -151,7 +151,7 @@ class _File:
         return size
 
 
-def _alters(write: WriteFile, sector: int, content: bytearray) -> bool:
+def _alters(write: WriteFile, sector: int, content: bytes | bytearray) -> bool:
     start = max(sector * SECTOR, write.offset)
     new = (write.data or b"")[start - write.offset : (sector + 1) * SECTOR - write.offset]
     return new != content[start : start + len(new)].ljust(len(new), b"\0")
@@ -169,7 +169,7 @@ class PowerCuts:
             else:
                 writes[effect.inode][number] = effect
         contents = disk.durable.contents
-        self._files = {i: _File(contents.get(i, bytearray()), each) for i, each in writes.items()}
+        self._files = {i: _File(contents.get(i, b""), each) for i, each in writes.items()}
         for file in self._files.values():
             self._needs.update(file.usual_needs())
         self.commits = [number for number, effect in self._renames.items() if effect.is_commit]

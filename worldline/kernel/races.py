@@ -20,8 +20,11 @@ from worldline.kernel.entries import (
 from worldline.kernel.injection import offer
 from worldline.kernel.state import State
 from worldline.model.assumptions import TIE
+from worldline.model.segments import Written
 from worldline.model.targets import RACE, TURN, PointTarget, Site
 from worldline.model.values import subject_of
+
+_OTHERS = "another statement"
 
 
 def recipient(state: State, entry: Stored) -> str | None:
@@ -80,6 +83,18 @@ def _race_inputs(state: State, role: str, usual: Stored) -> Stored:
     if not offer(state, Site(target, agenda.now, agenda.now, variants=offered, usual=others)):
         return usual
     return _swap(state, usual, rivals[state.injector.applied[-1].hit.amount])
+
+
+def offer_overlap(state: State, role: str, name: str) -> bool:
+    """A server is about to finish a statement. True if the others of this tick are to go first."""
+    agenda = state.agenda
+    inputs = (named(entry) for entry in agenda.due if recipient(state, entry) == role)
+    if not any(isinstance(each, Message) and isinstance(each.body, Written) for each in inputs):
+        return False
+    state.injector.has_varied = True
+    target = PointTarget(role, RACE, name, state.history.count((role, RACE, name)))
+    offered = (_OTHERS,) if state.constants.races(role, agenda.now) else ()
+    return offer(state, Site(target, agenda.now, agenda.now, variants=offered, usual=[_OTHERS]))
 
 
 def _swap(state: State, usual: Stored, chosen: Stored) -> Stored:

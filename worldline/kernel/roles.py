@@ -15,7 +15,7 @@ from worldline.kernel.sending import as_system
 from worldline.kernel.state import RAISED, UNBORN, Life, State
 from worldline.kernel.tcp.crashes import refuse
 from worldline.kernel.tcp.parts import parts_of
-from worldline.model.actions import END, KILL, OUT_OF_MEMORY, Aftermath
+from worldline.model.actions import CLOCK_STEP, END, HALTING, KILL, OUT_OF_MEMORY, Aftermath
 from worldline.model.assumptions import TIE
 from worldline.model.errors import is_finding
 from worldline.model.events import Raised
@@ -25,6 +25,9 @@ from worldline.model.segments import Packet
 from worldline.model.targets import PREEMPT
 from worldline.model.values import build, stable_text
 from worldline.model.verdicts import FAIL
+
+_SLOW = frozenset({PREEMPT})
+_SLOW_IF_NATIVE = _SLOW | HALTING | {CLOCK_STEP}
 
 
 def call(state: State, role: str, given: Input) -> None:
@@ -163,13 +166,13 @@ def send_signal(state: State, signal: Signal) -> None:
 
 
 def _points(state: State, role: str) -> frozenset[str]:
-    """The sites of Preempt are slow to find, so only a role that it may strike looks for them."""
+    """Some sites are slow to offer, so only a role that their fault may strike hears of it."""
     injector, faults = state.injector, state.constants.plan.faults
-    if PREEMPT not in injector.points:
+    slow = injector.points & (_SLOW_IF_NATIVE if state.hosts[role].is_native else _SLOW)
+    if not slow:
         return injector.points
-    is_armed = any(hit.kind == PREEMPT and hit.role == role for hit in injector.armed.values())
-    is_allowed = any(fault.kind == PREEMPT and fault.takes_role(role) for fault in faults)
-    return injector.points if is_armed or is_allowed else injector.points - {PREEMPT}
+    armed = {hit.kind for hit in injector.armed.values() if hit.role == role}
+    return injector.points - (slow - armed - {f.kind for f in faults if f.takes_role(role)})
 
 
 def wipe(state: State, role: str) -> None:
@@ -180,8 +183,10 @@ def wipe(state: State, role: str) -> None:
         system = state.processes.system(role)
         boot = crash_system(state, role, Aftermath(KILL, END) if system.life.has_left else None)
         state.processes.signalled.pop(role, None)
+        state.processes.chores.pop(role, None)
         system.life = Life(len(state.history.log))
-    crash = Crash(state.clock_of(role), dict(roles.stored.get(role, ())), boot)
+    is_final = roles.away[role].until is None
+    crash = Crash(state.clock_of(role), dict(roles.stored.get(role, ())), boot, is_final)
     host.handle(crash, emitter(state, role))
     roles.timers = {key: timer for key, timer in roles.timers.items() if timer.role != role}
     roles.backlogs.pop(role, None)

@@ -220,6 +220,8 @@ class Processes:
     lock_waiters: list[str] = field(default_factory=list)  # For a lock on a file.
     signalled: dict[str, int] = field(default_factory=dict)  # What each has yet to hear of.
     exited: set[str] = field(default_factory=set)
+    # When each next has background work, and whether it may crash.
+    chores: dict[str, tuple[int, bool]] = field(default_factory=dict)
     conversations: dict[tuple[str, ...], Conversation] = field(default_factory=dict)
     withheld: set[EndName] = field(default_factory=set)  # A proxy discards what these write.
     ends: Ends = field(default_factory=Ends)

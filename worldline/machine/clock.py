@@ -18,6 +18,7 @@ FIRST_UPTIME_SECONDS, BOOT_SECONDS = 100_000, 30
 # A microsecond is the least that `datetime` shows. With one nanosecond more, no round fraction of
 # a millisecond is a whole number of reads, so a deadline shows whether it was made from a reading.
 READ_NS = 1_001
+READS_IN_TICK = TICK_NS // READ_NS
 _SLACK_NS = 100  # For the error in a float that holds a distant time.
 
 
@@ -37,16 +38,16 @@ class Clock:
     def __init__(self) -> None:
         self.origin_ns = 0  # What the monotonic clock reads at tick 0, in whole ticks.
         self.busy_ns = 0  # Its processor time: all that its reads have taken.
-        self._tick = self._reads = 0
+        self._tick = self.reads = 0
         self._reads_at: dict[int, int] = {}  # For each tick on which a wait ends.
 
     def set_tick(self, tick: int) -> None:
         if tick != self._tick:
-            self._tick, self._reads = tick, self._reads_at.pop(tick, 0)
+            self._tick, self.reads = tick, self._reads_at.pop(tick, 0)
 
     def elapsed_ns(self) -> int:
         """The time since tick 0. Asking for it takes none."""
-        return self._tick * TICK_NS + self._reads * READ_NS
+        return self._tick * TICK_NS + self.reads * READ_NS
 
     def read(self) -> int:
         """As `elapsed_ns`, for the program. Once reads have used up a tick, the reader waits."""
@@ -58,11 +59,14 @@ class Clock:
         return self.read_by(thread)
 
     def read_by(self, thread: Reader) -> int:
-        while (self._reads + 1) * READ_NS > TICK_NS:
+        while self.reads >= READS_IN_TICK:
             thread.rest()
-        self._reads += 1
-        self.busy_ns += READ_NS
+        self.count(1)
         return self.elapsed_ns() - READ_NS
+
+    def count(self, reads: int) -> None:
+        self.reads += reads
+        self.busy_ns += reads * READ_NS
 
     def deadline(self, seconds: float | None) -> int | None:
         """The tick on which a wait that starts now ends."""
@@ -87,7 +91,7 @@ class Clock:
     def _reserve(self, end_ns: int, spare_reads: int = 0) -> tuple[int, int]:
         """Give the tick on which a wait ends, and its end had no read taken time."""
         ahead_ns = end_ns % TICK_NS
-        plain_ns = end_ns - (self._reads * READ_NS if ahead_ns % READ_NS else ahead_ns)
+        plain_ns = end_ns - (self.reads * READ_NS if ahead_ns % READ_NS else ahead_ns)
         tick = max(self._tick + 1, -((_SLACK_NS - plain_ns) // TICK_NS), end_ns // TICK_NS)
         reads = -((tick * TICK_NS - end_ns) // READ_NS) + spare_reads
         if reads > self._reads_at.get(tick, 0):

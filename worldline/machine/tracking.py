@@ -81,8 +81,8 @@ class Tracker:
         tops = [(top, -number, FOLDER, b"") for number, top in enumerate(TOPS)]
         for path, inode, kind, content in (*tops, *boot.tree):
             status = statuses.get(inode, (0o755, START_NS, START_NS, START_NS))
-            file = files.setdefault(inode, File(inode, kind, *status, content=bytearray(content)))
-            self._name(path, file)
+            kept = bytearray(content if process.may_crash else b"")
+            self._name(path, files.setdefault(inode, File(inode, kind, *status, content=kept)))
         self._events = SyncEvents(process.ctx, (p for p, _, kind, _ in boot.tree if kind == FILE))
         self.find_inodes()
 

@@ -159,3 +159,8 @@ class Inform:
 MessageAction = Deliver | DeliverWithNext | Lose | Postpone | Repeat | Park | Intercept | Answer
 RoleAction = CutLinks | Halt | KillOne | Stop | StepClock | SkewClock | SetSeed | Inform
 Action = MessageAction | RoleAction
+
+
+def may_go_down(points: frozenset[str]) -> bool:
+    """Whether one of these kinds of fault can end a process, so that its disk must be followed."""
+    return not points.isdisjoint(("crash", TERMINATE))

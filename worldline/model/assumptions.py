@@ -87,7 +87,10 @@ _SENTENCES = {
         "A fault inside a step: {} read its clock or used shared objects very often on"
         " one tick, and only the first times were tried."
     ),
-    OVERLAP: "Statements that reached {} on one tick ran one after another, and never overlapped.",
+    OVERLAP: (
+        "Statements that reached {} on one tick overlapped only under Race, and only where one"
+        " waited or wrote to disk."
+    ),
     SHARED: "A shared object: {} can reach the same memory, and no fault strikes that.",
 }
 # Each of these leaves out some sites of these kinds of fault. Where one of the kinds

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from worldline.model.events import Grounds
-from worldline.model.file_trees import Node, Status
+from worldline.model.file_trees import Boot, Node, Status
 from worldline.model.values import Body, Token, Value
 
 Stream = tuple[str, str]  # The peer, and the name under which this end sends.
@@ -86,6 +86,21 @@ class Exit:
 @dataclass(slots=True)
 class Listen:
     port: int
+
+
+@dataclass(slots=True)
+class FindFiles:
+    """Its disk held these before it first started."""
+
+    boot: Boot
+
+
+@dataclass(slots=True)
+class WakeLater:
+    """When it next has background work. See `kernel/background.py`."""
+
+    after: int | None
+    may_crash: bool
 
 
 @dataclass(slots=True)
@@ -181,7 +196,9 @@ class ReadWallClock:
 FileChange = WriteFile | RenameFiles | Sync
 Output = Send | Decide | SetTimer | CancelTimer | Store | FileChange | Exit
 Question = Point | Choose | Touch | ReadWallClock
-SystemCall = Listen | SetTimeouts | LeaveUnread | FileLock | HandleSigterm | Tolerate
+SystemCall = (
+    Listen | FindFiles | WakeLater | SetTimeouts | LeaveUnread | FileLock | HandleSigterm | Tolerate
+)
 Effect = Output | SystemCall | Note | Changed | Question
 
 # A host yields each effect to this, and gets the answer. It may raise, to stop the host there.

@@ -74,7 +74,6 @@ class Fault(Filters):
     detail_key: ClassVar[str | None] = None  # With this key, an entry also holds a free fault.
 
     spares_servers: ClassVar[bool] = False  # Whether it strikes one only if `roles=` names it.
-    refuses_servers: ClassVar[bool] = False  # Whether `roles=` may not name one either.
     needs_supervisor: ClassVar[bool] = False  # It strikes only commands, which become native.
     processes = frozenset[str]()  # The world's roles that are no plain roles. The world sets it.
 

@@ -14,6 +14,7 @@ from worldline.model.file_trees import Boot
 from worldline.model.values import Body, Value
 
 UPTIME = "uptime"  # A process notes this when it reads the monotonic clock.
+BACKGROUND = "background"  # The name of the `Timeout` that a `WakeLater` asks for.
 
 
 @dataclass(slots=True)
@@ -81,6 +82,7 @@ class Crash:
     clock: int
     stored: dict[Value, bytes]  # Its `ctx.disk`.
     boot: Boot
+    is_final: bool = False  # Whether it will never be started again.
 
 
 Input = Start | Receive | Arrive | Timeout | Interrupt | Resume | Finish | Crash

@@ -54,6 +54,12 @@ def nest_in(folder: str) -> None:
     BASE = folder
 
 
+def find_or_place(name: str) -> Path:
+    """What has this name in `root`, or in the root of an interpreter that this one is nested in."""
+    private = itertools.takewhile(lambda each: not each.stat().st_mode & 0o077, root().parents)
+    return next((each / name for each in private if (each / name).exists()), root() / name)
+
+
 @functools.cache
 def _watched_folder(base: str) -> Path:
     folder = os.path.realpath(tempfile.mkdtemp(prefix="worldline-", dir=base))

@@ -31,7 +31,7 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 @contextmanager
 def recording() -> Iterator[dict[str, bool]]:
-    """Note each file that is opened. `digests` turns the notes into `Files`."""
+    """Note each file that is opened. `paths` says which of them count."""
     audit.listen(("open", "sqlite3.connect"), _on_audit)
     _recordings.append({})
     try:
@@ -40,11 +40,16 @@ def recording() -> Iterator[dict[str, bool]]:
         _recordings.pop()
 
 
-def digests(opened: dict[str, bool], of_commands: Iterable[str] = ()) -> Files:
-    """Digest the data files that were read, and a command's source. The scenario's is left out."""
+def paths(opened: dict[str, bool], of_commands: Iterable[str] = ()) -> tuple[str, ...]:
+    """The data files that were read, and a command's source. The scenario's is left out."""
     read = (path for path, only_read in opened.items() if only_read and is_user_file(path))
     data = (p for p in read if not p.endswith((".py", ".pyc")) and not p.startswith(_NOT_DATA))
-    return tuple([(path, _digest(path)) for path in sorted({*data, *of_commands})])
+    return tuple(sorted({*data, *of_commands}))
+
+
+def digests(read: Iterable[str]) -> Files:
+    """Call it in a process that lasts, since that remembers each file's digest."""
+    return tuple([(path, _digest(path)) for path in read])
 
 
 def _digest(path: str) -> str:

@@ -43,7 +43,7 @@ def remote_hosts(
 
             # A setup function may be a new object in each declaration, so the choices stand for it.
             setup = repr(plan.chosen) if callable(role.setup) else role.setup
-            if (key := (name, role.kind, setup, roles)) not in launchers:
-                launchers[key] = ServerLauncher(name, role, roles, plan.lines[name])
-            hosts[name] = ServerHost(name, launchers[key])
+            if (key := (name, role._replace(setup=setup), roles)) not in launchers:
+                launchers[key] = ServerLauncher(name, role, roles, folders, plan.lines[name])
+            hosts[name] = ServerHost(name, launchers[key], afresh)
     return hosts

@@ -55,7 +55,8 @@ class Executor:
             since = min(
                 [self._first_site(schedule), *(getattr(t, "at", BEFORE_START) for t in faults)]
             )
-        return self.runner.isolated(schedule, partial(_execute_in_child, task), since)
+        outcome = self.runner.isolated(schedule, partial(_execute_in_child, task), since)
+        return outcome._replace(files=inputs.digests(path for path, _ in outcome.files))
 
     def _prepare(self, task: Task) -> tuple[Schedule, tuple[int, ...], Sample | None]:
         if task.sample is None:
@@ -119,8 +120,11 @@ class Executor:
             matcher.note_draws(run.unvaried)
         outcome = _outcome_of(run, task, space)
         if opened or run.plan.has_processes:
-            files = inputs.digests(opened, self.runner.command_files())
-            outcome = outcome._replace(files=files)
+            paths = inputs.paths(opened, self.runner.command_files())
+            files = (
+                [(path, "") for path in paths] if self.runner.is_child else inputs.digests(paths)
+            )
+            outcome = outcome._replace(files=tuple(files))
         if (task.wants_behaviours or detail == PROFILE) and not run.is_endless:
             outcome = outcome._replace(sightings=sightings(run, since))
         if sample is not None:

@@ -127,7 +127,7 @@ class Explorer:
                 causes = Causes(executor, self._may_shrink)
                 search = Search(executor, options.strategy, options.seed, options.all, causes)
                 self.searches.append(search)
-        self._files = options.files + inputs.digests(opened)
+        self._files = options.files + inputs.digests(inputs.paths(opened))
         code = source_digest() if options.journals else ""
         for search in self.searches:  # Try every case's earlier failures before any search.
             if options.audit:

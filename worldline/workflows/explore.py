@@ -68,7 +68,7 @@ def explore_with(
             scenario = load(named)
     except OutOfTime:
         return _never_started(named, options, out), []
-    options.files = inputs.digests(opened)
+    options.files = inputs.digests(inputs.paths(opened))
     folder = None if out is None else RunFolder(Path(out), scenario, spec_of(named, scenario))
     if folder is not None:
         folder.command = command

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.system_files import HOME
+from worldline.hosts.native.vdso import ClockPage
 from worldline.machine.file_status import Key, key_of, shared_result
 from worldline.machine.files import Folder
 from worldline.machine.tracking import Tracker
@@ -26,6 +27,13 @@ CLOCK_SLACK_NS = 20_000_000  # Files are stamped by a coarse clock.
 
 def is_beneath(path: str, folder: str) -> bool:
     return path.startswith(folder) and path[len(folder) : len(folder) + 1] in ("", "/")
+
+
+def is_system_file(path: str) -> bool:
+    """Such a file is no input of a scenario's."""
+    return path.startswith(
+        ("/bin/", "/dev/", "/lib", "/proc/", "/usr/bin/", "/usr/lib", "/usr/share/")
+    )
 
 
 class Disk:
@@ -45,6 +53,7 @@ class Disk:
         self._mounts.append((os.path.dirname(FOLDER), self.root))
         for path in (self._system_files, self._volatile):
             os.mkdir(path)
+        self.clock_page = machine.clock_page = ClockPage(root / "clock")
         self._given = "\n".join([*given, *shared, self.root, ""])
         self.opened: list[str] = []  # The real machine's files that it has read.
         self.real_user, self.made_ns = os.geteuid(), os.stat(root).st_ctime_ns - CLOCK_SLACK_NS
@@ -86,8 +95,15 @@ class Disk:
         """A program and its libraries may lie in the real /tmp, which it does not otherwise see."""
         first = path[len(name) :].lstrip("/").partition("/")[0]
         top = f"{name}/{first}"
-        is_named = bool(first) and any(top + end in self._given for end in "/:\n")
-        return is_named and os.path.lexists(top)
+        return bool(first) and self.may_see(top) and os.path.lexists(top)
+
+    def may_see(self, top: str) -> bool:
+        return any(top + end in self._given for end in "/:\n")
+
+    def to_read(self, real: str, flags: int) -> str:
+        """A file of the real machine's is being opened. Give the path to open."""
+        self.opened.append(real)
+        return real
 
     def shown(self, real: str) -> str:
         for name, place in self._mounts:
@@ -107,3 +123,10 @@ class Disk:
 
     def note_use(self, real: str) -> None:
         self.has_used_shared |= self.is_shared(os.path.normpath(real) if ".." in real else real)
+
+
+class OpenDisk(Disk):
+    """That of a program which is told of files in other ways, as a server is by SQL."""
+
+    def may_see(self, top: str) -> bool:
+        return super().may_see(top) or is_beneath(top, "/tmp") or is_beneath(top, "/var/tmp")

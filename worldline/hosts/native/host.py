@@ -12,21 +12,26 @@ from worldline.hosts import children
 from worldline.hosts.remote.codec import Codec, pack
 from worldline.hosts.remote.commands import Launcher, RemoteCommand
 from worldline.hosts.remote.messages import Reply, Request
+from worldline.model.effects import Emit
 from worldline.model.errors import misuse
-from worldline.model.inputs import Crash
+from worldline.model.inputs import Crash, Finish, Input
 
 _CODEC = Codec()
 
 
-def native_launcher(
-    name: str, command: Command, roles: Sequence[str], folders: Sequence[str], line: str
-) -> Launcher:
+def require_platform(name: str, line: str) -> None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise misuse(
             f"{name} needs the supervisor, which runs only on Linux for x86-64. Use a machine or "
             "a container of that kind.",
             line,
         )
+
+
+def native_launcher(
+    name: str, command: Command, roles: Sequence[str], folders: Sequence[str], line: str
+) -> Launcher:
+    require_platform(name, line)
     return Launcher("worldline.hosts.native.server", name, command, roles, folders, {})
 
 
@@ -37,9 +42,12 @@ class NativeHost(RemoteCommand):
         """With `afresh`, it uses no snapshot and no reply of an earlier world's."""
         super().__init__(name, launcher, _CODEC)
         self._afresh = afresh
-        self.sent: list[
-            bytes
-        ] = []  # The messages of this life. They bring it back after a release.
+        # The messages of this life. They bring it back after a release.
+        self.sent: list[bytes] = []
+
+    def handle(self, given: Input, emit: Emit) -> None:
+        if not isinstance(given, Finish):  # It never says that it is stuck.
+            super().handle(given, emit)
 
     def crash(self, given: Crash) -> None:
         self.sent = [pack(Request(given).encode(_CODEC))]
@@ -51,11 +59,11 @@ class NativeHost(RemoteCommand):
         with self.noticing_loss():
             return self._say(answer)
 
-    def open_channel(self, earlier: Sequence[bytes]) -> socket.socket:
-        return children.new_channel(self.launcher.control, pack([self._afresh, earlier]))
+    def open_channel(self, earlier: Sequence[bytes], afresh: bool = False) -> socket.socket:
+        return children.new_channel(self.launcher.control, pack([afresh, earlier]))
 
     def _say(self, message: object) -> Reply:
-        self.channel = self.channel or self.open_channel(self.sent)
+        self.channel = self.channel or self.open_channel(self.sent, self._afresh)
         self.sent.append(pack(message))
         children.send(self.channel, self.sent[-1])
         return self.next_reply(self.channel)

@@ -8,14 +8,22 @@ import os
 import resource
 import signal
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from random import Random
 
 from worldline.hosts.children import fix_addresses
 from worldline.hosts.native.memory import Memory
-from worldline.hosts.native.tracee import EXECUTED, Gone, Tracee
-from worldline.hosts.native.x86_64 import AFTER_LISTED_CALL, AUDIT_ARCH, NUMBERS, STACK
+from worldline.hosts.native.stub import VDSO, install_vdso
+from worldline.hosts.native.tracee import EXECUTED, TRAPPED, Gone, Tracee
+from worldline.hosts.native.vdso import ClockPage
+from worldline.hosts.native.x86_64 import (
+    AFTER_LISTED_CALL,
+    AUDIT_ARCH,
+    NUMBERS,
+    STACK,
+    code_to_call,
+)
 from worldline.machine import landlock, seccomp
 from worldline.machine.seccomp import ADDRESS, ALLOW, ARCHITECTURE, NUMBER, answer, argument, when
 from worldline.model.errors import InputError
@@ -24,7 +32,7 @@ _TRACE, _KILL = 0x7FF00000, 0x80000000
 _SET_COUNTER, _TRAP_COUNTER = 26, 2
 _SET_SECURE_BITS, _ROOT_IS_ORDINARY = 28, 0b11
 _CAPABILITIES_VERSION = 0x20080522
-_AT_IGNORE, _AT_RANDOM, _AT_VDSO = 1, 25, 33
+_AT_RANDOM, _AT_VDSO = 25, 33
 _ADVICE_ON_FORKS = (mmap.MADV_DONTFORK, 18)  # The second is MADV_WIPEONFORK.
 _STACK_BYTES, _MAX_DESCRIPTORS = 8 << 20, 16_384
 
@@ -39,13 +47,45 @@ def start(
     untrapped: Collection[str],
 ) -> Tracee:
     """Gives the program's first thread, stopped before its first instruction."""
+
+    def execute() -> None:
+        os.chdir(cwd)
+        os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        _confine(writable, untrapped)
+        os.execve(words[0], list(words), env)
+
+    tracee = _traced(execute, EXECUTED, words[0])
+    tracee.memory = Memory(tracee.pid)
+    tracee.proceed(1)
+    tracee.load()
+    return tracee
+
+
+def start_function(function: Callable[[], object], untrapped: Collection[str]) -> Tracee:
+    """As `start`, for a fork of this interpreter that calls a function. It may write any file."""
+
+    def call() -> None:
+        _confine(["/"], [*untrapped, "rseq"])  # glibc has begun to use that, and cannot stop.
+        os.getppid()
+        function()
+        os._exit(0)
+
+    tracee = _traced(call, TRAPPED, "a function")
+    vdso = ctypes.CDLL("linux-vdso.so.1")
+    for name in ("clock_gettime", "gettimeofday", "time", "getrandom"):
+        if (entry := getattr(vdso, f"__vdso_{name}", None)) is not None:
+            tracee.memory.write(ctypes.cast(entry, ctypes.c_void_p).value or 0, code_to_call(name))
+    return tracee
+
+
+def _traced(work: Callable[[], None], until: int, name: str) -> Tracee:
+    """Do the work in a child, up to a stop with this reason."""
     reader, writer = os.pipe()
     if not (pid := os.fork()):
         try:
             os.close(writer)
             if os.read(reader, 1):
-                _confine(cwd, writable, untrapped)
-                os.execve(words[0], list(words), env)
+                work()
         except OSError as error:
             os._exit(error.errno or 1)
         finally:
@@ -63,24 +103,22 @@ def start(
         os.close(writer)
     try:
         reason = tracee.wait()
-        while reason != EXECUTED:
-            reason = tracee.run()
+        while reason != until:
+            is_fault = reason == signal.SIGSEGV and not tracee.answer_counter(
+                0
+            )  # As by a profiler.
+            reason = tracee.run(number=signal.SIGSEGV if is_fault else 0)
     except Gone as gone:
         why = os.strerror(os.WEXITSTATUS(gone.args[0]))
-        raise InputError(f"{words[0]} cannot be started: {why}. Check the command line.") from None
-    tracee.memory = Memory(pid)
-    tracee.proceed(1)
-    tracee.load()
+        raise InputError(f"{name} cannot be started: {why}. Check the command line.") from None
     return tracee
 
 
-def _confine(cwd: str, writable: Sequence[str], untrapped: Collection[str]) -> None:
-    os.chdir(cwd)
+def _confine(writable: Sequence[str], untrapped: Collection[str]) -> None:
     os.umask(0o022)
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
-    os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -115,8 +153,9 @@ def _filter(untrapped: Collection[str]) -> seccomp.Program:
     return when(ARCHITECTURE, [AUDIT_ARCH], rules + answer(_TRACE)) + answer(_KILL)
 
 
-def prepare(tracee: Tracee, random: Random) -> None:
-    """After an exec: hide the vDSO, which reads the real clock, and seed the program's entropy."""
+def prepare(tracee: Tracee, random: Random, page: ClockPage) -> None:
+    """After an exec: replace the vDSO, which reads the real clock, and seed its entropy."""
+    install_vdso(tracee, page)
     memory, address = tracee.memory, tracee.registers[STACK] + 8
     for _ in ("arguments", "environment"):
         while memory.unpack("Q", address)[0]:
@@ -124,7 +163,7 @@ def prepare(tracee: Tracee, random: Random) -> None:
         address += 8
     while (pair := memory.unpack("QQ", address))[0]:
         if pair[0] == _AT_VDSO:
-            memory.pack("Q", address, _AT_IGNORE)
+            memory.pack("Q", address + 8, VDSO)
         elif pair[0] == _AT_RANDOM:
             memory.write(pair[1], random.randbytes(16))
         address += 16

@@ -6,7 +6,6 @@ A holder forks a life for each request. A life that is asked for a snapshot fork
 
 from __future__ import annotations
 
-import ctypes
 import os
 import signal
 import socket
@@ -24,7 +23,6 @@ from worldline.hosts.remote.messages import KEEP, QUERY, Reply, Request
 from worldline.model.sources import is_user_file
 
 _CODEC = Codec()
-_libc = ctypes.CDLL(None)
 
 
 class Answer(NamedTuple):
@@ -74,9 +72,7 @@ class Lives:
     def _live(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         children.adopt_orphans()
-        # A stop costs half as much if the supervisor and its threads share a core.
-        with suppress(OSError):
-            os.sched_setaffinity(0, [_libc.sched_getcpu()])
+        children.keep_to_one_core()
         if self._snapshot is not None:
             self._snapshot.thaw()
         with suppress(EOFError, ConnectionError):
@@ -84,6 +80,7 @@ class Lives:
             while True:
                 self._serve(*children.receive(self._channel))
         self._host.release()
+        self._channel.close()  # The next life need not wait for this process to end.
 
     def _serve(self, data: bytes, descriptors: list[int]) -> None:
         if data == KEEP:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
 from random import Random
 from typing import Protocol
 
 from worldline.api.context import Context, Port, seeded
+from worldline.hosts.native.vdso import ClockPage
 from worldline.kernel.tcp.stack import Stack
-from worldline.machine.clock import EPOCH_SECONDS, TICK_NS, Clock, uptime_origin_ns
+from worldline.machine.clock import EPOCH_SECONDS, READ_NS, TICK_NS, Clock, uptime_origin_ns
 from worldline.machine.console import Console
-from worldline.model.actions import CLOCK_STEP, TERMINATE
+from worldline.model.actions import CLOCK_STEP, may_go_down
 from worldline.model.assumptions import GLOBAL_DRAW
 from worldline.model.effects import HALT, Effect, Note, Output, Point, ReadWallClock, Send
 from worldline.model.segments import Packet
+from worldline.model.targets import PREEMPT
+
+FILE_WRITE = "a write to a file"
 
 
 class Runnable(Protocol):
@@ -26,8 +30,9 @@ class Runnable(Protocol):
 class Timer:
     """Calls an action on a tick, unless it is cancelled."""
 
-    def __init__(self, action: Callable[[], object]) -> None:
+    def __init__(self, action: Callable[[], object], owner: int | None) -> None:
         self.action: Callable[[], object] | None = action  # None once it is over.
+        self.owner = owner  # The id of the process that asked for it, if one did.
 
     def cancel(self) -> None:
         self.action = None
@@ -39,7 +44,7 @@ class Machine:
         self.port, self.ctx, self.name, start = port, Context(port), port.name, port.start
         self.roles = roles
         self.epoch = start.clock if start.is_restart else 0
-        self.may_crash = start.is_service or not start.points.isdisjoint(("crash", TERMINATE))
+        self.may_crash = start.is_service or may_go_down(start.points)
         self.closed = self.is_halted = False
         self.tick, self.clock = start.clock, Clock()
         self.clock.origin_ns = uptime_origin_ns(start.booted)
@@ -51,6 +56,7 @@ class Machine:
         self.ready: deque[Runnable] = deque()
         self.signals: list[int] = []  # From the kernel, for the first process.
         self.before_send: Callable[[], None] = lambda: None
+        self.clock_page: ClockPage | None = None  # It is on the disk, which is made later.
         self._timers: list[tuple[int, Timer]] = []
         self._notes: set[str] = set()
         self._wall_step_ns, self._has_asked_wall = 0, False
@@ -60,6 +66,13 @@ class Machine:
     def set_tick(self, tick: int) -> None:
         self.tick, self._has_asked_wall = tick, False
         self.clock.set_tick(tick)
+        if self.clock_page is not None:
+            self.clock_page.take_back()
+
+    def lend(self, clock: int, now_ns: int) -> None:
+        """Let threads read this clock with no stop, until the next input."""
+        assert self.clock_page is not None
+        self.clock_page.lend(clock, now_ns - self.clock.reads * READ_NS)
 
     def wall_origin_ns(self) -> int:
         if CLOCK_STEP in self.port.start.points and not self._has_asked_wall:
@@ -79,16 +92,17 @@ class Machine:
     def nanoseconds_until(self, tick: int) -> int:
         return max(0, tick * TICK_NS - self.clock.elapsed_ns())
 
-    def at(self, tick: int, action: Callable[[], object]) -> Timer:
-        insort(self._timers, (tick, timer := Timer(action)), key=itemgetter(0))
+    def at(self, tick: int, action: Callable[[], object], owner: int | None = None) -> Timer:
+        insort(self._timers, (tick, timer := Timer(action, owner)), key=itemgetter(0))
         return timer
 
-    def next_timer(self) -> int | None:
+    def next_timer(self, owners: Container[int | None] | None = None) -> int | None:
         self._timers = [pair for pair in self._timers if pair[1].action]
-        return self._timers[0][0] if self._timers else None
+        ticks = (tick for tick, timer in self._timers if owners is None or timer.owner in owners)
+        return next(ticks, None)
 
-    def expire(self) -> None:
-        while self._timers and self._timers[0][0] <= self.tick:
+    def expire(self, last_tick: int) -> None:
+        while self._timers and self._timers[0][0] <= last_tick:
             timer = self._timers.pop(0)[1]
             action, timer.action = timer.action, None
             if action is not None:
@@ -112,6 +126,10 @@ class Machine:
         if what not in self._notes:
             self._notes.add(what)
             self.tell(Note(what))
+
+    def offer_switch(self, call: str, tid: int) -> bool:
+        """True if a thread is to let the others go before this call."""
+        return self.point(PREEMPT, f"{call} in thread {tid}")
 
     def point(self, kind: str, name: str) -> bool:
         """Offer a site to one kind of fault. True if it is injected there."""

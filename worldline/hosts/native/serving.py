@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import signal
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from worldline.hosts.native import signals, spins
 from worldline.hosts.native.calls.table import HANDLERS
@@ -15,14 +17,28 @@ from worldline.hosts.native.tracee import (
     INTERRUPTED,
     TO_NEXT_CALL,
     TRAPPED,
+    Gone,
     signed,
 )
-from worldline.hosts.native.x86_64 import INSTRUCTION, NAMES, NUMBER, RESULT, read_counter
+from worldline.hosts.native.x86_64 import NAMES, NUMBER, RESULT
+from worldline.kernel.host import Runaway
 from worldline.model.errors import UNKNOWN_CALL, Mistake
 
 # For a thread that never blocks. They are prime, so that a loop is not always stopped at one place.
 _CALLS_IN_TURN, _CALLS_IN_TICK = 1_009, 50_021
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
+
+
+@contextmanager
+def watching(name: str) -> Iterator[None]:
+    """Threads take their turns inside this."""
+    spins.watch(True)
+    try:
+        yield
+    except Gone:
+        raise Runaway(f"the real machine killed a process of {name}") from None
+    finally:
+        spins.watch(False)
 
 
 def serve(thread: Thread) -> None:
@@ -37,9 +53,8 @@ def serve(thread: Thread) -> None:
             how = TO_NEXT_CALL  # Any call may unblock a signal, and most do not stop it.
             if may_raise:
                 thread.raise_signal()
-        reason = tracee.run(how, passed_signal)
+        reason = thread.run(how, passed_signal)
         passed_signal, may_raise = 0, True
-        tracee.load()
         if reason == TRAPPED:
             _answer_call(thread)
             thread.calls_since_blocking += 1
@@ -105,14 +120,9 @@ def _on_signal(thread: Thread, number: int) -> int:
 
 def _read_counter(thread: Thread) -> bool:
     """The counter runs at one cycle a nanosecond."""
-    tracee, clock = thread.tracee, thread.machine.clock
-    try:
-        code = tracee.memory.read(tracee.registers[INSTRUCTION], 3)
-    except OSError:
+    clock = thread.machine.clock
+    if not thread.tracee.answer_counter(clock.origin_ns + clock.elapsed_ns()):
         return False
-    if not read_counter(tracee.registers, code, clock.origin_ns + clock.elapsed_ns()):
-        return False
-    tracee.store()
     thread.idle()
     clock.read_by(thread)
     return True

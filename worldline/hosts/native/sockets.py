@@ -118,6 +118,10 @@ class InternetSocket(Socket):
             raise error(errno.ENETUNREACH) from None
         return host, port
 
+    @property
+    def is_connected(self) -> bool:
+        return isinstance(self._state.endpoint, Connection)
+
     def poll(self) -> int:
         return self._state.poll_events(-1)
 

@@ -51,19 +51,18 @@ def look_into(thread: Thread) -> int:
     seen: list[bytes] = []
     while (state := bytes(tracee.registers)) not in seen and len(seen) < _MAX_STEPS:
         seen.append(state)
-        if (reason := _step(tracee)) != signal.SIGTRAP:
+        if (reason := _step(thread)) != signal.SIGTRAP:
             return reason
     _last_look[thread] = (tracee.stops, looks)
     return _wait_out(thread, seen[seen.index(state) :]) if state in seen else 0
 
 
-def _step(tracee: Tracee) -> int:
+def _step(thread: Thread) -> int:
     """Gives 0 in place of stepping into a system call."""
+    tracee = thread.tracee
     if tracee.memory.read(tracee.registers[INSTRUCTION], 2) == SYSCALL:
         return 0
-    reason = tracee.run(SINGLE_STEP)
-    tracee.load()
-    return reason
+    return thread.run(SINGLE_STEP)
 
 
 def _wait_out(thread: Thread, loop: list[bytes]) -> int:
@@ -78,6 +77,6 @@ def _wait_out(thread: Thread, loop: list[bytes]) -> int:
             ticks += 1
             if thread.next_signal() is not None:
                 return 0
-        if (reason_to_stop := _step(tracee)) != signal.SIGTRAP:
+        if (reason_to_stop := _step(thread)) != signal.SIGTRAP:
             return reason_to_stop
     return 0

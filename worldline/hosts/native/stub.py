@@ -7,6 +7,7 @@ import mmap
 import os
 from collections.abc import Sequence
 
+from worldline.hosts.native import vdso
 from worldline.hosts.native.tracee import CLONED, FORKED, TRAPPED, Tracee
 from worldline.hosts.native.x86_64 import (
     INSTRUCTION,
@@ -17,6 +18,7 @@ from worldline.hosts.native.x86_64 import (
     STACK,
     STUB,
     STUB_CODE,
+    SYSCALL,
     Registers,
 )
 from worldline.kernel.tcp.endpoint import error
@@ -25,7 +27,8 @@ from worldline.kernel.tcp.endpoint import error
 Call = tuple[str, *tuple[int | bytes | bytearray, ...]]
 
 _PAGE = 4_096
-_PATHS, _LIST, _BUFFERS, _END = (STUB + page * _PAGE for page in (1, 3, 4, 5))
+_PATHS, _LIST, _BUFFERS, VDSO, _END = (STUB + page * _PAGE for page in (1, 3, 4, 5, 6))
+_VDSO_IMAGE = vdso.image(VDSO, _END)
 _CALLS_IN_LIST = 64  # Each may have 64 bytes of buffers.
 _NO_MORE_CALLS = LISTED_CALL.pack(*[-1] * 7)
 _MAP_FIXED_IF_FREE = 0x100000
@@ -39,6 +42,23 @@ def install(tracee: Tracee) -> None:
         tracee.call("mmap", STUB, _END - STUB, access, kind, -1, 0)
         tracee.memory.write(STUB, STUB_CODE)
         tracee.memory.has_stub = True
+
+
+def install_vdso(tracee: Tracee, page: vdso.ClockPage) -> None:
+    """The thread must be at the first instruction of a program. It makes its calls from there."""
+    memory, entry = tracee.memory, tracee.registers[INSTRUCTION]
+    first = memory.read(entry, len(SYSCALL))
+    memory.write(entry, SYSCALL)
+    tracee.registers[INSTRUCTION] += len(SYSCALL)
+    tracee.is_before_call = False
+    descriptor = tracee.call("open", put_text(tracee, page.path), os.O_RDWR)
+    access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED_IF_FREE
+    tracee.call("mmap", _END, _PAGE, access, kind, descriptor, 0)
+    tracee.call("close", descriptor)
+    memory.write(VDSO, _VDSO_IMAGE)
+    memory.write(entry, first)
+    tracee.registers[INSTRUCTION] = entry
+    tracee.store()
 
 
 def put_text(tracee: Tracee, text: str, slot: int = 0) -> int:

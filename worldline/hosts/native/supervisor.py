@@ -12,14 +12,12 @@ from typing import NamedTuple
 
 from worldline.api.commands import Command
 from worldline.api.context import Port
-from worldline.hosts.native import calls, launch, serving, signals, spins
-from worldline.hosts.native.descriptions import Output
-from worldline.hosts.native.disk import FOLDER, TEMPORARY, Disk
+from worldline.hosts.native import calls, launch, serving, signals
+from worldline.hosts.native.disk import FOLDER, TEMPORARY, Disk, is_system_file
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.signals import Signal
 from worldline.hosts.native.system_files import HOME, USER
-from worldline.hosts.native.tasks import INIT, Process, Thread, Tree
-from worldline.hosts.native.tracee import Gone
+from worldline.hosts.native.tasks import INIT, Process, Tree
 from worldline.kernel.host import Finding, Host, Runaway
 from worldline.kernel.tcp.parts import parts_of
 from worldline.model.actions import JOINED, NEW_PID, OUT_OF_MEMORY, PAUSE
@@ -35,7 +33,7 @@ from worldline.model.effects import (
     Stream,
     Tolerate,
 )
-from worldline.model.file_trees import FIRST_BOOT
+from worldline.model.file_trees import FIRST_BOOT, Boot
 from worldline.model.findings import EXITED
 from worldline.model.inputs import Arrive, Crash, Input, Interrupt, Receive, Resume, Start, Timeout
 from worldline.model.segments import Packet
@@ -45,7 +43,7 @@ _FIRST_PID, _PIDS_IN_LIFE, _LIVES = 100, 4_000, 1_000
 _MAX_TURNS_IN_INPUT = 2_000_000
 # These differ from run to run, or name things of the real machine's.
 _DROPPED = ("_", "OLDPWD", "SHLVL", "PYTEST_", "PYTHONOPTIMIZE", "WORLDLINE_", "LC_", "XDG_")
-_OWN = {
+OWN_ENVIRONMENT = {
     "WORLDLINE_FOLDER": FOLDER,
     "HOME": HOME,
     "TMPDIR": TEMPORARY,
@@ -68,21 +66,13 @@ class Setting(NamedTuple):
     folders: Sequence[str]  # Those of the scenario's in which it may write.
 
 
-def _environment(command: Command) -> dict[str, str]:
-    """This interpreter's own scripts come first on its PATH."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
-    path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
-    env |= _OWN | {"PWD": command.cwd, "PATH": path}
-    given = {name: _expanded(value, {"WORLDLINE_FOLDER": FOLDER}) for name, value in command.env}
-    return dict(sorted((env | given).items()))
-
-
 def _expanded(text: str, env: dict[str, str]) -> str:
     return string.Template(text.replace("$$", "$$$$")).safe_substitute(env)
 
 
 class Supervisor(Host):
     is_process = True
+    machine_kind, disk_kind = Machine, Disk
     # These are set when it starts.
     _machine: Machine
     _tree: Tree
@@ -102,6 +92,15 @@ class Supervisor(Host):
     def tree(self) -> Tree | None:
         return self._tree if self._is_started else None
 
+    def environment(self) -> dict[str, str]:
+        """That of Worldline itself. This interpreter's own scripts come first on its PATH."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
+        path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
+        return env | {"PATH": path}
+
+    def files_to_start_with(self) -> Boot:
+        return self._boot
+
     def query(self, tick: int, arguments: bytes) -> bytes:
         """Only a server has an answer for an invariant."""
         raise NotImplementedError
@@ -115,15 +114,8 @@ class Supervisor(Host):
             self._start(given)
         if self._is_started:
             self._machine.set_tick(given.clock)
-            spins.watch(True)
-            try:
+            with serving.watching(self.name):
                 self._take(given)
-            except Gone:
-                raise Runaway(
-                    f"the real machine killed a process of {self._setting.name}"
-                ) from None
-            finally:
-                spins.watch(False)
 
     def _take(self, given: Input) -> None:
         machine = self._machine
@@ -138,9 +130,10 @@ class Supervisor(Host):
                 machine.stack.receive(sender, body)
                 self._prepare_for_crash()
             case Timeout() | Resume():
-                self._timer_tick = self._timer_tick if isinstance(given, Resume) else None
+                if given == Timeout(given.clock, _TIMER):
+                    self._timer_tick = None
                 machine.is_halted = False
-                machine.expire()
+                machine.expire(machine.tick)
                 self._run()
             case Interrupt(_, number) if number != signal.SIGKILL:  # A crash follows that.
                 machine.signals += [number] if number else []
@@ -150,25 +143,24 @@ class Supervisor(Host):
 
     def _start(self, given: Start) -> None:
         _, command, roles, folders = self._setting
-        machine = self._machine = Machine(self._port, roles)
-        env = _environment(command)
+        machine = self._machine = self.machine_kind(self._port, roles)
+        env = self.environment() | OWN_ENVIRONMENT | {"PWD": command.cwd}
+        env |= {name: _expanded(text, {"WORLDLINE_FOLDER": FOLDER}) for name, text in command.env}
+        env = dict(sorted(env.items()))
         words = [*command.words]
         if not command.is_for_shell:
             words = [_expanded(word, env) for word in words]
-        disk = Disk(machine, self._boot, self._root, folders, [*words, *env.values(), command.cwd])
+        named = [*words, *env.values(), command.cwd]
+        disk = self.disk_kind(machine, self.files_to_start_with(), self._root, folders, named)
         machine.before_send = disk.tracker.scan
         first_id = _FIRST_PID
         if given.is_restart and self._port.emit(Point(NEW_PID, "getpid")):
             first_id += _PIDS_IN_LIFE * (1 + machine.epoch % _LIVES)
         tree = self._tree = Tree(machine, disk, first_id, serving.serve)
         tracee = launch.start(words, env, command.cwd, [disk.root, *folders], calls.UNTRAPPED)
-        launch.prepare(tracee, machine.random)
-        first = self._first = Process(tree, tracee.pid, None)
-        first.program, output = os.path.basename(words[0]), Output(machine.console.write)
-        for descriptor in (1, 2):
-            first.table.install(descriptor, output)
-        Thread(first, tracee)
-        self._is_started = True
+        launch.prepare(tracee, machine.random, disk.clock_page)
+        self._first = tree.start(tracee, words[0], machine.console.write)
+        self._is_started, self._boot = True, FIRST_BOOT
         if PAUSE in given.points:  # A read of a clock is no site.
             machine.note(TOUCHES)
 
@@ -184,9 +176,12 @@ class Supervisor(Host):
                 return
             if not machine.ready:
                 self._prepare_for_crash()
-                return self._set_timer(machine.next_timer())
+                return self._wait()
             machine.ready.popleft().take_turn()
         raise Runaway(f"{machine.name} changed threads {_MAX_TURNS_IN_INPUT:,} times in one tick")
+
+    def _wait(self) -> None:
+        self._set_timer(self._machine.next_timer())
 
     def _take_signal(self, number: int) -> None:
         if number != OUT_OF_MEMORY:
@@ -210,7 +205,7 @@ class Supervisor(Host):
 
     def _end(self) -> None:
         machine, status, self._has_ended = self._machine, self._first.status or 0, True
-        self._kill_all()
+        self._tree.kill_all()
         how = f"exited with status {os.WEXITSTATUS(status)}"
         if os.WIFSIGNALED(status):
             how = f"was ended by {signals.name_of(status)}"
@@ -222,10 +217,6 @@ class Supervisor(Host):
             machine.tell(Tolerate(EXITED, reason))
         self._prepare_for_crash()
         machine.tell(Exit(how))
-
-    def _kill_all(self) -> None:
-        while living := self._tree.living():
-            living[-1].end(signal.SIGKILL)
 
     def _prepare_for_crash(self) -> None:
         """Tell the kernel what a crash or a SIGTERM would find."""
@@ -257,12 +248,12 @@ class Supervisor(Host):
         return self._machine.console.take_lines()
 
     def take_files(self) -> list[str]:
-        """The real files that it has opened since the last call."""
+        """The real files that it has opened since the last call, but for the system's own."""
         opened = self._tree.disk.opened if self._is_started else []
         found, opened[:] = opened[:], []
-        return found
+        return [path for path in found if not is_system_file(path)]
 
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
         if self._is_started:
             self._machine.closed = True
-            self._kill_all()
+            self._tree.kill_all()

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from greenlet import GreenletExit, getcurrent, greenlet
 
 from worldline.hosts.native import signals
-from worldline.hosts.native.descriptions import Description, Table
+from worldline.hosts.native.descriptions import Description, Output, Table
 from worldline.hosts.native.disk import Disk
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.memory import Memory
@@ -25,8 +25,10 @@ from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.signals import Action, Signal, bit
 from worldline.hosts.native.timers import IntervalTimer
 from worldline.hosts.native.tracee import Tracee
+from worldline.hosts.native.vdso import MAX_READS, READS
 from worldline.kernel.host import Runaway
 from worldline.kernel.tcp.endpoint import error
+from worldline.machine.clock import READS_IN_TICK
 from worldline.model.assumptions import SWITCH
 
 Kind = TypeVar("Kind", bound=Description)
@@ -36,6 +38,10 @@ MAX_THREADS = 2_000
 # Calls that find nothing to do take time on a real machine. A tick holds this many in a row. Once a
 # thread has plainly been spinning, it holds only a few, until the thread does something.
 _IDLE_CALLS_IN_TICK, _IDLE_CALLS_OF_A_SPIN, _IDLE_CALLS_IN_TICK_OF_A_SPIN = 500, 10_000, 4
+
+
+def _idle_period(calls: int) -> int:
+    return _IDLE_CALLS_IN_TICK_OF_A_SPIN if calls > _IDLE_CALLS_OF_A_SPIN else _IDLE_CALLS_IN_TICK
 
 
 class Interrupted(Exception):
@@ -69,6 +75,19 @@ class Tree:
             self.machine.note(SWITCH)
         self._next_id += 1
         return self._next_id - 1
+
+    def start(self, tracee: Tracee, program: str, write: Callable[[str], None]) -> Process:
+        """Serve a process that has just been launched. What it prints goes to `write`."""
+        process, output = Process(self, tracee.pid, None), Output(write)
+        process.program = os.path.basename(program)
+        for descriptor in (1, 2):
+            process.table.install(descriptor, output)
+        Thread(process, tracee)
+        return process
+
+    def kill_all(self) -> None:
+        while living := self.living():
+            living[-1].end(signal.SIGKILL)
 
     def living(self) -> list[Process]:
         return [process for process in self.processes.values() if process.status is None]
@@ -226,6 +245,19 @@ class Thread:
             self.tree.running, self._greenlet.parent = self, getcurrent()
             self._greenlet.switch()
 
+    def run(self, how: int, passed_signal: int = 0) -> int:
+        """As `Tracee.run`. Reads of a clock that would not make it rest do not stop it."""
+        clock, page, idle = self.machine.clock, self.tree.disk.clock_page.words, self.idle_calls
+        period = _idle_period(idle + 1)
+        page[READS] = clock.reads
+        page[MAX_READS] = min(READS_IN_TICK, clock.reads + period - 1 - idle % period)
+        reason = self.tracee.run(how, passed_signal)
+        self.tracee.load()
+        if reads := page[READS] - clock.reads:
+            clock.count(reads)
+            self.idle_calls += reads
+        return reason
+
     def wake(self) -> None:
         if not self._is_ready:
             self._is_ready = True
@@ -257,7 +289,7 @@ class Thread:
         if is_over():
             return True
         machine, watched = self.machine, [*sources]
-        timer = None if deadline is None else machine.at(deadline, self.wake)
+        timer = None if deadline is None else machine.at(deadline, self.wake, self.process.pid)
         for source in watched:
             source.watchers.append(self)
         try:
@@ -287,17 +319,14 @@ class Thread:
     def idle(self) -> None:
         """Count a call that found nothing to do."""
         self.idle_calls += 1
-        is_spinning = self.idle_calls > _IDLE_CALLS_OF_A_SPIN
-        if not self.idle_calls % (
-            _IDLE_CALLS_IN_TICK_OF_A_SPIN if is_spinning else _IDLE_CALLS_IN_TICK
-        ):
+        if not self.idle_calls % _idle_period(self.idle_calls):
             self.rest()
 
     def offer_preemption(self, call: str) -> None:
         """Under Preempt, let the other threads and the rest of the tick's deliveries go first."""
         machine = self.machine
         if len(self.tree.threads) > 1 and not machine.is_halted:
-            if machine.point("preempt", f"{call} in thread {self.tid}"):
+            if machine.offer_switch(call, self.tid):
                 self.rest_until(machine.tick)
 
     def become_leader(self) -> None:

@@ -10,8 +10,10 @@ from worldline.hosts.native.pipes import Counter
 
 
 class IntervalTimer:
-    def __init__(self, machine: Machine, clock: int, action: Callable[[], object]) -> None:
-        self._machine, self.clock, self._action = machine, clock, action
+    def __init__(
+        self, machine: Machine, owner: int, clock: int, action: Callable[[], object]
+    ) -> None:
+        self._machine, self._owner, self.clock, self._action = machine, owner, clock, action
         self._timer: Timer | None = None
         self._due = self.interval_ns = 0
 
@@ -24,7 +26,7 @@ class IntervalTimer:
             self._timer.cancel()
         self._timer, self.interval_ns = None, interval_ns
         if (due := self._machine.deadline(after_ns)) is not None:
-            self._due, self._timer = due, self._machine.at(due, self._fire)
+            self._due, self._timer = due, self._machine.at(due, self._fire, self._owner)
 
     def _fire(self) -> None:
         self.set(self.interval_ns or None, self.interval_ns)
@@ -32,9 +34,9 @@ class IntervalTimer:
 
 
 class TimerFile(Counter):
-    def __init__(self, machine: Machine, clock: int) -> None:
+    def __init__(self, machine: Machine, owner: int, clock: int) -> None:
         super().__init__()
-        self.timer = IntervalTimer(machine, clock, self.add)
+        self.timer = IntervalTimer(machine, owner, clock, self.add)
 
     def poll(self) -> int:
         return super().poll() & POLLIN

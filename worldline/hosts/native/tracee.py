@@ -18,6 +18,7 @@ from worldline.hosts.native.x86_64 import (
     SYSCALL,
     VECTOR_REGISTERS,
     Registers,
+    read_counter,
 )
 
 CONTINUE, SINGLE_STEP, TO_NEXT_CALL = 7, 9, 24
@@ -133,6 +134,17 @@ class Tracee:
     def answer(self, result: int) -> None:
         self.registers[NUMBER], self.registers[RESULT] = -1, result
         self.store()
+
+    def answer_counter(self, cycles: int) -> bool:
+        """If it has stopped at a read of the cycle counter, do that in its place."""
+        self.load()
+        try:
+            code = self.memory.read(self.registers[INSTRUCTION], 3)
+        except OSError:
+            return False
+        if is_read := read_counter(self.registers, code, cycles):
+            self.store()
+        return is_read
 
     def repeat(self) -> None:
         """Have it make the same call again when it next runs, after any signal's handler."""

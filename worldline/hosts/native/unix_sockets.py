@@ -38,6 +38,10 @@ class UnixSocket(Socket):
         self._waiting: deque[UnixSocket] | None = None  # Set if it listens.
         self._is_at_end = self._has_shut = self._is_closed = False
 
+    @property
+    def is_listening(self) -> bool:
+        return self._waiting is not None
+
     def join(self, other: UnixSocket) -> None:
         self._peer, other._peer = other, self
 
@@ -100,7 +104,7 @@ class UnixSocket(Socket):
         if option == _PEER_IDENTITY:
             return (self._peer or self)._identity
         if option == (socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            return self._waiting is not None
+            return self.is_listening
         return (DEFAULTS | self._options).get(option, 0)
 
     def set_option(self, option: Option, value: bytes) -> None:

@@ -7,7 +7,7 @@ import struct
 
 from worldline.machine.seccomp import X86_64
 
-MACHINE, AUDIT_ARCH = "x86_64", X86_64
+MACHINE, AUDIT_ARCH, ELF_MACHINE = "x86_64", X86_64, 62
 
 Registers = ctypes.c_uint64 * 27  # `struct user_regs_struct`. These are positions in it.
 RESULT, NUMBER, INSTRUCTION, STACK = 10, 15, 16, 19
@@ -34,6 +34,8 @@ STUB_CODE = _MAKE_CALL + bytes.fromhex(
     "b827000000 0f05 0f0b"  # getpid, and nothing after it
 )
 AFTER_LISTED_CALL = STUB + len(_MAKE_CALL)
+
+LENT_CLOCKS = 8  # A vDSO reads those with a lower number.
 
 STAT = struct.Struct("QQQIII4xQqqq6q24x")
 EPOLL_EVENT = struct.Struct("=IQ")  # Only this processor packs it.
@@ -86,6 +88,35 @@ _FROM_424 = """
 """
 NAMES = dict(enumerate(_FROM_0.split())) | dict(enumerate(_FROM_424.split(), 424))
 NUMBERS = {name: number for number, name in NAMES.items()}
+
+
+def code_to_call(name: str) -> bytes:
+    """A C function of up to three arguments that makes this system call."""
+    return b"\xb8" + struct.pack("I", NUMBERS[name]) + SYSCALL + b"\xc3"  # mov eax; ret
+
+
+def clock_functions(address: int, page: int, read_ns: int) -> tuple[bytes, dict[str, int]]:
+    """The code of `vdso.py`, to be put at `address`, and the offset of each function in it."""
+    code = bytes.fromhex(
+        # Read the clock whose number is in r8 into rax and rdx, or else set the carry flag.
+        f"48b9 {page.to_bytes(8, 'little').hex()}"  # mov rcx, the page
+        f"4183f8{LENT_CLOCKS:02x} 732f 4a8b54c110 4885d2 7425"  # Load its origin, if it is lent.
+        "488b01 483b4108 7d1c 48ffc0 488901"  # Count a read, if one more is allowed.
+        f"4869c0 {read_ns.to_bytes(4, 'little').hex()} 4801d0"  # Add the time of all the reads.
+        "31d2 b900ca9a3b 48f7f1 f8c3"  # Divide by a second; clc; ret
+        "f9c3"  # stc; ret
+    )
+    bodies = {  # Each calls that through r9, stores the time, and returns. Or it jumps to its end.
+        "clock_gettime": "4189f8 41ffd1 720a 488906 48895608 31c0 c3",
+        "gettimeofday": "4885f6 7522 4885ff 741d 4531c0 41ffd1 7215 488907"
+        "4869d2d34d6210 48c1ea26 48895708 31c0 c3",  # It divides by 1,000.
+        "time": "4531c0 41ffd1 7209 4885ff 7403 488907 c3",
+    }
+    offsets = {}
+    for name, body in bodies.items():
+        offsets[name] = len(code)
+        code += b"\x49\xb9" + struct.pack("Q", address) + bytes.fromhex(body) + code_to_call(name)
+    return code, offsets
 
 
 def read_counter(registers: ctypes.Array[ctypes.c_uint64], code: bytes, cycles: int) -> bool:

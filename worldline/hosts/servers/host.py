@@ -1,80 +1,64 @@
-"""The host of a real server. The server itself runs under another process: see `broker.py`."""
+"""The host of a real server. Its supervisor runs in another process, as a native command's does."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import pickle
 import socket
-import subprocess
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
+from worldline.api.commands import Command
 from worldline.api.servers import Server
 from worldline.hosts import children
-from worldline.hosts.remote.codec import Codec, pack, unpack
-from worldline.hosts.remote.host import RemoteHost
-from worldline.hosts.remote.messages import Reply, Request
-from worldline.hosts.servers import programs
-from worldline.hosts.servers.instance import Instance
-from worldline.hosts.servers.setup import run_setup
-from worldline.kernel.host import Lost
+from worldline.hosts.native.host import NativeHost, require_platform
+from worldline.hosts.remote.codec import pack, unpack
+from worldline.hosts.remote.commands import Launcher
+from worldline.hosts.remote.messages import QUERY
+from worldline.hosts.servers import image
+from worldline.hosts.servers.supervisor import ServerSupervisor
+from worldline.machine.files import remove_tree
+from worldline.model import scratch
+from worldline.model.actions import may_go_down
 from worldline.model.assumptions import OVERLAP
-from worldline.model.effects import Emit, Note, Stream
+from worldline.model.effects import Emit, FindFiles, Note, Stream
 from worldline.model.errors import InputError, misuse
-from worldline.model.inputs import Input, Receive, Start
+from worldline.model.inputs import Crash, Input, Receive, Start
 from worldline.model.segments import Data
 
-QUERY = "query"  # Starts a message that has a tick and an invariant's query, in place of a request.
-CODEC = Codec()
 
-
-def kind_of(name: str) -> type[Instance]:
-    found: type[Instance] = getattr(
-        importlib.import_module(f"worldline.hosts.servers.{name}"), name.title()
-    )
+def kind_of(name: str) -> type[ServerSupervisor]:
+    module = importlib.import_module(f"worldline.hosts.servers.{name}")
+    found: type[ServerSupervisor] = getattr(module, name.title())
     return found
 
 
-class ServerLauncher:
-    """Starts the broker, and waits until its server is set up."""
+class ServerLauncher(Launcher):
+    """Runs the server's setup first."""
 
-    def __init__(self, name: str, server: Server, roles: Sequence[str], line: str) -> None:
-        self.files: set[str] = set()  # The user's files that its setup read.
-        self.is_parallel = kind_of(server.kind).forks_sessions
+    def __init__(
+        self, name: str, server: Server, roles: Sequence[str], folders: Sequence[str], line: str
+    ) -> None:
+        require_platform(name, line)
+        self.kind, self._folder = kind_of(server.kind), scratch.new_folder()
+        children.when_dropped(self, partial(remove_tree, self._folder))
         try:
-            kind_of(server.kind).program()
-            programs.compiler()
-            process, self.control = children.start_python("worldline.hosts.servers.broker")
-            self.close = children.when_dropped(self, partial(_stop, process, self.control))
-            self._set_up(name, server, roles)
+            words = self.kind.command_line(dict(server.options))
+            read = self.kind.make_image(server, self._folder)
         except InputError as error:
             raise misuse(f"{name}: {error}", line) from None
+        command = Command(tuple(words), (), "/", True, is_for_shell=True)  # So `$` stays as it is.
+        env = {image.VARIABLE: os.fspath(self._folder)}
+        super().__init__(self.kind.__module__, name, command, roles, folders, env)
+        self.files |= read
 
-    def _set_up(self, name: str, server: Server, roles: Sequence[str]) -> None:
-        setup = callable(server.setup) or server.setup
-        try:
-            children.send(self.control, pickle.dumps((name, server.kind, setup, list(roles))))
-            while not isinstance(said := pickle.loads(children.receive(self.control)[0]), set):
-                if isinstance(said, InputError):
-                    raise said
-                assert callable(server.setup)
-                run_setup(server.setup, *said)
-                children.send(self.control, b".")
-            self.files = said
-        except BaseException as error:
-            self.close()
-            if isinstance(error, EOFError | ConnectionError):
-                raise InputError("the process that starts its server has gone.") from None
-            raise
-
-
-def _stop(process: subprocess.Popen[bytes], control: socket.socket) -> None:
-    control.close()
-    process.terminate()
-    process.wait()
+    @cached_property
+    def image(self) -> image.Image:
+        return image.Image(self._folder)
 
 
 class Database:
@@ -85,64 +69,80 @@ class Database:
 
     def query(self, *arguments: Any, params: Any = None) -> Any:
         """PostgreSQL takes a statement and its parameters, and Redis the words of a command."""
-        answer = self._ask(arguments if params is None else (*arguments, params))
-        if isinstance(answer, ValueError | InputError):
-            raise answer
-        return answer
+        return self._ask(arguments if params is None else (*arguments, params))
 
 
-class ServerHost(RemoteHost):
-    def __init__(self, name: str, launcher: ServerLauncher) -> None:
-        super().__init__(name)
-        self._launcher = launcher
-        self._channel: socket.socket | None = None
-        self._queried: tuple[int, int] | None = None  # The last query's tick and input count.
+class _Moment(NamedTuple):
+    """The server after one input: as the first `count` of these messages left it."""
+
+    tick: int
+    messages: list[bytes]
+    count_sent: int
+    is_gone: bool = False
+
+
+class ServerHost(NativeHost):
+    launcher: ServerLauncher
+
+    def __init__(self, name: str, launcher: ServerLauncher, afresh: bool) -> None:
+        super().__init__(name, launcher, afresh)
+        self._moments, self._skew = [_Moment(-1, [], 0)], 0
+        # The last query's channel, and its tick and moment. More queries may follow it there.
+        self._asked: tuple[socket.socket, tuple[int, int]] | None = None
         self._last_write: tuple[int, Stream] | None = None  # Its tick and its connection.
 
     def handle(self, given: Input, emit: Emit) -> None:
-        if self._launcher.is_parallel and isinstance(given, Receive) and type(given.body) is Data:
+        if isinstance(given, Start):
+            self._skew = given.skew
+            if not given.is_restart and may_go_down(given.points):
+                emit(FindFiles(self.launcher.image.boot))
+        elif isinstance(given, Receive) and self.launcher.kind.runs_sessions_at_once:
+            self._note_overlap(given, emit)
+        try:
+            super().handle(given, emit)
+        finally:
+            tick, is_gone = given.clock - self._skew, isinstance(given, Crash) and given.is_final
+            self._moments.append(_Moment(tick, self.sent, len(self.sent), is_gone))
+
+    def _note_overlap(self, given: Receive, emit: Emit) -> None:
+        if type(given.body) is Data:
             last, stream = self._last_write, (given.sender or "", given.body.subject)
             if last is not None and last[0] == given.clock and last[1] != stream:
                 emit(Note(OVERLAP))
             self._last_write = (given.clock, stream)
-        super().handle(given, emit)
 
-    def ask(self, request: Request) -> Reply:
-        if self._queried:
-            self.release()
-        answer = self._exchange(request.encode(CODEC), len(self.history))
-        return Reply.decode(unpack(answer), CODEC)
-
-    def _exchange(self, message: list[Any], done: int) -> bytes:
-        """If another world has had the server since, the first `done` inputs are given again."""
-        for _ in range(2):
-            messages = [message]
-            with suppress(EOFError, ConnectionError):
-                if self._channel is None:
-                    self._channel = children.new_channel(self._launcher.control, b".")
-                    messages[:0] = [request.encode(CODEC) for request in self.history[:done]]
-                for each in messages:
-                    children.send(self._channel, pack(each))
-                    answer = children.receive(self._channel)[0]
-                return answer
-            self.release()
-        raise Lost(children.ProcessDied(f"the server {self.name} has gone"))
+    def crash(self, given: Crash) -> None:
+        super().crash(replace(given, boot=self.launcher.image.left_out_of(given.boot)))
 
     def as_of(self, tick: int) -> Database:
-        inputs = [request.given for request in self.history]
-        skew = next((given.skew for given in inputs if isinstance(given, Start)), 0)
-        done = bisect_right(inputs, tick + skew, key=lambda given: given.clock)
-        return Database(partial(self._query, tick, done))
+        number = bisect_right(self._moments, max(tick, 0), key=lambda moment: moment.tick) - 1
+        return Database(partial(self._query, tick, number))
 
-    def _query(self, tick: int, done: int, arguments: tuple[Any, ...]) -> Any:
-        """Queries may follow one another, but any other input needs the server as it was."""
-        if (self._queried or (tick, len(self.history))) != (tick, done):
-            self.release()
-        answer = pickle.loads(self._exchange([QUERY, tick, pickle.dumps(arguments)], done))
-        self._queried = (tick, done)
+    def _query(self, tick: int, number: int, arguments: tuple[Any, ...]) -> Any:
+        _, messages, count, is_gone = self._moments[number]
+        if is_gone:
+            raise ValueError(
+                f"{self.name} has gone down for good, so it answers no query. Give the fault a "
+                f"restart_after=, or first ask trace.alive({self.name!r})."
+            )
+        if self._asked is None or self._asked[1] != (tick, number):
+            self._stop_asking()
+            self._asked = (self.open_channel(messages[:count]), (tick, number))
+        with self.noticing_loss():
+            children.send(self._asked[0], pack([QUERY, tick + self._skew, pickle.dumps(arguments)]))
+            said = unpack(children.receive(self._asked[0])[0])[0]
+        if not isinstance(said, bytes):
+            said = pickle.dumps(ValueError(f"{self.name} did not repeat what it did in the world"))
+        if isinstance(answer := pickle.loads(said), ValueError | InputError):
+            self._stop_asking()
+            raise answer
         return answer
 
+    def _stop_asking(self) -> None:
+        if self._asked is not None:
+            self._asked[0].close()
+        self._asked = None
+
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
-        if self._channel is not None:
-            self._channel.close()
-        self._channel = self._queried = None
+        self._stop_asking()
+        super().release(unwinds, unwinds_crashed)

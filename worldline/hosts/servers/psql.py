@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from worldline.api.servers import SetupFile
-from worldline.hosts.servers import dumps, programs
-from worldline.hosts.servers.confinement import Confinement
+from worldline.hosts.servers import dumps
+from worldline.hosts.servers.setup_world import CLIENT, SetupWorld
+from worldline.model import scratch
 from worldline.model.errors import InputError, place
 
 # With a script's path and line, the severity, and the message with the lines that follow it.
@@ -31,24 +32,22 @@ class _Error(NamedTuple):
 
 
 class Psql:
-    """A client of the server whose socket is at `address`."""
+    """The client of a setup's server."""
 
-    def __init__(self, program: Path, address: str, folder: Path) -> None:
-        """`folder` is for the files that this makes."""
+    def __init__(self, world: SetupWorld, program: Path) -> None:
         self.files: set[str] = set()  # The user's files that were read.
-        self._program, self._folder = program, folder
+        self._world, self._program, self._folder = world, program, scratch.new_folder()
         self._scripts: dict[str, dumps.Script] = {}  # By path, for the latest run.
-        self._confinement = Confinement(None, as_nobody=False, on_read=self._read)
-        self._confinement.may_connect.add(address)
-        host, _, port = address.rpartition("/.s.PGSQL.")
-        self._env = {"PGHOST": host, "PGPORT": port, "PGUSER": "postgres"}
-        self._env |= {"PGDATABASE": "postgres", "PGCLIENTENCODING": "UTF8", "HOME": str(folder)}
+        self._env = {"PGHOST": world.server_ip, "PGUSER": "postgres", "PGDATABASE": "postgres"}
+        self._env |= {"PGCLIENTENCODING": "UTF8", "PGSSLMODE": "disable", "PGGSSENCMODE": "disable"}
 
     def ask(self, *statements: str, database: str = "postgres") -> str:
         """Run statements of Worldline's own, and return what they print."""
-        words = [self._program, "-XqAt", "-vON_ERROR_STOP=1", database]
+        words = [os.fspath(self._program), "-XqAt", "-vON_ERROR_STOP=1", database]
         words += [f"--command={statement}" for statement in statements]
-        return programs.run(words, "the setup failed", env=self._env).strip()
+        if self._world.finish(started := self._world.start(CLIENT, words, self._env)):
+            raise InputError(f"the setup failed: {' '.join(started.output.split())[:600]}")
+        return started.output.strip()
 
     def load(self, setup: str | SetupFile, start_again: Callable[[], None]) -> None:
         """Run the setup to its end. `start_again` must empty the server.
@@ -81,28 +80,21 @@ class Psql:
         if not _is_archive(path):
             return setup.path, ""
         self.files.update(map(str, path.iterdir() if path.is_dir() else [path]))
-        words = [self._program.with_name("pg_restore"), f"--file={made}", path]
-        try:
-            programs.run(words, f"{path.name} cannot be restored", env={"PATH": os.defpath})
-        except InputError as error:
+        words = [str(self._program.with_name("pg_restore")), f"--file={made}", str(path)]
+        done = subprocess.run(words, capture_output=True, text=True, errors="replace", env={})
+        if done.returncode:
             raise InputError(
-                f"{error}. Give a whole dump, from a pg_dump no newer than {self._program.parent}."
-            ) from None
+                f"{path.name} cannot be restored: {' '.join(done.stderr.split())[:600]}. Give a "
+                f"whole dump, from a pg_dump no newer than {self._program.parent}."
+            )
         return str(made), f"what `pg_restore -f - {path.name}` prints"
 
     def _run(self, script: str, folder: Path) -> list[_Error]:
         """Run a script once, past any errors. Returns those that a sound one would not give."""
         self._scripts.clear()
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-        words = [self._program, "-Xqw", f"--file={script}"]
-        with self._confinement.start(
-            words, cwd=folder, env=self._env, stderr=subprocess.PIPE, **streams
-        ) as process:
-            try:
-                said = process.communicate()[1].decode(errors="replace")
-            finally:
-                process.kill()
-        self._confinement.check("its setup")
+        words = [os.fspath(self._program), "-Xqw", f"--output={os.devnull}", f"--file={script}"]
+        started = self._world.start(CLIENT, words, self._env, folder, reader=self._read)
+        code, said = self._world.finish(started), started.output
         errors = []
         for path, line, severity, text in _MESSAGE.findall(said):
             message, _, detail = text.partition("\n")
@@ -110,9 +102,9 @@ class Psql:
             known = self._scripts.get(error.path, dumps.Script())
             if severity in _SEVERE and not known.expects(error.line, message):
                 errors.append(error)
-        if process.returncode and not errors:
+        if code and not errors:
             cause = " ".join(said.split())[-600:] or "Check that no file includes itself."
-            raise InputError(f"the setup failed: psql gave status {process.returncode}. {cause}")
+            raise InputError(f"the setup failed: psql gave status {code}. {cause}")
         return errors
 
     def _read(self, path: str) -> bytes | None:

@@ -1,19 +1,33 @@
-"""Redis or Valkey. Each world starts a new server, which saves only if it is told to."""
+"""Redis or Valkey. Each world starts with no keys, and it saves only if it is told to."""
 
 from __future__ import annotations
 
 import math
-import signal
+from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from worldline.hosts.native import server
+from worldline.hosts.native.disk import FOLDER
+from worldline.hosts.native.supervisor import Setting
 from worldline.hosts.servers import programs
-from worldline.hosts.servers.instance import Instance, Session, Setup
+from worldline.hosts.servers.supervisor import Blocked, Client, ServerSupervisor
+from worldline.model.effects import Effect, Emit, Send, Stream
 from worldline.model.errors import InputError
+from worldline.model.inputs import Arrive, Input, Receive
+from worldline.model.segments import Abort, Data, Eof, Expired, Segment, Severed
 from worldline.protocols import redis
 from worldline.protocols.framer import Unframed
 
-_SOCKET = "socket"  # CLIENT LIST shows it, so the server is not told the folder's changing name.
+_DEFAULTS = {
+    "bind": "0.0.0.0",
+    "protected-mode": "no",
+    "dir": FOLDER,
+    "save": "",
+    "loglevel": "warning",
+    "jemalloc-bg-thread": "no",
+}
 _WAITS_LAST = frozenset("BLMOVE BLPOP BRPOP BRPOPLPUSH BZPOPMAX BZPOPMIN".split())
 
 
@@ -27,78 +41,100 @@ def _blocking_ticks(words: list[str]) -> int:
     return 0
 
 
-class _Session(Session):
-    """A session that tracks which command its client is waiting on."""
+class _Session:
+    """Follows which command a client is waiting on."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
+    def __init__(self) -> None:
         self.framer = redis.Redis()
-        self.blocked: tuple[list[str], int] | None = None  # The command, and since when.
-        self.hears_of_expiry = False
+        self._blocked: tuple[list[str], int] | None = None  # The command, and since when.
+        self._hears_of_expiry = False
 
-    def write(self, data: bytes) -> None:
-        super().write(data)
-        self.hears_of_expiry |= b"SUBSCRIBE" in data.upper() and b"__key" in data
+    def follow(self, data: bytes, is_from_client: bool) -> None:
+        self._hears_of_expiry |= (
+            is_from_client and b"__key" in data and b"SUBSCRIBE" in data.upper()
+        )
         with suppress(Unframed):
-            self.framer.from_client(data)
-
-    def read(self, size: int | None = None) -> bytes:
-        data = super().read(size)
-        with suppress(Unframed):
-            self.framer.from_server(data)
-        return data
+            (self.framer.from_client if is_from_client else self.framer.from_server)(data)
 
     def due(self, tick: int) -> int | None:
-        if not (waiting := self.framer.unanswered):
-            return None
-        if self.blocked is None or self.blocked[0] is not waiting[0]:
-            self.blocked = (waiting[0], tick)
+        """From when it could notice the server's timers."""
+        if self._hears_of_expiry or not (waiting := self.framer.unanswered):
+            return tick if self._hears_of_expiry else None
+        if self._blocked is None or self._blocked[0] is not waiting[0]:
+            self._blocked = (waiting[0], tick)
         patience = _blocking_ticks(waiting[0])
-        return max(tick, self.blocked[1] + patience) + 1 if patience > 0 else None
+        return self._blocked[1] + patience + 1 if patience > 0 else None
 
 
-class Redis(Instance):
-    port = 6379
-    keep_alive = (300, 100, 3)
-    stop_signal = signal.SIGKILL
-    session = _Session
-    # INFO shows jemalloc's figures, so it must not give memory back at times of its own choosing.
-    env = dict.fromkeys(("MALLOC_CONF", "JE_MALLOC_CONF"), "dirty_decay_ms:-1,muzzy_decay_ms:-1")
-
+class Redis(ServerSupervisor):
     @staticmethod
     def program() -> str:
-        return programs.find(["redis-server", "valkey-server"], "redis-server", "redis-server")
+        return programs.find(["redis-server", "valkey-server"], "redis-server")
 
-    @property
-    def address(self) -> str:
-        return f"{self.data}/{_SOCKET}"
+    @classmethod
+    def command_line(cls, options: dict[str, str]) -> list[str]:
+        settings = _DEFAULTS | options | {"unixsocket": "/run/redis.socket"}
+        return [
+            cls.program(),
+            *(w for name, value in settings.items() for w in (f"--{name}", value)),
+        ]
 
-    def prepare(self, setup: Setup) -> set[str]:
-        return set()
+    def __init__(self, setting: Setting, root: Path) -> None:
+        super().__init__(setting, root)
+        self._sessions = defaultdict[Stream, _Session](_Session)
 
-    def restore(self) -> None:
-        self.empty_data()
+    def handle(self, given: Input, emit: Emit) -> None:
+        def following(effect: Effect) -> int:
+            if isinstance(effect, Send):
+                self._follow(effect.to, effect.body, is_from_client=False)
+            return emit(effect)
 
-    def start(self, tick: int) -> None:
-        self.confinement.may_listen.add(_SOCKET)
-        settings = ["--port", "0", "--unixsocket", _SOCKET, "--dir", self.data, "--save", ""]
-        self.launch([self._program, *settings, "--jemalloc-bg-thread", "no"], tick)
+        if isinstance(given, Receive | Arrive):
+            self._follow(given.sender or "", given.body, is_from_client=True)
+        super().handle(given, following)
 
-    def due(self) -> int | None:
-        """Redis's timer fires ten times a second, so follow it only if a client could notice."""
-        sessions = [session for session in self.sessions if isinstance(session, _Session)]
-        ticks = [session.due(self.tick) for session in sessions]
-        ticks += [super().due()] if any(session.hears_of_expiry for session in sessions) else []
+    def _follow(self, peer: str, body: object, is_from_client: bool) -> None:
+        if isinstance(body, Data):
+            self._sessions[peer, body.subject].follow(body.payload, is_from_client)
+        elif isinstance(body, Segment) and isinstance(body, Eof | Abort | Expired | Severed):
+            self._sessions.pop((peer, body.subject), None)
+
+    def next_noticed(self) -> int | None:
+        """Its timer fires ten times a second, and is noticed only by a client that waits for it."""
+        machine = self._machine
+        ticks = [machine.next_timer([None])]
+        if (soonest := machine.next_timer()) is not None:
+            dues = (session.due(machine.tick) for session in self._sessions.values())
+            ticks += [max(due, soonest) for due in dues if due is not None]
         return min((tick for tick in ticks if tick is not None), default=None)
 
-    def query(self, *words: Any) -> Any:
-        parts = [word if isinstance(word, bytes) else str(word).encode() for word in words]
-        session = self.connect()
-        session.write(b"*%d\r\n" % len(parts))
-        session.write(b"".join(b"$%d\r\n%s\r\n" % (len(part), part) for part in parts))
-        self.settle()
-        reply = next(redis.take_values(bytearray(session.read())), None)
-        session.close()
+    def warm_up(self) -> None:
+        if not self._machine.stack.listeners:
+            raise ConnectionRefusedError
+
+    def answer(self, *words: Any) -> Any:
+        client, line = self.connect(), self._setting.command.words
+        if "--requirepass" in line:
+            _ask(client, "AUTH", line[line.index("--requirepass") + 1])
+        reply = _ask(client, *words)
+        client.close()
         if isinstance(reply, redis.Error):
             raise InputError(f"Redis refused the query: {reply}")
         return reply
+
+
+def _ask(client: Client, *words: Any) -> Any:
+    parts = [word if isinstance(word, bytes) else str(word).encode() for word in words]
+    client.write(b"*%d\r\n" % len(parts))
+    client.write(b"".join(b"$%d\r\n%s\r\n" % (len(part), part) for part in parts))
+    client.flush()
+    received = bytearray()
+    while data := client.read(1 << 30):
+        received += data
+        for reply in redis.take_values(received):
+            return reply
+    raise Blocked
+
+
+def main() -> None:
+    server.run(Redis)

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from worldline.model.errors import InputError
 
-LOG_OPTIONS = ("--log_duration=on", "--log_line_prefix=%q[%p %x] ")
+LOG_OPTIONS = {"log_duration": "on", "log_line_prefix": "%q[%p %x] "}
 _LINE = re.compile(r"^\[(\d+) (\d+)\] (LOG|ERROR|FATAL): ", re.M)
 
 
-def check_none_left_open(log: Path, ask: Callable[[str], str]) -> None:
+def check_none_left_open(log: str, ask: Callable[[str], str]) -> None:
     """Raise InputError if a session wrote, and then sent neither COMMIT nor ROLLBACK."""
-    lines = _LINE.findall(log.read_text(errors="replace"))
+    lines = _LINE.findall(log)
     last = {session: (int(transaction), level) for session, transaction, level in lines}
     for transaction, level in last.values():
         if not transaction or level != "LOG":  # A client knows of a statement that failed.

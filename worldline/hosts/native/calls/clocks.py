@@ -39,7 +39,10 @@ def now(thread: Thread, clock: int) -> int:
 def _reading(thread: Thread, clock: int) -> int:
     thread.idle()
     thread.machine.clock.read_by(thread)
-    return now(thread, clock)
+    found = now(thread, clock)
+    if clock not in _PROCESSOR_CLOCKS:
+        thread.machine.lend(clock, found)
+    return found
 
 
 def read_time(thread: Thread, address: int, unit: int = 1) -> int | None:
@@ -144,7 +147,7 @@ def _alarm(thread: Thread) -> IntervalTimer:
     process = thread.process
     if _ALARM not in process.timers:
         send = partial(process.send, Signal(signal.SIGALRM))
-        process.timers[_ALARM] = IntervalTimer(thread.machine, MONOTONIC, send)
+        process.timers[_ALARM] = IntervalTimer(thread.machine, process.pid, MONOTONIC, send)
     return process.timers[_ALARM]
 
 
@@ -181,7 +184,7 @@ def timer_create(thread: Thread, clock: Int, event: int, address: int) -> int:
             target = thread.tree.threads.get(tid) if how == _NOTIFIES_A_THREAD else None
             process.send(Signal(sent, BY_TIMER, 0, value), target)
 
-    process.timers[number] = IntervalTimer(thread.machine, clock, fire)
+    process.timers[number] = IntervalTimer(thread.machine, process.pid, clock, fire)
     thread.memory.pack("i", address, number)
     return 0
 
@@ -216,7 +219,7 @@ def timer_delete(thread: Thread, number: Int) -> int:
 
 @answers("timerfd_create")
 def timerfd_create(thread: Thread, clock: Int, flags: Int) -> int:
-    return thread.hold(TimerFile(thread.machine, clock), flags)
+    return thread.hold(TimerFile(thread.machine, thread.process.pid, clock), flags)
 
 
 @answers("timerfd_settime")

@@ -10,10 +10,12 @@ import struct
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.descriptions import Description, Entropy
+from worldline.hosts.native.machine import FILE_WRITE
 from worldline.hosts.native.memory import Span
 from worldline.hosts.native.real_files import DiskFile, RealFile, state_of
 from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.tasks import Thread
+from worldline.model.assumptions import OWN_FILES
 from worldline.model.effects import Sync
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
@@ -37,6 +39,11 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
     if (again := _reopened(thread, real)) is not None:
         blocking = os.O_NONBLOCK if again.is_nonblocking else 0
         return thread.hold(again, flags & os.O_CLOEXEC | blocking)
+    if not flags & os.O_TRUNC and disk.is_private(real) and (file := disk.tracker.file_at(real)):
+        if flags & _WRITES:
+            thread.machine.note(OWN_FILES)
+        descriptor = opened() if path.startswith("/") else tracee.call()
+        return thread.table.install(descriptor, DiskFile(file, flags))
     is_new = flags & os.O_CREAT and not os.path.exists(real)
     if (flags & _WRITES or is_new) and os.path.realpath(real) not in _SINKS:
         if not is_new and flags & os.O_CREAT and flags & os.O_EXCL:
@@ -48,7 +55,7 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
     elif disk.is_private(real):
         descriptor = opened()
     else:
-        disk.opened.append(real)
+        real = disk.to_read(real, flags)
         descriptor = tracee.call() if path in (real, real[-len(path) :].lstrip("/")) else opened()
         return thread.table.install(descriptor, RealFile(flags))
     file = disk.tracker.file_at(thread.link_to(descriptor))
@@ -78,7 +85,7 @@ def position(thread: Thread, descriptor: int) -> int:
 
 def write(thread: Thread, descriptor: int, open_file: DiskFile, spans: list[Span], at: int) -> int:
     """Let Linux make the thread's call, and tell the disk. `at` is -1 for the file's position."""
-    thread.offer_preemption("a write to a file")
+    thread.offer_preemption(FILE_WRITE)
     tracker, link, data = thread.tree.disk.tracker, thread.link_to(descriptor), b""
     count = thread.tracee.call()
     if thread.machine.may_crash:

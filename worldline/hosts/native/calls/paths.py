@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from worldline.hosts.native import system_files
+from worldline.hosts.native.disk import is_beneath
 from worldline.hosts.native.tasks import Thread
 from worldline.kernel.tcp.endpoint import error
 from worldline.machine.tracking import Cause
@@ -69,9 +70,9 @@ def _system_path(thread: Thread, path: str) -> str:
     text = system_files.content(path, thread.machine, (process.pid, process.parent_id))
     if text is not None:
         return disk.system_file(path, text)
-    if (real := disk.real(path)) == path and path.startswith(_UNSEEN) and path not in _DEVICES:
+    if path.startswith(_UNSEEN) and not (path in _DEVICES or is_beneath(path, "/dev/shm")):
         raise error(errno.ENOENT)
-    return real
+    return disk.real(path)
 
 
 def resolved(real: str, follows: bool) -> str:

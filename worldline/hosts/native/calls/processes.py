@@ -70,7 +70,7 @@ def execve(thread: Thread, address: int) -> None:
     real = real_path(thread, AT_CWD, path)
     os.stat(real)  # A shell tries each folder of its PATH, so most of these fail.
     tracee.execute(process.real_pid, address if real == path else put_text(tracee, real))
-    launch.prepare(tracee, thread.machine.random)
+    launch.prepare(tracee, thread.machine.random, thread.tree.disk.clock_page)
     thread.tree.disk.opened.append(real)
     for other in [other for other in process.threads if other is not thread]:
         other.forget()
