@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from natives import needs_supervisor
 
 from worldline.attest import sandbox
 from worldline.attest.remote import Crew, RemoteRunner
@@ -129,6 +130,37 @@ def test_a_program_as_a_process_as_a_command_and_sandboxed(schedule, sandboxed):
     expected = replayed(Runner(scenario("process")), schedule)
     assert replayed(Runner(scenario("command")), schedule) == expected
     assert sandboxed("process", schedule) == expected
+
+
+@needs_supervisor
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [
+        (None, "PASS"),
+        ({"kind": "pause", "role": "store", "at": 5, "for": 10}, "PASS"),
+        ({"kind": "pause", "role": "store", "at": 5, "for": 40}, "FAIL"),
+        ({"kind": "crash", "role": "store", "at": 5, "for": 2, "how": "kill"}, "FAIL"),
+        ({"kind": "crash", "role": "store", "at": 5, "for": 2, "how": "power"}, "PASS"),
+        ({"kind": "terminate", "role": "store", "at": 5, "for": 2, "grace": 20}, "PASS"),
+        ({"kind": "terminate", "role": "store", "at": 5, "for": 2, "grace": 2}, "FAIL"),
+        ({"kind": "hold", "links": [["store", "client"]], "at": 5, "for": 40}, "FAIL"),
+        ({"kind": "partition", "links": [["client", "store"]], "at": 0, "for": 40}, "PASS"),
+        ({"kind": "skew", "role": "store", "by": 30}, "PASS"),
+    ],
+    ids=str,
+)
+def test_a_program_on_the_python_host_and_under_the_supervisor(fault, verdict, either_host):
+    runs = [runner.replay(parse_schedule([fault] if fault else [])) for runner in either_host]
+    assert [(run.verdict, run.unapplied) for run in runs] == [(verdict, ())] * 2
+    python, native = (
+        [(r.tick, r.role, r.body) for r in run.log if r.kind == "send"] for run in runs
+    )
+    assert python == native
+
+
+@pytest.fixture(scope="module")
+def either_host():
+    return [Runner(scenario("either_host"), case) for case in ("python", "native")]
 
 
 def test_a_command_has_its_receipts():

@@ -45,6 +45,25 @@ def test_time_is_the_worlds():
     ]
 
 
+def test_a_clock_reads_the_same_with_a_stop_and_without():
+    code = """
+import ctypes, os, time
+libc, found = ctypes.CDLL(None), (ctypes.c_long * 2)()
+def by_call(clock):
+    libc.syscall(228, clock, found)
+    return found[0] * 10**9 + found[1]
+def by_vdso(clock):
+    return time.clock_gettime_ns(clock)
+for clock in time.CLOCK_REALTIME, time.CLOCK_MONOTONIC:
+    time.sleep(1.5)
+    reads = [read(clock) for read in (by_vdso, by_vdso, by_call, by_vdso) * 50]
+    print({later - earlier for earlier, later in zip(reads, reads[1:])})
+libc.gettimeofday(found, None)
+print(libc.time(None), found[0], found[1] - by_call(0) % 10**9 // 1000)
+"""
+    assert printed(alone(python(code))) == ["{1001}", "{1001}", "1700000003 1700000003 -2"]
+
+
 def test_a_loop_that_reads_the_clock_lets_it_move():
     code = "import time\nend = time.time() + 0.3\nwhile time.time() < end: pass\nprint('done')"
     [(tick, _, _)] = ran(alone(python(code))).output

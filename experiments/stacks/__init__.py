@@ -1,0 +1,1 @@
+"""Real stacks under the supervisor: whether they repeat, and what a snapshot saves."""
