@@ -8,7 +8,7 @@ import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,14 +41,16 @@ def digest(name: str, user: str | None) -> str:
     return subprocess.check_output(words, cwd=home, user=user, text=True).strip()
 
 
-def digests(name: str) -> list[str]:
-    users, found = itertools.cycle([None] if os.geteuid() else [None, "nobody"]), set[str]()
+def digests(names: Sequence[str]) -> dict[str, list[str]]:
+    users = itertools.cycle([None] if os.geteuid() else [None, "nobody"])
+    found = {name: set[str]() for name in names}
     for cores in (0, os.cpu_count() or 1):
         with busy(cores):
-            found |= {digest(name, next(users)) for _ in range(RUNS // 2)}
-    print(name, *found, file=sys.stderr)
-    return sorted(found)
+            for name in names:
+                found[name] |= {digest(name, next(users)) for _ in range(RUNS // 2)}
+                print(f"{name}, {cores} busy cores:", *found[name], file=sys.stderr)
+    return {name: sorted(each) for name, each in found.items()}
 
 
 if __name__ == "__main__":
-    record("stack_digests", {name: digests(name) for name in sys.argv[1:] or STACKS})
+    record("stack_digests", digests(sys.argv[1:] or [*STACKS]))

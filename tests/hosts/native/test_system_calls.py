@@ -36,6 +36,12 @@ def test_nothing_is_left_to_chance_but_a_reseed():
     assert reseeded[0] != first[0]
 
 
+def test_nothing_shows_who_runs_worldline():
+    code = "import ctypes, os; print(os.getuid(), os.stat('/usr').st_uid, "
+    code += "ctypes.CDLL(None).getauxval(11))"
+    assert printed(alone(python(code))) == ["1000 1000 1000"]
+
+
 def test_time_is_the_worlds():
     run = ran(alone("date -u +%T; sleep 15; date -u +%T; timeout 1 sleep 5 || echo $?"))
     assert [(tick, text) for tick, _, text in run.output] == [

@@ -56,7 +56,7 @@ class Disk:
         self.clock_page = machine.clock_page = ClockPage(root / "clock")
         self._given = "\n".join([*given, *shared, self.root, ""])
         self.opened: list[str] = []  # The real machine's files that it has read.
-        self.real_user, self.made_ns = os.geteuid(), os.stat(root).st_ctime_ns - CLOCK_SLACK_NS
+        self.made_ns = os.stat(root).st_ctime_ns - CLOCK_SLACK_NS
         self._inodes: dict[Key, int] = {}
 
     def untracked(self, real: os.stat_result) -> os.stat_result:

@@ -15,6 +15,7 @@ from random import Random
 from worldline.hosts.children import fix_addresses
 from worldline.hosts.native.memory import Memory
 from worldline.hosts.native.stub import VDSO, install_vdso
+from worldline.hosts.native.system_files import USER_ID
 from worldline.hosts.native.tracee import EXECUTED, TRAPPED, Gone, Tracee
 from worldline.hosts.native.vdso import ClockPage
 from worldline.hosts.native.x86_64 import (
@@ -32,7 +33,7 @@ _TRACE, _KILL = 0x7FF00000, 0x80000000
 _SET_COUNTER, _TRAP_COUNTER = 26, 2
 _SET_SECURE_BITS, _ROOT_IS_ORDINARY = 28, 0b11
 _CAPABILITIES_VERSION = 0x20080522
-_AT_RANDOM, _AT_VDSO = 25, 33
+_AT_IDS, _AT_RANDOM, _AT_VDSO = range(11, 15), 25, 33
 _ADVICE_ON_FORKS = (mmap.MADV_DONTFORK, 18)  # The second is MADV_WIPEONFORK.
 _STACK_BYTES, _MAX_DESCRIPTORS = 8 << 20, 16_384
 
@@ -166,4 +167,6 @@ def prepare(tracee: Tracee, random: Random, page: ClockPage) -> None:
             memory.pack("Q", address + 8, VDSO)
         elif pair[0] == _AT_RANDOM:
             memory.write(pair[1], random.randbytes(16))
+        elif pair[0] in _AT_IDS:
+            memory.pack("Q", address + 8, USER_ID)
         address += 16

@@ -62,7 +62,7 @@ class Postgres(ServerSupervisor):
         """The first session builds caches for the others."""
         try:
             self._rows("select", ())
-        except (InputError, InterfaceError):
+        except (InputError, InterfaceError, Blocked):
             raise ConnectionRefusedError from None
 
     def answer(self, sql: str, params: Any = ()) -> list[tuple[Any, ...]]:

@@ -23,7 +23,6 @@ def status_of(thread: Thread, real: str, follows: bool) -> bytes:
     """A `struct stat`, with nothing in it that differs between runs."""
     found, disk = os.stat(real, follow_symlinks=follows), thread.tree.disk
     names = disk.tracker.count_names(found)
-    user = USER_ID if found.st_uid == disk.real_user else 0
     if (file := disk.tracker.file_of(found)) is not None:
         found = file.result(found)
     elif found.st_ctime_ns >= disk.made_ns or not stat.S_ISREG(found.st_mode):
@@ -32,7 +31,8 @@ def status_of(thread: Thread, real: str, follows: bool) -> bytes:
         part for ns in (found.st_mtime_ns,) * 2 + (found.st_ctime_ns,) for part in divmod(ns, 10**9)
     ]
     sizes = found.st_rdev, found.st_size, found.st_blksize, found.st_blocks
-    return STAT.pack(found.st_dev, found.st_ino, names, found.st_mode, user, user, *sizes, *times)
+    owner = USER_ID, USER_ID  # Of every file, so that it is the same whoever runs Worldline.
+    return STAT.pack(found.st_dev, found.st_ino, names, found.st_mode, *owner, *sizes, *times)
 
 
 @answers("newfstatat")
