@@ -216,7 +216,7 @@ READER = """
 @pytest.fixture
 def in_one_process(monkeypatch):
     """Skip the determinism check's fresh processes, which are slow and never see a journal."""
-    monkeypatch.setattr(determinism, "check_elsewhere", lambda worlds: determinism.THIS_PROCESS)
+    monkeypatch.setattr(determinism.Elsewhere, "begin", lambda *_: None)
 
 
 @pytest.mark.usefixtures("in_one_process")

@@ -72,6 +72,8 @@ class BaseExplorer(Explorer):
 
 
 class RemoteExplorer(Explorer):
+    has_fresh_processes = False
+
     def __init__(self, checker: Checker, side: str, options: Options) -> None:
         super().__init__(checker.scenario, options)
         self.checker, self.side = checker, side

@@ -55,7 +55,8 @@ def when_dropped(owner: object, clean_up: Callable[[], object]) -> Callable[[], 
 def send(channel: socket.socket, data: bytes, descriptors: Sequence[int] = ()) -> None:
     if descriptors:
         socket.send_fds(channel, [len(data).to_bytes(4)], descriptors)
-        channel.sendall(data)
+        if data:
+            channel.sendall(data)
     else:
         channel.sendall(len(data).to_bytes(4) + data)
 

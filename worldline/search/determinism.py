@@ -10,26 +10,20 @@ The second run is made in one of four ways, and each finds what the others canno
 
 from __future__ import annotations
 
-import atexit
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Any, NamedTuple, NoReturn
 
+from worldline.api.scenario import Scenario
 from worldline.machine import ambient
-from worldline.model import events, scratch
+from worldline.model import events
 from worldline.model.errors import UNREPEATABLE, InputError
 from worldline.model.interventions import Schedule, to_json
 from worldline.model.verdicts import FAIL
-from worldline.run.folders import put_back
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search import portable
+from worldline.search.fresh_processes import FreshProcesses, NoAnswer, World
 
 THIS_PROCESS, FRESH_PROCESS = "this process", "a fresh process"  # Where a world was checked.
 ALTERED_MACHINES = 12
@@ -37,14 +31,6 @@ EXCERPT = 40  # Characters to quote on each side of a difference that a phrase h
 # A set of two strings has the same order under another hash seed half of the time.
 # A process's libraries may use sets too, but each fresh process must import them all.
 HASH_SEEDS, HASH_SEEDS_WITH_PROCESSES, HASH_SEEDS_WITH_SETS = 2, 3, 8
-# Most of a fresh process's life is importing, so it does not collect garbage until that is done.
-_FRESH_PROCESS_CODE = """
-gc.disable()
-from worldline.search.determinism import serve
-gc.freeze()
-gc.enable()
-serve()
-"""
 
 
 class Nondeterminism(Exception):
@@ -158,94 +144,75 @@ def diagnose(error: Unrepeatable) -> NoReturn:
 
 def check_elsewhere(worlds: Sequence[tuple[Runner, Run]]) -> str:
     """Replay worlds in fresh processes, under other hash seeds. Return where they ran."""
-    runner = worlds[0][0]
-    try:
-        scenario = portable.export(runner.scenario)
-    except InputError:
-        return THIS_PROCESS
-    if any(each.template().may_use_sets for each, _ in worlds):
-        count = HASH_SEEDS_WITH_SETS
-    else:
-        count = HASH_SEEDS_WITH_PROCESSES if runner.plan().has_processes else HASH_SEEDS
-    seeds = range(1, count + 1)
-    asked = [(each.case, run.schedule) for each, run in worlds]
-    request = _Request(scenario, runner.scenario.folders, asked, in_full=False)
-    answers = _ask_fresh_processes(request, seeds)
-    for position, (_, run) in enumerate(worlds):
-        summaries = {seed: answer[position] for seed, answer in zip(seeds, answers, strict=True)}
-        own = _summary(run)
-        if any(summary != own for summary in summaries.values()):
-            # Compare two fresh processes if any differ, since this one's hash seed may be random.
-            differing = [seed for seed in seeds if summaries[seed] != summaries[1]]
-            request = request._replace(worlds=[asked[position]], in_full=True)
-            answers = _ask_fresh_processes(request, [1, *differing[:1]])
-            one, other, *_ = [answer[0] for answer in answers] + [_transcript(run)]
-            cause = (
-                "it runs differently in another process. Look for a loop over a set, whose order "
-                "depends on the hash seed (use sorted), or for hash(), id() or the date"
+    with closing(Elsewhere(worlds[0][0].scenario)) as elsewhere:
+        return elsewhere.check(worlds)
+
+
+class Elsewhere:
+    """The check in fresh processes, which may begin before all of its worlds are known."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario: bytes | None = None
+        with suppress(InputError):
+            self._scenario = portable.export(scenario)
+        self._processes: FreshProcesses | None = None
+        self._begun: list[tuple[Runner, Run]] = []
+
+    def begin(self, worlds: Sequence[tuple[Runner, Run]]) -> None:
+        """`check` must be given these first."""
+        if self._scenario is not None and worlds:
+            self._begun = [*worlds]
+            self._processes = FreshProcesses(
+                self._scenario, _asked(worlds), _seeds(worlds), _summary
             )
-            raise Nondeterminism(run.schedule, cause, _difference(one, other))
-    return FRESH_PROCESS
+            self._processes.start()
+
+    def check(self, worlds: Sequence[tuple[Runner, Run]]) -> str:
+        if self._processes is None:
+            self.begin(worlds)
+        if self._processes is None:
+            return THIS_PROCESS
+        answers = _answers(self._processes, worlds[len(self._begun) :])
+        for world, *summaries in zip(worlds, *answers, strict=True):
+            if any(summary != _summary(world[1]) for summary in summaries):
+                # Compare two fresh processes if any differ: this one's hash seed may be random.
+                differing = [seed for seed, each in enumerate(summaries, 1) if each != summaries[0]]
+                self._explain(world, [1, *differing[:1]])
+        return FRESH_PROCESS
+
+    def _explain(self, world: tuple[Runner, Run], seeds: Sequence[int]) -> NoReturn:
+        assert self._scenario is not None
+        with closing(FreshProcesses(self._scenario, _asked([world]), seeds, _transcript)) as again:
+            again.start()
+            one, other, *_ = [answer[0] for answer in _answers(again, ())] + [_transcript(world[1])]
+        cause = (
+            "it runs differently in another process. Look for a loop over a set, whose order "
+            "depends on the hash seed (use sorted), or for hash(), id() or the date"
+        )
+        raise Nondeterminism(world[1].schedule, cause, _difference(one, other))
+
+    def close(self) -> None:
+        if self._processes is not None:
+            self._processes.close()
+
+
+def _seeds(worlds: Sequence[tuple[Runner, Run]]) -> range:
+    count = HASH_SEEDS_WITH_PROCESSES if worlds[0][0].plan().has_processes else HASH_SEEDS
+    if any(runner.template().may_use_sets for runner, _ in worlds):
+        count = HASH_SEEDS_WITH_SETS
+    return range(1, count + 1)
+
+
+def _asked(worlds: Sequence[tuple[Runner, Run]]) -> list[World]:
+    return [(runner, run.schedule) for runner, run in worlds]
+
+
+def _answers(processes: FreshProcesses, rest: Sequence[tuple[Runner, Run]]) -> list[list[Any]]:
+    try:
+        return processes.answers(_asked(rest))
+    except NoAnswer as error:
+        raise Nondeterminism((), f"it does not run in a fresh process ({error})", None) from None
 
 
 def _summary(run: Run) -> tuple[str, list[str]]:
     return run.digest, sorted(c.invariant + c.verdict.name for c in run.conclusions)
-
-
-class _Request(NamedTuple):
-    scenario: bytes
-    folders: dict[str, str | None]
-    worlds: Sequence[tuple[str, Schedule]]  # Each is a case and a schedule.
-    in_full: bool  # Whether to answer with transcripts, or only with summaries.
-
-
-def _ask_fresh_processes(request: _Request, seeds: Sequence[int]) -> list[list[Any]]:
-    """Start a process for each hash seed, and return each one's answer for each world."""
-    with tempfile.TemporaryDirectory(dir=scratch.root()) as folder, ExitStack() as cleanup:
-        Path(folder, "request").write_bytes(pickle.dumps(request))
-        home = str(Path(__file__).parents[2])
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            f"import gc, sys; sys.path.append({home!r}){_FRESH_PROCESS_CODE}",
-            folder,
-        ]
-        children = []
-        for seed in seeds:
-            errors = cleanup.enter_context(open(Path(folder, f"{seed}.err"), "wb"))
-            child = subprocess.Popen(
-                [*command, str(seed)],
-                env=os.environ | {"PYTHONHASHSEED": str(seed)},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-            )
-            cleanup.callback(child.wait)
-            cleanup.callback(child.kill)
-            children.append(child)
-            if request.folders:  # Otherwise they would all write in the same folders at once.
-                child.wait()
-        for seed, child in zip(seeds, children, strict=True):
-            if child.wait() or not Path(folder, str(seed)).exists():
-                said = Path(folder, f"{seed}.err").read_text(errors="replace").strip().splitlines()
-                cause = f"it does not run in a fresh process ({said[-1] if said else 'no message'})"
-                raise Nondeterminism((), cause, None)
-        return [pickle.loads(Path(folder, str(seed)).read_bytes()) for seed in seeds]
-
-
-def serve() -> None:
-    """Answer one request, in a fresh process."""
-    folder, seed = sys.argv[1:]
-    data, folders, asked, in_full = pickle.loads(Path(folder, "request").read_bytes())
-    scratch.nest_in(folder)
-    scenario = portable.receive(data)
-    scenario.folders |= folders
-    runners = {case: Runner(scenario, case) for case, _ in asked}
-    with ambient.patched():
-        runs = (runners[case].replay(schedule) for case, schedule in asked)
-        answer = [_transcript(run) if in_full else _summary(run) for run in runs]
-    put_back(scenario)
-    Path(folder, seed).write_bytes(pickle.dumps(answer))
-    atexit._run_exitfuncs()
-    os._exit(0)  # Tearing the interpreter down would take a tenth of its time.

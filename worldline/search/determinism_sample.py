@@ -10,8 +10,9 @@ from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search import determinism
 
-FIRST_WORLDS = 8  # These are always in the sample.
+FIRST_WORLDS = 8  # These come first in the sample.
 MAX_FOR_NEW_CODE = 24  # Once the sample is this large, running new code does not get a world in.
+WORLDS_FOR_ONE_WITH_PROCESSES = 8  # Each costs as much to check as a dozen do to search.
 MAX_EVENTS = 30_000  # In all the sampled worlds of one case.
 PROCESS_EVENTS = 3_000  # Starting a world's processes costs about as much as this many events.
 NATIVE_EVENTS = 8_000  # And this many more, to run native programs from their start.
@@ -27,10 +28,12 @@ class DeterminismSample:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._schedules: list[Schedule] = []
+        self._worlds = 0
         self._ambient_reads: Counter[tuple[str, str]] = Counter()
 
     def offer(self, schedule: Schedule, number: int, runs_new_code: bool) -> None:
         """Consider a world for the sample. `number` counts the search's worlds from 1."""
+        self._worlds = number
         is_novel = runs_new_code and len(self._schedules) < MAX_FOR_NEW_CODE
         if schedule and (is_novel or number <= FIRST_WORLDS or _is_power_of_two(number)):
             self._schedules.append(schedule)
@@ -44,7 +47,10 @@ class DeterminismSample:
     def replay(self, has_time: Callable[[], bool]) -> Iterator[Run]:
         """Replay the sampled worlds, and check each against its fork, while that is affordable."""
         events = 0
-        for schedule in self._schedules:
+        schedules = self._schedules
+        if self._runner.plan().has_processes:
+            schedules = schedules[: 1 + self._worlds // WORLDS_FOR_ONE_WITH_PROCESSES]
+        for schedule in schedules:
             if events > MAX_EVENTS or not has_time():
                 return
             run = self._runner.replay_afresh(schedule)

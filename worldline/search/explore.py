@@ -42,6 +42,8 @@ ENGINE = 8
 
 
 class Explorer:
+    has_fresh_processes = True  # False for a subclass with its own `elsewhere`.
+
     def __init__(
         self, scenario: Scenario, options: Options, deadline: Deadline | None = None
     ) -> None:
@@ -55,6 +57,7 @@ class Explorer:
         self.result = Exploration(scenario.name, strategy=options.strategy, seed=options.seed)
         self.result.cases_left_out = [case for case in scenario.cases if case not in self.cases]
         self._baselines: list[Run] = []
+        self._elsewhere: determinism.Elsewhere | None = None
         self._journals: list[Journal] = []
         self._files: inputs.Files = ()
         self._stopped: str | None = None
@@ -70,6 +73,10 @@ class Explorer:
                         "Wait for it to end, or stop it."
                     )
                 self.options = replace(options, journals=None)
+            if options.audit and options.fresh_process and self.has_fresh_processes:
+                self._elsewhere = cleanup.enter_context(
+                    closing(determinism.Elsewhere(self.scenario))
+                )
             try:
                 with ambient.patched():
                     self._guarded(self._search_all, SEARCH_GRACE, "the search")
@@ -136,6 +143,8 @@ class Explorer:
             self._try_first(search)
             if search.stop_reason is not None:
                 return
+        if self._elsewhere is not None:
+            self._elsewhere.begin(_checkable(self._baselines))
         with closing(self._pool()) as pool:
             for position, search in enumerate(self.searches):
                 self._search_case(position, pool, code)
@@ -239,7 +248,7 @@ class Explorer:
             runs.append(run)
         if not self.result.failures:
             runs += self._replay_samples()
-        worlds = [(run.runner, run) for run in runs if not run.is_endless]
+        worlds = _checkable(runs)
         where = determinism.THIS_PROCESS
         if worlds and self.options.fresh_process:
             where = self.elsewhere(worlds)
@@ -263,4 +272,9 @@ class Explorer:
 
     def elsewhere(self, worlds: list[tuple[Runner, Run]]) -> str:
         """Check worlds in other processes, and say where. A subclass may use its own workers."""
-        return determinism.check_elsewhere(worlds)
+        assert self._elsewhere is not None
+        return self._elsewhere.check(worlds)
+
+
+def _checkable(runs: list[Run]) -> list[tuple[Runner, Run]]:
+    return [(run.runner, run) for run in runs if not run.is_endless]

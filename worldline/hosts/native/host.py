@@ -28,11 +28,15 @@ def require_platform(name: str, line: str) -> None:
         )
 
 
+class NativeLauncher(Launcher):
+    can_be_lent = True
+
+
 def native_launcher(
     name: str, command: Command, roles: Sequence[str], folders: Sequence[str], line: str
 ) -> Launcher:
     require_platform(name, line)
-    return Launcher("worldline.hosts.native.server", name, command, roles, folders, {})
+    return NativeLauncher("worldline.hosts.native.server", name, command, roles, folders, {})
 
 
 class NativeHost(RemoteCommand):
@@ -60,7 +64,9 @@ class NativeHost(RemoteCommand):
             return self._say(answer)
 
     def open_channel(self, earlier: Sequence[bytes], afresh: bool = False) -> socket.socket:
-        return children.new_channel(self.launcher.control, pack([afresh, earlier]))
+        channel = children.new_channel(self.launcher.control, b"")  # One write, as others share it.
+        children.send(channel, pack([afresh, earlier]))
+        return channel
 
     def _say(self, message: object) -> Reply:
         self.channel = self.channel or self.open_channel(self.sent, self._afresh)

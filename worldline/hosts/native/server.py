@@ -56,8 +56,9 @@ def _serve(control: socket.socket, cache: Cache, name: str) -> None:
     while True:
         for channel in select.select([*worlds, control], [], [])[0]:
             if channel is control:
-                data, [descriptor] = children.receive(control)
-                worlds[socket.socket(fileno=descriptor)] = _World(cache.root, *unpack(data))
+                new = socket.socket(fileno=children.receive(control)[1][0])
+                with suppress(EOFError):
+                    worlds[new] = _World(cache.root, *unpack(children.receive(new)[0]))
                 continue
             try:
                 _answer(cache, name, channel, worlds[channel])

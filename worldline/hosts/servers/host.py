@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from worldline.api.commands import Command
 from worldline.api.servers import Server
 from worldline.hosts import children
-from worldline.hosts.native.host import NativeHost, require_platform
+from worldline.hosts.native.host import NativeHost, NativeLauncher, require_platform
 from worldline.hosts.remote.codec import pack, unpack
-from worldline.hosts.remote.commands import Launcher
 from worldline.hosts.remote.messages import QUERY
 from worldline.hosts.servers import image
 from worldline.hosts.servers.supervisor import ServerSupervisor
@@ -37,7 +36,7 @@ def kind_of(name: str) -> type[ServerSupervisor]:
     return found
 
 
-class ServerLauncher(Launcher):
+class ServerLauncher(NativeLauncher):
     """Runs the server's setup first."""
 
     def __init__(
@@ -55,6 +54,9 @@ class ServerLauncher(Launcher):
         env = {image.VARIABLE: os.fspath(self._folder)}
         super().__init__(self.kind.__module__, name, command, roles, folders, env)
         self.files |= read
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in super().__getstate__().items() if name != "image"}
 
     @cached_property
     def image(self) -> image.Image:

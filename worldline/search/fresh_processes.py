@@ -1,0 +1,151 @@
+"""Replays worlds in fresh interpreters, each under its own hash seed.
+
+They may start while a search runs, and are told the rest of their worlds when it ends. All but the
+first use the caller's native programs and servers, to which a hash seed makes no difference.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from worldline.machine import ambient
+from worldline.model import scratch
+from worldline.model.interventions import Schedule
+from worldline.run.folders import put_back
+from worldline.run.launchers import Launchers
+from worldline.run.run import Run
+from worldline.run.runner import Runner
+from worldline.search import portable
+
+World = tuple[Runner, Schedule]
+
+# Most of a fresh process's life is importing, so it does not collect garbage until that is done.
+_CODE = """
+gc.disable()
+from worldline.search.fresh_processes import serve
+gc.freeze()
+gc.enable()
+serve()
+"""
+
+
+class NoAnswer(Exception):
+    """Its argument is the last line that the process printed."""
+
+
+class _Request(NamedTuple):
+    scenario: bytes
+    folders: dict[str, str | None]
+    launchers: dict[str, Launchers]  # By case.
+    describe: Callable[[Run], Any]
+
+
+class FreshProcesses:
+    def __init__(
+        self,
+        scenario: bytes,
+        first: Sequence[World],
+        seeds: Sequence[int],
+        describe: Callable[[Run], Any],
+    ) -> None:
+        """`first` are the first worlds to replay. `describe` makes the answer for a world."""
+        self._cleanup, self._seeds = ExitStack(), seeds
+        temporary = tempfile.TemporaryDirectory(dir=scratch.root())
+        self._folder = Path(self._cleanup.enter_context(temporary))
+        lent = {runner.case: _lendable(runner) for runner, _ in first}
+        self._request = _Request(scenario, first[0][0].scenario.folders, lent, describe)
+        self._write("first", first)
+        self._children: dict[int, subprocess.Popen[bytes]] = {}
+
+    def _write(self, name: str, worlds: Sequence[World]) -> None:
+        asked = [(runner.case, schedule) for runner, schedule in worlds]
+        (self._folder / name).write_bytes(pickle.dumps(asked))
+
+    def start(self) -> None:
+        """If the scenario has folders they must take turns, so none starts yet."""
+        for seed in () if self._request.folders else self._seeds:
+            self._child(seed)
+
+    def _child(self, seed: int) -> subprocess.Popen[bytes]:
+        if seed not in self._children:
+            request = (
+                self._request._replace(launchers={}) if seed == self._seeds[0] else self._request
+            )
+            (self._folder / f"{seed}.request").write_bytes(pickle.dumps(request))
+            lent = [each for case in request.launchers.values() for each in case.values()]
+            code = f"import gc, sys; sys.path.append({str(Path(__file__).parents[2])!r}){_CODE}"
+            with open(self._folder / f"{seed}.err", "wb") as errors:
+                self._children[seed] = child = subprocess.Popen(
+                    [sys.executable, "-P", "-c", code, self._folder, str(seed)],
+                    env=os.environ | {"PYTHONHASHSEED": str(seed)},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    bufsize=0,
+                    pass_fds=[launcher.control.fileno() for launcher in lent],
+                )
+            self._cleanup.enter_context(child)
+            self._cleanup.callback(child.kill)
+        return self._children[seed]
+
+    def answers(self, rest: Sequence[World]) -> list[list[Any]]:
+        """For each seed, the answer for each of the first worlds and of these."""
+        self._write("rest", rest)
+        for seed in self._seeds:
+            child = self._child(seed)
+            with suppress(BrokenPipeError):
+                assert child.stdin is not None
+                child.stdin.write(b".")
+            if self._request.folders:
+                child.wait()
+        for seed, child in self._children.items():
+            if child.wait() or not (self._folder / str(seed)).exists():
+                said = (self._folder / f"{seed}.err").read_text(errors="replace").strip()
+                raise NoAnswer(said.splitlines()[-1] if said else "no message")
+        return [pickle.loads((self._folder / str(seed)).read_bytes()) for seed in self._seeds]
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _lendable(runner: Runner) -> Launchers:
+    launchers = runner.launchers if runner.folders.are_unused else {}
+    return {key: launcher for key, launcher in launchers.items() if launcher.can_be_lent}
+
+
+def serve() -> None:
+    """Answer one request, in a fresh process."""
+    folder, seed = Path(sys.argv[1]), sys.argv[2]
+    caller = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    data, folders, launchers, describe = pickle.loads((folder / f"{seed}.request").read_bytes())
+    scratch.nest_in(os.fspath(folder))
+    scenario = portable.receive(data)
+    scenario.folders |= folders
+    runners: dict[str, Runner] = {}
+
+    def replay(name: str) -> list[Any]:
+        worlds = pickle.loads((folder / name).read_bytes())
+        for case, _ in worlds:
+            if case not in runners:
+                runners[case] = Runner(scenario, case)
+                runners[case].launchers = launchers.get(case, {})
+        with ambient.patched():
+            return [describe(runners[case].replay(schedule)) for case, schedule in worlds]
+
+    answer = replay("first")
+    if os.read(caller, 1):
+        answer += replay("rest")
+        put_back(scenario)
+        (folder / seed).write_bytes(pickle.dumps(answer))
+    atexit._run_exitfuncs()
+    os._exit(0)  # Tearing the interpreter down would take a tenth of its time.
