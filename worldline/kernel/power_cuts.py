@@ -204,7 +204,8 @@ class PowerCuts:
             if file := self._files.get(inode):
                 found.append(hash(files.content(inode)))
                 if any(write.data == b"" for write in file.writes.values()):
-                    found.append(files.statuses[inode][1][1:4])
+                    _, mode, accessed, modified, _, padded_size = files.statuses[inode][1]
+                    found.append((mode, accessed, modified, padded_size))
         return tuple(found)
 
     # Combinations

@@ -35,12 +35,14 @@ class File:
     accessed_ns: int
     modified_ns: int
     changed_ns: int
+    padded_size: int = 0
     paths: list[str] = field(default_factory=list)  # Empty once it has been removed.
     content: bytearray = field(default_factory=bytearray)  # Kept only if the process may crash.
     stamp: tuple[int, ...] = ()  # Of the real file, when it was last seen.
 
     def status(self) -> Status:
-        return self.inode, self.mode, self.accessed_ns, self.modified_ns, self.changed_ns
+        times = self.accessed_ns, self.modified_ns, self.changed_ns
+        return self.inode, self.mode, *times, self.padded_size
 
     def is_as_stamped(self, real: os.stat_result) -> bool:
         is_set = real.st_atime_ns != self.accessed_ns and not _is_real(real.st_atime_ns, real)
@@ -59,7 +61,7 @@ class File:
         self.stamp = stamp_of(os.stat(real, follow_symlinks=follows))
 
     def result(self, real: os.stat_result) -> os.stat_result:
-        return _result(real, _FIRST_INODE + self.inode, _DEVICE, *self.status()[2:])
+        return _result(real, _FIRST_INODE + self.inode, _DEVICE, *self.status()[2:5])
 
 
 @contextmanager

@@ -39,6 +39,7 @@ from worldline.model.file_trees import FILE, FOLDER, LINK, TOPS, Boot
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 _WRITES_THROUGH = (0, 2)  # `mmap.ACCESS_DEFAULT` and `mmap.ACCESS_WRITE`.
 _MAX_MAPPED_BYTES = 1 << 20  # A larger file that is mapped is read again only if its time changes.
+_MAX_ZEROS_AT_END = 1 << 20  # A database reserves room for its log, which need not be copied.
 _OPEN_FILES_IN_SCAN = 32  # With more files open, they take turns.
 
 
@@ -80,7 +81,7 @@ class Tracker:
         statuses, files = {status[0]: status[1:] for status in boot.statuses}, dict[int, File]()
         tops = [(top, -number, FOLDER, b"") for number, top in enumerate(TOPS)]
         for path, inode, kind, content in (*tops, *boot.tree):
-            status = statuses.get(inode, (0o755, START_NS, START_NS, START_NS))
+            status = statuses.get(inode, (0o755, START_NS, START_NS, START_NS, 0))
             kept = bytearray(content if process.may_crash else b"")
             self._name(path, files.setdefault(inode, File(inode, kind, *status, content=kept)))
         self._events = SyncEvents(process.ctx, (p for p, _, kind, _ in boot.tree if kind == FILE))
@@ -92,6 +93,8 @@ class Tracker:
         for path, file in sorted(self._at.items(), reverse=True):  # A folder after what it holds.
             with outside(), suppress(OSError):
                 self._by_key[key_of(os.lstat(real := self._real(path)))] = file
+                if file.padded_size > os.lstat(real).st_size:
+                    os.truncate(real, file.padded_size)
                 if file.kind != LINK:
                     os.chmod(real, file.mode)
                 file.put_times_on(real)
@@ -299,10 +302,15 @@ class Tracker:
     ) -> list[tuple[str, int, bytes | None]]:
         """The label, offset and data of each step that gives a file the content it has now."""
         old, found = file.content, list[tuple[str, int, bytes | None]]()
+        was_padded_to, file.padded_size = file.padded_size, 0
         if is_seen and size < len(old):
             resize(old, size)
             return [(f"truncation of {path}", size, None)]
         new = _content_of(self._real(path), file) if size else b""
+        if size - (end := max(len(old), len(new.rstrip(b"\0")))) > _MAX_ZEROS_AT_END:
+            new, file.padded_size = new[:end], size
+        if new == old and file.padded_size != was_padded_to:
+            return [(f"change of size of {path}", 0, b"")]
         if len(new) < len(old):
             resize(old, len(new) if old.startswith(new) else 0)
             found.append((f"truncation of {path}", len(old), None))

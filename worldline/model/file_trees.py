@@ -9,8 +9,9 @@ TOPS = ("", "../home", "../tmp")  # The folders that are always there, named fro
 LOST = " (lost)"  # In a schedule's `keeps`, it follows a change that would be kept otherwise.
 
 Node = tuple[int, str]  # An inode, and which of the three kinds it is.
-# An inode, its mode, and when it was last read, modified and changed, in nanoseconds.
-Status = tuple[int, int, int, int, int]
+# An inode, its mode, and when it was last read, modified and changed, in nanoseconds. Last
+# comes its size if it ends in a long run of zeros, which its content leaves out, or else 0.
+Status = tuple[int, int, int, int, int, int]
 Tree = tuple[tuple[str, int, str, bytes], ...]  # Each path, its node and its content, in order.
 
 

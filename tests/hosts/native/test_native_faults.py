@@ -31,6 +31,22 @@ def test_a_power_cut_loses_what_was_not_synced(sync, verdict):
     assert result.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("then", "how", "left"),
+    [
+        ("sync log", "power", "70000000 first"),
+        ("true", "power", "5 first"),
+        ("true", "kill", "70000000 first"),
+        ("truncate -s 9 log", "kill", "9 first"),
+    ],
+)
+def test_a_file_keeps_the_room_that_was_reserved_in_it(then, how, left):
+    line = f"""cd $WORLDLINE_FOLDER; [ -e log ] && exec echo $(stat -c %s log) $(head -c 5 log)
+    printf first > log; sync; truncate -s 70000000 log; {then}; sleep 1"""
+    crash = {"kind": "crash", "role": "app", "at": 9, "for": 1, "how": how}
+    assert printed(alone(["sh", "-c", line]), crash) == [left]
+
+
 def test_a_kill_keeps_what_was_written_and_nothing_runs_after_it():
     line = "cd $WORLDLINE_FOLDER; cat log 2> /dev/null; echo a >> log; echo b >> log"
     crash = {"kind": "crash", "role": "app", "after": "file", "subject": "write to log", "for": 1}

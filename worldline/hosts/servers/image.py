@@ -23,7 +23,7 @@ class Image:
             is_folder = (path := Path(folder, name)).is_dir()
             content = b"" if is_folder else path.read_bytes()
             tree.append((name, inode, FOLDER if is_folder else FILE, content))
-            statuses.append((inode, 0o700 if is_folder else 0o600, START_NS, START_NS, START_NS))
+            statuses.append((inode, 0o700 if is_folder else 0o600, START_NS, START_NS, START_NS, 0))
         self.boot = Boot(tuple(tree), len(tree) + 1, tuple(statuses))
         self._contents = {inode: content for _, inode, kind, content in tree if kind == FILE}
 

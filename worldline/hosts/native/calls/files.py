@@ -8,7 +8,7 @@ import re
 import struct
 
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
-from worldline.hosts.native.calls.table import Int, answers
+from worldline.hosts.native.calls.table import Int, Long, answers
 from worldline.hosts.native.descriptions import Description, Entropy
 from worldline.hosts.native.machine import FILE_WRITE
 from worldline.hosts.native.memory import Span
@@ -21,6 +21,7 @@ from worldline.model.effects import Sync
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _RANDOM, _SINKS = ("/dev/random", "/dev/urandom"), ("/dev/null", "/dev/zero", "/dev/full")
 _A_DESCRIPTOR = re.compile(r"/proc/\d+/fd/(\d+)")
+_KEEPS_SIZE = 1
 _UNKNOWN, _FOLDER, _FILE, _LINK = 0, 4, 8, 10
 _ENTRY = struct.Struct("QqHB")  # The start of a `struct linux_dirent64`.
 
@@ -123,7 +124,18 @@ def start_writing(thread: Thread) -> int:
     return 0
 
 
-@answers("ftruncate", "fallocate")
+@answers("fallocate")
+def allocate(thread: Thread, descriptor: Int, mode: Int, start: Long, size: Long) -> int | None:
+    """The disk is never full, so no real room is set aside."""
+    if mode not in (0, _KEEPS_SIZE) or not isinstance(thread.table.get(descriptor), DiskFile):
+        return resize(thread, descriptor)
+    if mode != _KEEPS_SIZE and start + size > os.stat(thread.link_to(descriptor)).st_size:
+        with changing(thread, descriptor, "", follows=True):
+            thread.tracee.call("ftruncate", descriptor, start + size)
+    return 0
+
+
+@answers("ftruncate")
 def resize(thread: Thread, descriptor: Int) -> int | None:
     if not isinstance(thread.table.get(descriptor), DiskFile):
         return None
