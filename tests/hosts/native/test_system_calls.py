@@ -8,6 +8,8 @@ import pytest
 from natives import alone, need, needs_supervisor, printed, python, ran
 
 import worldline as wl
+from worldline.hosts.native.serving import watching
+from worldline.kernel.host import Runaway
 
 pytestmark = needs_supervisor
 
@@ -130,3 +132,8 @@ def test_a_spin_on_memory_gives_up_its_turn_or_is_reported(tmp_path):
     [(tick, _, text)] = ran(alone("./spin helped", cwd=tmp_path)).output
     assert (tick, text) == (3, "set")
     assert ran(alone("./spin", cwd=tmp_path)).names("FAIL") == ["process.livelock"]
+
+
+def test_a_fault_of_the_supervisors_own_fails_no_world():
+    with pytest.raises(Runaway, match="supervisor of app failed, with KeyError"), watching("app"):
+        raise KeyError

@@ -21,8 +21,8 @@ from worldline.hosts.native.tracee import (
     signed,
 )
 from worldline.hosts.native.x86_64 import NAMES, NUMBER, RESULT
-from worldline.kernel.host import Runaway
-from worldline.model.errors import UNKNOWN_CALL, Mistake
+from worldline.kernel.host import Finding, Runaway
+from worldline.model.errors import UNKNOWN_CALL, InputError, Mistake, summary
 
 # For a thread that never blocks. They are prime, so that a loop is not always stopped at one place.
 _CALLS_IN_TURN, _CALLS_IN_TICK = 1_009, 50_021
@@ -37,6 +37,10 @@ def watching(name: str) -> Iterator[None]:
         yield
     except Gone:
         raise Runaway(f"the real machine killed a process of {name}") from None
+    except (Finding, InputError, Runaway):
+        raise
+    except Exception as error:  # It is no fault of the program's, so it must not fail the world.
+        raise Runaway(f"the supervisor of {name} failed, with {summary(error)}") from None
     finally:
         spins.watch(False)
 

@@ -32,7 +32,7 @@ _MAX_QUERY_TICKS = 600_000
 _IDLE_TICKS_FOR_ONE_LATE = 50  # The longer it has been idle, the later background work may be.
 
 
-class Blocked(Exception):
+class Blocked(Runaway):
     """The server cannot answer Worldline's own client until something else happens."""
 
 
