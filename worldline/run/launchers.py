@@ -47,3 +47,12 @@ def remote_hosts(
                 launchers[key] = ServerLauncher(name, role, roles, folders, plan.lines[name])
             hosts[name] = ServerHost(name, launchers[key], afresh)
     return hosts
+
+
+def lendable(launchers: Launchers) -> Launchers:
+    """Those that another interpreter can borrow."""
+    if not launchers:
+        return {}
+    from worldline.hosts.native.host import NativeLauncher
+
+    return {key: each for key, each in launchers.items() if isinstance(each, NativeLauncher)}

@@ -1,7 +1,8 @@
 """Replays worlds in fresh interpreters, each under its own hash seed.
 
 They may start while a search runs, and are told the rest of their worlds when it ends. All but the
-first use the caller's native programs and servers, to which a hash seed makes no difference.
+first borrow the replies of the caller's native programs and servers, to which a hash seed makes no
+difference. One that needs another reply starts its own.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from worldline.hosts.children import ProcessDied
 from worldline.machine import ambient
 from worldline.model import scratch
 from worldline.model.interventions import Schedule
 from worldline.run.folders import put_back
-from worldline.run.launchers import Launchers
+from worldline.run.launchers import Launchers, lendable
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search import portable
@@ -61,7 +63,7 @@ class FreshProcesses:
         self._cleanup, self._seeds = ExitStack(), seeds
         temporary = tempfile.TemporaryDirectory(dir=scratch.root())
         self._folder = Path(self._cleanup.enter_context(temporary))
-        lent = {runner.case: _lendable(runner) for runner, _ in first}
+        lent = {r.case: lendable(r.launchers) for r, _ in first if r.folders.are_unused}
         self._request = _Request(scenario, first[0][0].scenario.folders, lent, describe)
         self._write("first", first)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
@@ -117,11 +119,6 @@ class FreshProcesses:
         self._cleanup.close()
 
 
-def _lendable(runner: Runner) -> Launchers:
-    launchers = runner.launchers if runner.folders.are_unused else {}
-    return {key: launcher for key, launcher in launchers.items() if launcher.can_be_lent}
-
-
 def serve() -> None:
     """Answer one request, in a fresh process."""
     folder, seed = Path(sys.argv[1]), sys.argv[2]
@@ -133,14 +130,22 @@ def serve() -> None:
     scenario.folders |= folders
     runners: dict[str, Runner] = {}
 
+    def replay_one(case: str, schedule: Schedule) -> Run:
+        if case not in runners:
+            runners[case] = Runner(scenario, case)
+            runners[case].launchers = {**launchers.get(case, {})}
+        try:
+            return runners[case].replay(schedule)
+        except ProcessDied:
+            if not launchers.pop(case, None):
+                raise
+        del runners[case]
+        return replay_one(case, schedule)
+
     def replay(name: str) -> list[Any]:
-        worlds = pickle.loads((folder / name).read_bytes())
-        for case, _ in worlds:
-            if case not in runners:
-                runners[case] = Runner(scenario, case)
-                runners[case].launchers = launchers.get(case, {})
         with ambient.patched():
-            return [describe(runners[case].replay(schedule)) for case, schedule in worlds]
+            worlds = pickle.loads((folder / name).read_bytes())
+            return [describe(replay_one(*world)) for world in worlds]
 
     answer = replay("first")
     if os.read(caller, 1):

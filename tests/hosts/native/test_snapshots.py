@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from conftest import need_servers
 from helpers import search
 from natives import needs_supervisor
 
@@ -105,3 +106,37 @@ def test_a_program_that_uses_a_folder_of_the_scenarios_is_run_in_each_world():
 
     [failure] = search(scenario).failures
     assert failure.invariant == "process.exited"
+
+
+TALKER = """
+import socket
+
+def client():
+    with socket.create_connection(("store", 6379)) as connection:
+        for word in {order}({{"one", "two", "three"}}):
+            connection.sendall(f"ECHO {{word}}\\r\\n".encode())
+            connection.recv(99)
+
+@wl.invariant("empty")
+def empty(trace):
+    return not trace.state("store").query("DBSIZE")
+
+@wl.scenario(tick="ms")
+def scenario(world):
+    world.redis("store")
+    world.process("client", client)
+    world.allow(wl.Delay(up_to=2), wl.Crash(roles=["store"], between=(50, 50), restart_after=1))
+    world.check(empty)
+    world.stop(at=60)
+"""
+
+
+@pytest.mark.parametrize(("order", "verdict"), [("sorted", "PASS"), ("list", "UNKNOWN")])
+def test_fresh_processes_borrow_replies_and_still_find_the_order_of_a_set(
+    cli, write, order, verdict
+):
+    need_servers()
+    path = write("scenario.py", TALKER.format(order=order))
+    result = cli("explore", path, "--branches=4", "--json").json
+    assert result["verdict"] == verdict, result
+    assert ("in another process" in str(result["nondeterminism"])) == (verdict == "UNKNOWN")

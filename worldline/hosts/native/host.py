@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import socket
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from worldline.api.commands import Command
 from worldline.hosts import children
@@ -29,20 +31,32 @@ def require_platform(name: str, line: str) -> None:
 
 
 class NativeLauncher(Launcher):
-    can_be_lent = True
+    """Another interpreter that has its descriptor may use a pickle of it, but runs no program.
+
+    That gets only the replies that are known. At any other, it is as if the launcher had gone.
+    """
+
+    is_borrowed = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"control": self.control.fileno(), "is_borrowed": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, control=socket.socket(fileno=os.dup(state["control"])))
 
 
 def native_launcher(
     name: str, command: Command, roles: Sequence[str], folders: Sequence[str], line: str
-) -> Launcher:
+) -> NativeLauncher:
     require_platform(name, line)
     return NativeLauncher("worldline.hosts.native.server", name, command, roles, folders, {})
 
 
 class NativeHost(RemoteCommand):
     is_native = True
+    launcher: NativeLauncher
 
-    def __init__(self, name: str, launcher: Launcher, afresh: bool) -> None:
+    def __init__(self, name: str, launcher: NativeLauncher, afresh: bool) -> None:
         """With `afresh`, it uses no snapshot and no reply of an earlier world's."""
         super().__init__(name, launcher, _CODEC)
         self._afresh = afresh
@@ -65,7 +79,7 @@ class NativeHost(RemoteCommand):
 
     def open_channel(self, earlier: Sequence[bytes], afresh: bool = False) -> socket.socket:
         channel = children.new_channel(self.launcher.control, b"")  # One write, as others share it.
-        children.send(channel, pack([afresh, earlier]))
+        children.send(channel, pack([afresh, self.launcher.is_borrowed, earlier]))
         return channel
 
     def _say(self, message: object) -> Reply:

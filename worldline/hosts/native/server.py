@@ -33,6 +33,7 @@ class _World:
 
     step: Step
     afresh: bool
+    takes_only_known: bool
     earlier: list[bytes]  # Messages whose replies it has had already.
 
 
@@ -40,6 +41,8 @@ def _answer(cache: Cache, name: str, channel: socket.socket, world: _World) -> N
     messages, world.earlier = [*world.earlier, children.receive(channel)[0]], []
     try:
         for message in messages:
+            if world.takes_only_known and message not in world.step.children:
+                raise EOFError
             world.step = cache.follow(world.step, message, channel, world.afresh)
         children.send(channel, world.step.reply)
     except Unrepeatable:
@@ -63,7 +66,8 @@ def _serve(control: socket.socket, cache: Cache, name: str) -> None:
             try:
                 _answer(cache, name, channel, worlds[channel])
             except (EOFError, ConnectionError):
-                cache.leave(worlds.pop(channel).step)
+                if not (world := worlds.pop(channel)).takes_only_known:
+                    cache.leave(world.step)
                 channel.close()
 
 

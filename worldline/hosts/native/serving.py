@@ -37,7 +37,7 @@ def watching(name: str) -> Iterator[None]:
         yield
     except Gone:
         raise Runaway(f"the real machine killed a process of {name}") from None
-    except (Finding, InputError, Runaway):
+    except (Finding, InputError):
         raise
     except Exception as error:  # It is no fault of the program's, so it must not fail the world.
         raise Runaway(f"the supervisor of {name} failed, with {summary(error)}") from None

@@ -11,7 +11,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from worldline.api.commands import Command
 from worldline.hosts import children
@@ -27,10 +26,6 @@ from worldline.model.inputs import Crash, Input, Start
 
 class Launcher:
     """Starts the interpreter from which each world's copy of one command is forked."""
-
-    can_be_lent = (
-        False  # Whether another interpreter that has its descriptor may use a pickle of it.
-    )
 
     def __init__(
         self,
@@ -48,12 +43,6 @@ class Launcher:
             server, setting, cwd=command.cwd, env=os.environ | env
         )
         children.when_dropped(self, partial(_stop, process, self.control))
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"control": self.control.fileno()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, control=socket.socket(fileno=os.dup(state["control"])))
 
 
 def _stop(process: subprocess.Popen[bytes], control: socket.socket) -> None:

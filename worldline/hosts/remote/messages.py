@@ -11,7 +11,7 @@ from worldline.model.actions import Marking
 from worldline.model.effects import Decide, Effect, fields_of
 from worldline.model.events import Grounds
 from worldline.model.file_trees import Boot
-from worldline.model.inputs import Crash, Input, Receive
+from worldline.model.inputs import Crash, Input, Receive, Start
 from worldline.model.values import Value
 
 FINDING, REFUSAL, RUNAWAY, UNSUPPORTED = "finding", "refusal", "runaway", "unsupported"
@@ -31,6 +31,8 @@ class Request:
 
     def encode(self, codec: Codec) -> list[Value]:
         fields = tuple([getattr(self.given, name) for name in self.given.__match_args__])
+        if isinstance(self.given, Start):  # So that its bytes are the same under any hash seed.
+            fields = tuple([sorted(f) if isinstance(f, frozenset) else f for f in fields])
         return [type(self.given).__name__, codec.encode(fields), self.answers]
 
     @classmethod
@@ -38,6 +40,8 @@ class Request:
         given: Input = _INPUTS[data[0]](*codec.decode(data[1]))
         if isinstance(given, Receive) and given.marking is not None:
             given = given._replace(marking=Marking(*given.marking))
+        elif isinstance(given, Start):
+            given.points, given.tolerated = frozenset(given.points), frozenset(given.tolerated)
         elif isinstance(given, Crash):
             given.boot = Boot(*given.boot)
         return cls(given, tuple(map(tuple, data[2])))

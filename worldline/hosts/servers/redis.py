@@ -109,7 +109,8 @@ class Redis(ServerSupervisor):
         return min((tick for tick in ticks if tick is not None), default=None)
 
     def warm_up(self) -> None:
-        if not self._machine.stack.listeners:
+        """It listens while it loads its files, so it must also have nothing left to do."""
+        if not self._machine.stack.listeners or self._machine.next_timer([None]) is not None:
             raise ConnectionRefusedError
 
     def answer(self, *words: Any) -> Any:

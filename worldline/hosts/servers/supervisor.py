@@ -208,16 +208,16 @@ class ServerSupervisor(Supervisor):
 
     def query(self, tick: int, arguments: bytes) -> bytes:
         """Gives the answer, or the error that the invariant is to see. The world hears nothing."""
-        try:
-            with serving.watching(self.name):
+        with serving.watching(self.name):
+            try:
                 self._leave_world(tick)
                 answer = self.answer(*pickle.loads(arguments))
-        except Blocked:
-            answer = ValueError(f"{self.name} did not answer the query. It must not sleep or wait.")
-        except (InputError, TypeError, OSError, Finding, Runaway) as error:
-            answer = ValueError(str(error))
-        except Mistake as mistake:
-            answer = InputError(f"in a query, {mistake.reason}")
+            except Blocked:
+                answer = ValueError(f"{self.name} did not answer. A query must not sleep or wait.")
+            except Mistake as mistake:
+                answer = InputError(f"in a query, {mistake.reason}")
+            except (Exception, Runaway) as error:
+                answer = ValueError(str(error))
         return pickle.dumps(answer)
 
     def _leave_world(self, tick: int) -> None:
