@@ -7,6 +7,7 @@ from conftest import ROOT
 from helpers import Note, on, pair, search
 
 import worldline as wl
+from worldline.report.terminal import exploration_lines, plain
 from worldline.run.loader import load
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
@@ -96,6 +97,16 @@ def test_nothing_that_happens_over_the_budget_counts(trouble):
     assert not result.failures
     assert [entry["invariant"] for entry in result.unknown] == result.never_held == ["troubled"]
     assert len(result.cases[0]["worlds_by_faults"]) <= 3
+
+
+def test_a_failure_over_the_budget_is_reported_as_no_finding():
+    scenario = losing(lambda ctx: 1 / 0)
+    result = search(scenario, branches=200)
+    found = result.cases[0]["over_budget"]
+    assert (result.failures, found["invariant"], found["faults"]) == ([], "role.raised", 3)
+    assert wl.replay(scenario, found["schedule"]).failed == ["role.raised"]
+    assert "role.raised fails in a world with 3 faults" in plain(exploration_lines(result))
+    assert "over_budget" not in search(losing(lambda ctx: None), branches=50).cases[0]
 
 
 def test_a_small_space_is_never_sampled_over_the_budget():

@@ -130,6 +130,14 @@ class RunFolder:
             if self.command is None:  # A marked test keeps its regressions as schedules.
                 write_atomic(self.path / EXPORTS["pytest"], regression(self.spec, replayable))
 
+    def _over_budget(self, cases: Sequence[Json]) -> None:
+        for position, case in enumerate(cases):
+            path = self.path / _numbered("over-budget", position)
+            if "over_budget" in case:
+                write_json(path, case["over_budget"]["schedule"])
+            else:
+                path.unlink(missing_ok=True)
+
     def _views(self, failures: Sequence[Failure], genomes: Sequence[Genome]) -> list[Json]:
         commands = self.replay_commands(failures)
         return [
@@ -169,6 +177,7 @@ class RunFolder:
         """Write a search's files. Without `has_time`, run no world, so the page shows none."""
         runs = [failure._run for failure in result.failures]
         self._failures(result.failures, genomes)
+        self._over_budget(result.cases)
         views = self._views(result.failures, genomes) if has_time else []
         if has_time and not runs and result.stop_reason in ("covered", "branch_cap", "time_cap"):
             runs = [

@@ -133,6 +133,7 @@ def search_view(result: Exploration) -> Json:
         )
     notes = [f"UNKNOWN {entry['invariant']}: {entry['reason']}" for entry in result.unknown]
     notes += [f"Never held: {name}" for name in result.never_held]
+    notes += [f"Beyond: {text}" for case in result.cases for text in summary.over_budget(case)]
     notes += [f"Exercised: {text}" for text in summary.exercised(result)]
     notes += [f"Idle: {text}" for text in summary.idle(result)]
     notes += [f"Assumes: {text}" for text in result.assumptions]

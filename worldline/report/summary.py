@@ -66,6 +66,15 @@ def seen(case: Json) -> list[str]:
     ]
 
 
+def over_budget(case: Json) -> list[str]:
+    if (found := case.get("over_budget")) is None:
+        return []
+    return [
+        f"{found['invariant']} fails in a world with {plural(found['faults'], 'fault')}, which is "
+        "outside these bounds. Its schedule is in the run's folder, as over-budget*.json."
+    ]
+
+
 def exercised(result: Exploration) -> list[str]:
     """Say what the baseline did, and which faults the search applied."""
     roles = result.exercised.get("baseline", {}).values()

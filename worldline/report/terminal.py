@@ -156,6 +156,8 @@ def exploration_lines(result: Exploration, replays: Sequence[str] = ()) -> Itera
             )
             yield from _labelled("Covered", [summary.coverage(case)], 8)
             yield from _labelled("Seen", summary.seen(case), 8)
+            beyond = _labelled("Beyond", summary.over_budget(case), 8)
+            yield from ((text, "yellow") for text, _ in beyond)
         yield from _labelled("Ran", summary.exercised(result), 8)
     else:
         reasons = dict.fromkeys(case["unmerged"] for case in result.cases if "unmerged" in case)

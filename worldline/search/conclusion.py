@@ -52,6 +52,8 @@ def _collect_case(result: Exploration, search: Search) -> None:
     coverage = search.coverage()
     if template.why_replayed is not None:
         coverage["unmerged"] = template.why_replayed
+    if failures:
+        coverage.pop("over_budget", None)
     if search.undecided:
         coverage.pop("faults_covered", None)
     covered = math.inf if coverage["complete"] else coverage.get("faults_covered", -1)

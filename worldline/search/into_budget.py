@@ -6,8 +6,9 @@ Each step is a branch of the search. Shrinking ends at the first world that fail
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from typing import Any
 
-from worldline.model.interventions import count_faults
+from worldline.model.interventions import count_faults, to_json
 from worldline.search.space import Space, SpaceFor
 from worldline.search.substitutes import Edit, Placed, edited, schedule_of, substitutes
 from worldline.search.tasks import Outcome, Task, key_of
@@ -81,6 +82,7 @@ class BudgetShrinker:
         self._space_for = space_for
         self.spent = 0  # The branches that its steps have used.
         self.near_misses: list[World] = []  # Failures that could not be shrunk into the space.
+        self._smallest: tuple[str, World] | None = None  # Outside the space, with its invariant.
         self._waiting: World | None = None
         self._steps: Steps | None = None
         self._next: Task | None = None
@@ -107,9 +109,13 @@ class BudgetShrinker:
 
     def absorb(self, task: Task, outcome: Outcome) -> None:
         """Take in the outcome of one of its own steps, or of a sample that it may shrink."""
+        if outcome.failed and not outcome.admitted:
+            world = outcome.placed(task)
+            if self._smallest is None or _fault_count(world) < _fault_count(self._smallest[1]):
+                self._smallest = (outcome.failed[0], world)
+            if not task.guess:
+                self._offer(world)
         if not task.guess:
-            if outcome.failed and not outcome.admitted:
-                self._offer(outcome.placed(task))
             return
         self.is_running = False
         if not outcome.failed:
@@ -118,6 +124,14 @@ class BudgetShrinker:
             self._steps = None
         else:
             self._advance(outcome.placed(task) if outcome.failed else None)
+
+    def progress(self) -> dict[str, Any]:
+        """The smallest failure outside the fault space. It is news, though it is no finding."""
+        if self._smallest is None:
+            return {}
+        invariant, world = self._smallest
+        found = {"invariant": invariant, "faults": _fault_count(world)}
+        return {"over_budget": found | {"schedule": to_json(schedule_of(world))}}
 
     def _advance(self, failing: World | None) -> None:
         assert self._steps is not None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from worldline.search.into_budget import BudgetShrinker
 from worldline.search.sampling import OVER_BUDGET, RandomSearch
 from worldline.search.space import SpaceFor
@@ -25,3 +27,6 @@ class OverBudgetBaseline(RandomSearch):
         if task.may_leave_space:
             self._budget_shrinker.absorb(task, outcome)
         return super().absorb(task, outcome)
+
+    def progress(self, final: bool = True) -> dict[str, Any]:
+        return super().progress(final) | self._budget_shrinker.progress()

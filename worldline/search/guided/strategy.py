@@ -260,4 +260,4 @@ class Guided:
 
     def progress(self, final: bool = True) -> dict[str, Any]:
         seen = {"behaviours": len(self._corpus.routes), "last_new_behaviour": self._last_new}
-        return self.coverage.progress(final) | seen
+        return self.coverage.progress(final) | seen | self._budget_shrinker.progress()
