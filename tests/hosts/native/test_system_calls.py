@@ -1,5 +1,6 @@
 """What a native program sees: Linux's own answers, and nothing that differs between runs."""
 
+import os
 import subprocess
 import sys
 
@@ -137,3 +138,46 @@ def test_a_spin_on_memory_gives_up_its_turn_or_is_reported(tmp_path):
 def test_a_fault_of_the_supervisors_own_fails_no_world():
     with pytest.raises(Runaway, match="supervisor of app failed, with KeyError"), watching("app"):
         raise KeyError
+
+
+NAMED_PIPES = """
+cd $WORLDLINE_FOLDER; mkfifo p
+(sleep 1; echo first > p) & cat p
+(cat p; echo ended) & seq 100000 | tail -c 7 > p; wait
+exec 3<>p; echo both >&3; head -n 1 <&3; exec 3>&-
+timeout 1 cat p; echo $?
+dd if=/dev/zero of=p oflag=nonblock count=1 2>&1 | grep -o 'No such device'
+"""
+
+
+def test_named_pipes_act_as_real_ones(tmp_path):
+    words = ["sh", "-c", NAMED_PIPES]
+    env = {"WORLDLINE_FOLDER": tmp_path, "PATH": os.defpath}
+    real = subprocess.run(words, env=env, capture_output=True, text=True).stdout.splitlines()
+    assert (
+        printed(alone(words))
+        == real
+        == ["first", "100000", "ended", "both", "124", "No such device"]
+    )
+
+
+def test_its_interfaces_can_be_listed():
+    code = """
+import fcntl, socket
+own = fcntl.ioctl(socket.socket(), 0x8915, b"eth0".ljust(40, bytes(1)))[20:24]
+print(socket.if_nameindex(), socket.inet_ntoa(own) == socket.gethostbyname("app"))
+"""
+    assert printed(alone(python(code))) == ["[(1, 'lo'), (2, 'eth0')] True"]
+
+
+@pytest.mark.parametrize(
+    ("then", "verdict"), [("raise", "UNKNOWN"), ("raise SystemExit('no file')", "FAIL")]
+)
+def test_an_exit_for_lack_of_ipv6_is_no_finding(then, verdict):
+    run = ran(alone(python(f"import socket\ntry: socket.socket(10)\nexcept OSError: {then}")))
+    assert run.verdict == verdict
+    assert ("a world has no IPv6" in str(run.conclusions)) == (verdict == "UNKNOWN")
+
+
+def test_a_program_can_tell_its_output_from_dev_null():
+    assert printed(alone("echo one | grep one; seq 99999 | grep 1 > /dev/null")) == ["one"]

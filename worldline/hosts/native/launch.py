@@ -117,9 +117,10 @@ def _traced(work: Callable[[], None], until: int, name: str) -> Tracee:
 
 def _confine(writable: Sequence[str], untrapped: Collection[str]) -> None:
     os.umask(0o022)
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in range(3):
-        os.dup2(null, descriptor)
+    # Its output is never written to this pipe. A program that saw /dev/null might print nothing.
+    null, (_, output) = os.open(os.devnull, os.O_RDWR), os.pipe()
+    for descriptor, file in enumerate((null, output, output)):
+        os.dup2(file, descriptor)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -13,54 +13,83 @@ PIPE_BYTES = 65_536
 _COUNT = struct.Struct("Q")
 
 
-class PipeEnd(Description):
-    other: PipeEnd
+class Pipe(Description):
+    """It wakes whenever an end is opened."""
 
-    def __init__(self, buffer: bytearray, is_for_reading: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._buffer, self._is_for_reading, self.is_closed = buffer, is_for_reading, False
+        self.buffer, self.ends = bytearray(), list[PipeEnd]()
+        self.readers_ever = self.writers_ever = 0
 
-    @classmethod
-    def pair(cls) -> tuple[PipeEnd, PipeEnd]:
-        buffer = bytearray()
-        reader, writer = cls(buffer, True), cls(buffer, False)
-        reader.other, writer.other = writer, reader
-        return reader, writer
+    def open(self, reads: bool, writes: bool) -> PipeEnd:
+        self.ends.append(end := PipeEnd(self, reads, writes))
+        self.readers_ever += reads
+        self.writers_ever += writes
+        self.wake()
+        return end
+
+    @property
+    def has_reader(self) -> bool:
+        return any(end.reads for end in self.ends)
+
+    @property
+    def has_writer(self) -> bool:
+        return any(end.writes for end in self.ends)
+
+
+class PipeEnd(Description):
+    def __init__(self, pipe: Pipe, reads: bool, writes: bool) -> None:
+        super().__init__()
+        self._pipe, self.reads, self.writes = pipe, reads, writes
+        # A named pipe has not hung up before it has had a writer.
+        self._earlier_writers = -1 if pipe.has_writer else pipe.writers_ever
+
+    def _wake_others(self) -> None:
+        for end in self._pipe.ends:
+            if end is not self or (self.reads and self.writes):
+                end.wake()
 
     def poll(self) -> int:
-        if self._is_for_reading:
-            return (POLLIN if self._buffer else 0) | (POLLHUP if self.other.is_closed else 0)
-        has_room = PIPE_BYTES - len(self._buffer) >= PIPE_BUF
-        return (POLLOUT if has_room else 0) | (POLLERR if self.other.is_closed else 0)
+        pipe, events = self._pipe, 0
+        if self.reads:
+            has_hung_up = not pipe.has_writer and pipe.writers_ever > self._earlier_writers
+            events |= (POLLIN if pipe.buffer else 0) | (POLLHUP if has_hung_up else 0)
+        if self.writes:
+            has_room = PIPE_BYTES - len(pipe.buffer) >= PIPE_BUF
+            events |= (POLLOUT if has_room else 0) | (0 if pipe.has_reader else POLLERR)
+        return events
 
     def read(self, size: int) -> bytes:
-        if not self._is_for_reading:
+        if not self.reads:
             raise error(errno.EBADF)
-        if size and not (self._buffer or self.other.is_closed):
+        buffer = self._pipe.buffer
+        if size and not buffer and self._pipe.has_writer:
             raise error(errno.EAGAIN)
-        data = bytes(self._buffer[:size])
-        del self._buffer[:size]
-        self.other.wake()
+        data = bytes(buffer[:size])
+        del buffer[:size]
+        self._wake_others()
         return data
 
     def write(self, data: bytes) -> int:
         """A write of up to PIPE_BUF bytes is never split."""
-        if self._is_for_reading:
+        if not self.writes:
             raise error(errno.EBADF)
-        if self.other.is_closed:
+        if not self._pipe.has_reader:
             raise error(errno.EPIPE)
-        if (room := PIPE_BYTES - len(self._buffer)) < min(len(data), PIPE_BUF):
+        if (room := PIPE_BYTES - len(self._pipe.buffer)) < min(len(data), PIPE_BUF):
             raise error(errno.EAGAIN)
-        self._buffer += data[:room]
-        self.other.wake()
+        self._pipe.buffer += data[:room]
+        self._wake_others()
         return min(len(data), room)
 
     def unread_bytes(self) -> int:
-        return len(self._buffer)
+        return len(self._pipe.buffer)
 
     def close(self) -> None:
-        self.is_closed = True
-        self.other.wake()
+        self._pipe.ends.remove(self)
+        if not self._pipe.ends:
+            self._pipe.buffer.clear()
+        self._wake_others()
 
 
 class Counter(Description):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 import string
@@ -33,6 +34,7 @@ from worldline.model.effects import (
     Stream,
     Tolerate,
 )
+from worldline.model.errors import UNKNOWN_CALL, Mistake
 from worldline.model.file_trees import FIRST_BOOT, Boot
 from worldline.model.findings import EXITED
 from worldline.model.inputs import Arrive, Crash, Input, Interrupt, Receive, Resume, Start, Timeout
@@ -212,11 +214,23 @@ class Supervisor(Host):
         is_expected = self._is_terminated or self._is_first_killed or self._port.start.is_service
         if status and not is_expected:
             reason = f"{machine.name} {how}"
+            self._blame_refusal(reason)
             if EXITED not in self._port.start.tolerated:
                 raise Finding(EXITED, reason, [line for _, line in machine.console.lines()[-5:]])
             machine.tell(Tolerate(EXITED, reason))
         self._prepare_for_crash()
         machine.tell(Exit(how))
+
+    def _blame_refusal(self, reason: str) -> None:
+        """It is no finding if the program's last words are an error that only a world gives."""
+        lines = self._machine.console.lines()
+        said = " ".join(line for tick, line in lines if tick == lines[-1][0]).lower()
+        for number, what in self._tree.refused.items():
+            if os.strerror(number).lower() in said or errno.errorcode[number].lower() in said:
+                raise Mistake(
+                    UNKNOWN_CALL,
+                    f"{reason}, since a world has no {what}. Turn off the feature that needs it.",
+                )
 
     def _prepare_for_crash(self) -> None:
         """Tell the kernel what a crash or a SIGTERM would find."""

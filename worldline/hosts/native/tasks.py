@@ -21,6 +21,7 @@ from worldline.hosts.native.descriptions import Description, Output, Table
 from worldline.hosts.native.disk import Disk
 from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.memory import Memory
+from worldline.hosts.native.pipes import Pipe
 from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.signals import Action, Signal, bit
 from worldline.hosts.native.timers import IntervalTimer
@@ -62,6 +63,8 @@ class Tree:
         self.threads: dict[int, Thread] = {}
         self.futexes: dict[Hashable, list[Any]] = {}
         self.unix_sockets: dict[Hashable, Any] = {}
+        self.named_pipes: dict[int, Pipe] = {}  # By inode.
+        self.refused: dict[int, str] = {}  # By errno, the last thing that only a world lacks.
         self.segments: dict[int, Any] = {}  # Of System V's shared memory.
         self.file_locks = Description()  # It wakes whenever one may have been released.
         self.any_signal = Description()
@@ -84,6 +87,10 @@ class Tree:
             process.table.install(descriptor, output)
         Thread(process, tracee)
         return process
+
+    def refusal(self, number: int, what: str) -> OSError:
+        self.refused[number] = what
+        return error(number)
 
     def kill_all(self) -> None:
         while living := self.living():

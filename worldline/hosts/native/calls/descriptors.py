@@ -7,10 +7,12 @@ import fcntl
 import os
 import termios
 
+from worldline.hosts.native import interfaces
 from worldline.hosts.native.calls import locks
 from worldline.hosts.native.calls.table import Int, answers
-from worldline.hosts.native.pipes import PIPE_BYTES, Counter, PipeEnd
+from worldline.hosts.native.pipes import PIPE_BYTES, Counter, Pipe
 from worldline.hosts.native.real_files import RealFile
+from worldline.hosts.native.sockets import Socket
 from worldline.hosts.native.tasks import Thread
 
 _ONLY_AT_EXEC = 4  # CLOSE_RANGE_CLOEXEC
@@ -47,7 +49,8 @@ def dup2(thread: Thread, old: Int, new: Int) -> int:
 @answers("pipe2")
 def pipe2(thread: Thread, address: int, flags: Int) -> int:
     thread.tracee.call()
-    for descriptor, end in zip(thread.memory.unpack("ii", address), PipeEnd.pair(), strict=True):
+    ends = (new := Pipe()).open(True, False), new.open(False, True)
+    for descriptor, end in zip(thread.memory.unpack("ii", address), ends, strict=True):
         end.is_nonblocking = bool(flags & os.O_NONBLOCK)
         thread.table.install(descriptor, end)
     return 0
@@ -101,4 +104,24 @@ def ioctl(thread: Thread, descriptor: Int, request: Int, address: int) -> int | 
         return 0
     elif request == termios.FIOASYNC:
         return 0
+    elif isinstance(file, Socket) and request >> 8 == interfaces.LIST >> 8:
+        return _ask_of_interfaces(thread, request, address)
     return None if request in _HARMLESS_CONTROLS else -errno.ENOTTY
+
+
+def _ask_of_interfaces(thread: Thread, request: int, address: int) -> int:
+    memory, known = thread.memory, interfaces.of(thread.machine)
+    if request == interfaces.LIST:
+        room, buffer = memory.unpack("i4xQ", address)
+        entries = [each.listed() for each in known]
+        listed = b"".join(entries[: room // len(entries[0])] if buffer else entries)
+        memory.pack(f"{len(listed)}s", buffer, listed)
+        memory.pack("i", address, len(listed))
+        return 0
+    name = memory.read(address, 16).partition(b"\0")[0]
+    if (found := next((each for each in known if each.name == name), None)) is None:
+        return -errno.ENODEV
+    if request not in found.controls():
+        return -errno.ENOTTY
+    memory.write(address + 16, found.controls()[request])
+    return 0

@@ -6,15 +6,17 @@ import errno
 import os
 import re
 import struct
+from pathlib import Path
 
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, Long, answers
 from worldline.hosts.native.descriptions import Description, Entropy
 from worldline.hosts.native.machine import FILE_WRITE
 from worldline.hosts.native.memory import Span
+from worldline.hosts.native.pipes import Pipe
 from worldline.hosts.native.real_files import DiskFile, RealFile, state_of
 from worldline.hosts.native.stub import put_text
-from worldline.hosts.native.tasks import Thread
+from worldline.hosts.native.tasks import Interrupted, Thread
 from worldline.model.assumptions import OWN_FILES
 from worldline.model.effects import Sync
 
@@ -40,6 +42,8 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
     if (again := _reopened(thread, real)) is not None:
         blocking = os.O_NONBLOCK if again.is_nonblocking else 0
         return thread.hold(again, flags & os.O_CLOEXEC | blocking)
+    if thread.tree.named_pipes and not flags & os.O_PATH and Path(real).is_fifo():
+        return _open_named_pipe(thread, real, flags)
     if not flags & os.O_TRUNC and disk.is_private(real) and (file := disk.tracker.file_at(real)):
         if flags & _WRITES:
             thread.machine.note(OWN_FILES)
@@ -61,6 +65,29 @@ def open_at(thread: Thread, folder: Int, name: int, flags: Int, mode: Int) -> in
         return thread.table.install(descriptor, RealFile(flags))
     file = disk.tracker.file_at(thread.link_to(descriptor))
     return thread.table.install(descriptor, DiskFile(file, flags) if file else RealFile(flags))
+
+
+def _open_named_pipe(thread: Thread, real: str, flags: int) -> int:
+    """See fifo(7)."""
+    inode, access = thread.tree.disk.untracked(os.stat(real)).st_ino, flags & os.O_ACCMODE
+    pipe = thread.tree.named_pipes.setdefault(inode, Pipe())
+    if access == os.O_WRONLY and flags & os.O_NONBLOCK and not pipe.has_reader:
+        return -errno.ENXIO
+    end = pipe.open(reads=access != os.O_WRONLY, writes=access != os.O_RDONLY)
+    descriptor, opened = thread.hold(end, flags), (pipe.readers_ever, pipe.writers_ever)
+
+    def has_met() -> bool:
+        other = pipe.writers_ever > opened[1] if end.reads else pipe.readers_ever > opened[0]
+        return other or (pipe.has_reader and pipe.has_writer)
+
+    try:
+        if not flags & os.O_NONBLOCK:
+            thread.wait(has_met, [pipe])
+    except Interrupted:
+        thread.table.remove(descriptor)
+        thread.tracee.call("close", descriptor)
+        raise
+    return descriptor
 
 
 def _reopened(thread: Thread, real: str) -> Description | None:

@@ -8,6 +8,7 @@ import stat
 
 from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, Long, answers
+from worldline.hosts.native.pipes import Pipe
 from worldline.hosts.native.stub import put_text
 from worldline.hosts.native.system_files import USER_ID
 from worldline.hosts.native.tasks import Thread
@@ -147,6 +148,23 @@ def mkdir_at(thread: Thread, folder: Int, name: int, mode: Int) -> int:
 @answers("mkdir")
 def mkdir(thread: Thread, name: int, mode: Int) -> int:
     return mkdir_at(thread, AT_CWD, name, mode)
+
+
+@answers("mknodat")
+def mknod_at(thread: Thread, folder: Int, name: int, mode: Int) -> int:
+    """No user may make a device."""
+    if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+        return -errno.EPERM
+    with changing(thread, folder, thread.memory.text(name)) as real:
+        thread.tracee.call("mknod", put_text(thread.tracee, real), mode, 0)
+    if stat.S_ISFIFO(mode):
+        thread.tree.named_pipes[thread.tree.disk.untracked(os.stat(real)).st_ino] = Pipe()
+    return 0
+
+
+@answers("mknod")
+def mknod(thread: Thread, name: int, mode: Int) -> int:
+    return mknod_at(thread, AT_CWD, name, mode)
 
 
 @answers("unlinkat")

@@ -6,12 +6,13 @@ import errno
 
 from worldline.hosts.native.calls.table import answers
 from worldline.hosts.native.tasks import Thread
+from worldline.hosts.native.x86_64 import NAMES, NUMBER
 
 _MISSING = """
     cachestat clone3 copy_file_range faccessat2 fchmodat2 futex_waitv get_mempolicy inotify_init
     inotify_init1 io_setup io_uring_setup landlock_create_ruleset mbind membarrier mseal openat2
     pidfd_open pidfd_send_signal preadv2 pwritev2 rseq sched_getattr sched_setattr set_mempolicy
-    splice statx tee vmsplice
+    statx
 """
 _FORBIDDEN = """
     add_key adjtimex bpf chroot clock_adjtime clock_settime keyctl mount perf_event_open
@@ -22,7 +23,13 @@ _FORBIDDEN = """
 
 @answers(*_MISSING.split())
 def missing(thread: Thread) -> int:
-    return -errno.ENOSYS
+    raise thread.tree.refusal(errno.ENOSYS, NAMES[thread.tracee.registers[NUMBER]])
+
+
+@answers("splice", "tee", "vmsplice")
+def splice(thread: Thread) -> int:
+    """As for a file that cannot be spliced."""
+    return -errno.EINVAL
 
 
 @answers(*_FORBIDDEN.split())

@@ -15,6 +15,7 @@ from worldline.hosts.native.calls.paths import AT_CWD, changing, real_path
 from worldline.hosts.native.calls.table import Int, answers
 from worldline.hosts.native.calls.transfers import blocking, write_all
 from worldline.hosts.native.descriptions import Description
+from worldline.hosts.native.interfaces import RouteSocket
 from worldline.hosts.native.memory import Span
 from worldline.hosts.native.real_files import RealFile
 from worldline.hosts.native.sockets import InternetSocket, Message, Socket
@@ -54,7 +55,10 @@ def _new(thread: Thread, family: int, kind: int) -> Socket:
         identity = struct.pack("iII", thread.process.pid, USER_ID, USER_ID)
         return UnixSocket(kind, tree.unix_sockets, partial(_locate, tree), identity)
     if family != socket.AF_INET:
-        raise error(errno.EAFNOSUPPORT)
+        raise tree.refusal(
+            errno.EAFNOSUPPORT,
+            "IPv6" if family == socket.AF_INET6 else f"socket of family {family}",
+        )
     if kind not in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
         raise error(errno.EPERM)
     return InternetSocket(thread.machine.stack, kind)
@@ -77,6 +81,8 @@ def _give(thread: Thread, value: bytes, address: int, size_address: int) -> None
 
 @answers("socket")
 def new_socket(thread: Thread, family: Int, kind: Int, protocol: Int) -> int:
+    if (family, protocol) == (socket.AF_NETLINK, socket.NETLINK_ROUTE):
+        return _hold(thread, RouteSocket(thread.machine, thread.process.pid), kind)
     if family == socket.AF_INET and protocol not in (0, socket.IPPROTO_TCP, socket.IPPROTO_UDP):
         return -errno.EPROTONOSUPPORT
     return _hold(thread, _new(thread, family, kind & ~_FLAGS), kind)
