@@ -181,3 +181,8 @@ def test_an_exit_for_lack_of_ipv6_is_no_finding(then, verdict):
 
 def test_a_program_can_tell_its_output_from_dev_null():
     assert printed(alone("echo one | grep one; seq 99999 | grep 1 > /dev/null")) == ["one"]
+
+
+def test_proc_lists_its_own_processes_and_no_others():
+    line = "sleep 9 & sleep 1; ls /proc; cat /proc/$!/comm; cut -d' ' -f1-4 /proc/$!/stat"
+    assert printed(alone(line)) == ["100", "101", "103", "sleep", "101 (sleep) S 100"]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import uuid
+from typing import Protocol
 
 from worldline.hosts.native.machine import Machine
 
 USER, USER_ID, HOME = "world", 1_000, "/worldline/home"
 RELEASE, MEMORY_BYTES = "6.1.0", 16 << 30
-_RESIDENT_PAGES = 4_096
+_RESIDENT_PAGES, _MAX_NAME = 4_096, 15
 
 _FIXED = {
     "/etc/passwd": (
@@ -36,8 +37,18 @@ _FIXED = {
 }
 
 
-def content(path: str, machine: Machine, ids: tuple[int, int]) -> str | None:
-    """`ids` are those of the process and its parent. None if it is no such file."""
+class Identity(Protocol):
+    pid: int
+    program: str
+    status: int | None
+
+    @property
+    def parent_id(self) -> int: ...
+
+
+def content(path: str, machine: Machine, process: Identity) -> str | None:
+    """`process` is the one that /proc/self stands for. None if it is no such file."""
+    name, state = process.program[:_MAX_NAME], "S" if process.status is None else "Z"
     match path:
         case "/etc/hosts":
             lines = (f"{machine.stack.resolver.ip(role)} {role}\n" for role in machine.roles)
@@ -49,5 +60,13 @@ def content(path: str, machine: Machine, ids: tuple[int, int]) -> str | None:
         case "/proc/sys/kernel/random/uuid":
             return f"{uuid.UUID(bytes=machine.entropy(16), version=4)}\n"
         case "/proc/self/stat":  # The 24th field is its resident pages.
-            return f"{ids[0]} (program) R {ids[1]}{' 0' * 19} {_RESIDENT_PAGES}{' 0' * 28}\n"
+            start = f"{process.pid} ({name}) {state} {process.parent_id}"
+            return f"{start}{' 0' * 19} {_RESIDENT_PAGES}{' 0' * 28}\n"
+        case "/proc/self/comm":
+            return f"{name}\n"
+        case "/proc/self/status":
+            fields = {"Name": name, "State": state, "Tgid": process.pid, "Pid": process.pid}
+            fields |= {"PPid": process.parent_id, "VmRSS": f"{_RESIDENT_PAGES * 4} kB"}
+            fields |= dict.fromkeys(("Uid", "Gid"), "\t".join([str(USER_ID)] * 4))
+            return "".join(f"{key}:\t{value}\n" for key, value in fields.items())
     return _FIXED.get(path)

@@ -176,9 +176,7 @@ def list_folder(thread: Thread, descriptor: Int, address: int, room: Int) -> int
     thread.check_open(descriptor)
     folder, at = thread.described(descriptor, RealFile, errno.ENOTDIR), position(thread, descriptor)
     if not at:
-        with os.scandir(os.fsencode(thread.link_to(descriptor))) as entries:
-            found = sorted((entry.name, _type_of(entry)) for entry in entries)
-        folder.listing = [(b".", _FOLDER), (b"..", _FOLDER), *found]
+        folder.listing = [(b".", _FOLDER), (b"..", _FOLDER), *_names_in(thread, descriptor)]
     data = bytearray()
     while at < len(folder.listing):
         name, kind = folder.listing[at]
@@ -191,6 +189,13 @@ def list_folder(thread: Thread, descriptor: Int, address: int, room: Int) -> int
     thread.memory.write(address, bytes(data))
     thread.tracee.call("lseek", descriptor, at, os.SEEK_SET)
     return len(data)
+
+
+def _names_in(thread: Thread, descriptor: int) -> list[tuple[bytes, int]]:
+    if os.readlink(link := thread.link_to(descriptor)) == "/proc":
+        return [(b"%d" % pid, _FOLDER) for pid in sorted(thread.tree.processes)]
+    with os.scandir(os.fsencode(link)) as entries:
+        return sorted((entry.name, _type_of(entry)) for entry in entries)
 
 
 def _type_of(entry: os.DirEntry[bytes]) -> int:

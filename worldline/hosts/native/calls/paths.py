@@ -67,7 +67,7 @@ def _system_path(thread: Thread, path: str) -> str:
         if _REAL_PARTS.fullmatch(own[2] or ""):
             return f"/proc/{process.real_pid}{own[2] or ''}"
         path = f"/proc/self{own[2]}"
-    text = system_files.content(path, thread.machine, (process.pid, process.parent_id))
+    text = system_files.content(path, thread.machine, process)
     if text is not None:
         return disk.system_file(path, text)
     if path.startswith(_UNSEEN) and not (path in _DEVICES or is_beneath(path, "/dev/shm")):
