@@ -242,7 +242,7 @@ NOT_IN_A_KEY = {
     "unset between steps": "after_fault after_step armed caller chooser emitters errors "
     "on_put_off points has_varied tries_orders watched",
     "only processes have them, and those are never merged": "exited held listening systems "
-    "conversations named withheld ends lock_waiters signalled",
+    "conversations named withheld ends lock_waiters signalled chores",
     "made again from the agenda": "_environment",
 }
 

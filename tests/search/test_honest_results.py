@@ -217,6 +217,7 @@ READER = """
 def in_one_process(monkeypatch):
     """Skip the determinism check's fresh processes, which are slow and never see a journal."""
     monkeypatch.setattr(determinism.Elsewhere, "begin", lambda *_: None)
+    monkeypatch.setattr(determinism.Elsewhere, "check", lambda *_: determinism.THIS_PROCESS)
 
 
 @pytest.mark.usefixtures("in_one_process")

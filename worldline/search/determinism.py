@@ -156,23 +156,27 @@ class Elsewhere:
         with suppress(InputError):
             self._scenario = portable.export(scenario)
         self._processes: FreshProcesses | None = None
-        self._begun: list[tuple[Runner, Run]] = []
+        self._begun = 0  # How many worlds they were given first.
 
     def begin(self, worlds: Sequence[tuple[Runner, Run]]) -> None:
-        """`check` must be given these first."""
-        if self._scenario is not None and worlds:
-            self._begun = [*worlds]
-            self._processes = FreshProcesses(
-                self._scenario, _asked(worlds), _seeds(worlds), _summary
-            )
-            self._processes.start()
+        """`check` must be given these first. It is left to meet any error, such as a full disk."""
+        with suppress(OSError):
+            if self._scenario is not None and worlds:
+                self._processes_for(self._scenario, worlds).start()
+
+    def _processes_for(
+        self, scenario: bytes, first: Sequence[tuple[Runner, Run]]
+    ) -> FreshProcesses:
+        if self._processes is None:
+            self._processes = FreshProcesses(scenario, _asked(first), _seeds(first), _summary)
+            self._begun = len(first)
+        return self._processes
 
     def check(self, worlds: Sequence[tuple[Runner, Run]]) -> str:
-        if self._processes is None:
-            self.begin(worlds)
-        if self._processes is None:
+        if self._scenario is None:
             return THIS_PROCESS
-        answers = _answers(self._processes, worlds[len(self._begun) :])
+        processes = self._processes_for(self._scenario, worlds)
+        answers = _answers(processes, worlds[self._begun :])
         for world, *summaries in zip(worlds, *answers, strict=True):
             if any(summary != _summary(world[1]) for summary in summaries):
                 # Compare two fresh processes if any differ: this one's hash seed may be random.
@@ -183,7 +187,6 @@ class Elsewhere:
     def _explain(self, world: tuple[Runner, Run], seeds: Sequence[int]) -> NoReturn:
         assert self._scenario is not None
         with closing(FreshProcesses(self._scenario, _asked([world]), seeds, _transcript)) as again:
-            again.start()
             one, other, *_ = [answer[0] for answer in _answers(again, ())] + [_transcript(world[1])]
         cause = (
             "it runs differently in another process. Look for a loop over a set, whose order "

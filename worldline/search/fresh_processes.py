@@ -79,9 +79,9 @@ class FreshProcesses:
 
     def _child(self, seed: int) -> subprocess.Popen[bytes]:
         if seed not in self._children:
-            request = (
-                self._request._replace(launchers={}) if seed == self._seeds[0] else self._request
-            )
+            request = self._request
+            if seed == self._seeds[0]:
+                request = request._replace(launchers={})
             (self._folder / f"{seed}.request").write_bytes(pickle.dumps(request))
             lent = [each for case in request.launchers.values() for each in case.values()]
             code = f"import gc, sys; sys.path.append({str(Path(__file__).parents[2])!r}){_CODE}"

@@ -31,9 +31,9 @@ def require_platform(name: str, line: str) -> None:
 
 
 class NativeLauncher(Launcher):
-    """Another interpreter that has its descriptor may use a pickle of it, but runs no program.
+    """Another interpreter can borrow it, given its descriptor and a pickle of it.
 
-    That gets only the replies that are known. At any other, it is as if the launcher had gone.
+    A borrower gets only the replies that are known. If it needs another, its channel is closed.
     """
 
     is_borrowed = False

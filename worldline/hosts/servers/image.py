@@ -28,17 +28,16 @@ class Image:
         self._contents = {inode: content for _, inode, kind, content in tree if kind == FILE}
 
     def left_out_of(self, boot: Boot) -> Boot:
-        tree = [
-            (path, inode, _UNCHANGED, b"") if self._contents.get(inode) == content else entry
-            for entry in boot.tree
-            for path, inode, _, content in [entry]
-        ]
+        tree = []
+        for path, inode, kind, content in boot.tree:
+            is_same = self._contents.get(inode) == content
+            tree.append((path, inode, _UNCHANGED, b"") if is_same else (path, inode, kind, content))
         return boot._replace(tree=tuple(tree))
 
     def put_into(self, boot: Boot) -> Boot:
-        tree = [
-            (path, inode, FILE, self._contents[inode]) if kind == _UNCHANGED else entry
-            for entry in boot.tree
-            for path, inode, kind, _ in [entry]
-        ]
+        tree = []
+        for path, inode, kind, content in boot.tree:
+            if kind == _UNCHANGED:
+                kind, content = FILE, self._contents[inode]
+            tree.append((path, inode, kind, content))
         return boot._replace(tree=tuple(tree))
