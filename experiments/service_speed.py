@@ -3,7 +3,6 @@
 A world spans several processes, so both are summed over all that this one has started.
 """
 
-import ctypes
 import os
 import re
 from contextlib import suppress
@@ -11,9 +10,9 @@ from pathlib import Path
 
 from experiments.common import record, search
 from experiments.libraries import SCENARIOS
+from worldline.hosts import children
 
 WARM_UP, SOME, MANY = 50, 1_000, 10_000
-_ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
 
 
 def family(pid: int) -> list[Path]:
@@ -36,7 +35,7 @@ def usage() -> tuple[float, int]:
 
 
 def main() -> None:
-    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1)
+    children.adopt_orphans()
     marks: dict[int, tuple[float, int]] = {}
 
     def progress(branches: int, failing: int) -> None:

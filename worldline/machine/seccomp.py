@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from worldline.machine.landlock import forgo_privileges
 
 ALLOW, TRAP, FAIL = 0x7FFF0000, 0x00030000, 0x00050000  # FAIL takes an errno in its low bits.
-NOTIFY = 0x7FC00000
 X86_64, AARCH64 = 0xC000003E, 0xC00000B7  # AUDIT_ARCH
 NUMBER, ARCHITECTURE, ADDRESS = 0, 4, 8  # Offsets in `struct seccomp_data`.
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _SET_SECCOMP, _FILTER = 22, 2
 
 Program = list[tuple[int, int, int, int]]  # A code, how far to jump if true and if false, a value.
@@ -38,10 +37,6 @@ def when(offset: int, values: Sequence[int], then: Program) -> Program:
 
 def when_any_bit(offset: int, bits: int, then: Program) -> Program:
     return [(_LOAD, 0, 0, offset), (_IF_ANY_BIT, 0, len(then), bits), *then]
-
-
-def when_at_least(offset: int, least: int, then: Program) -> Program:
-    return [(_LOAD, 0, 0, offset), (_IF_AT_LEAST, 0, len(then), least), *then]
 
 
 class Filter(ctypes.Structure):

@@ -75,7 +75,7 @@ class Database:
 
 
 class _Moment(NamedTuple):
-    """The server after one input: as the first `count` of these messages left it."""
+    """The server after one input: as the first `count_sent` of these messages left it."""
 
     tick: int
     messages: list[bytes]
