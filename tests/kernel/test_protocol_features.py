@@ -135,13 +135,6 @@ def test_healing_makes_eventually_fair(fault):
     assert search(scenario(heals=True)).evidence == "PROVED_WITHIN_MODEL"
 
 
-def test_a_search_stops_on_the_clock(cli):
-    result = cli("explore", "raft:fixed", "--time", "0.2", "--json").json
-    assert (result["stop_reason"], result["evidence"]) == ("time_cap", "EMPIRICALLY_VALIDATED")
-    with pytest.raises(wl.InputError, match="seconds above 0"):
-        wl.explore(pair(wl.Drop()), time=0)
-
-
 def test_fewest_needs_every_smaller_number_of_faults_covered():
     scenario = pair(wl.Drop(), budget=2, checks=[wl.invariant("it")(lambda t: any(t.decisions()))])
     (covered,) = search(scenario, strategy="exhaustive").failures

@@ -4,6 +4,11 @@ import json
 
 import pytest
 
+import worldline as wl
+from worldline.run.loader import load
+from worldline.search import deadline, engine, explore
+from worldline.search.options import Options
+
 SCENARIO = """
     import os, sys, time
     from pathlib import Path
@@ -71,3 +76,19 @@ def test_a_failure_is_kept_if_there_is_no_time_to_explain_it(cli, write, tmp_pat
     done = cli("explore", write("s.py", SCENARIO), "--time", "5", env={"PHASE": "explanation"})
     assert done.returncode == 1 and "no time to explain it" in done.stdout
     assert json.loads((tmp_path / ".worldline/s/schedule.json").read_text())[0]["kind"] == "delay"
+
+
+def test_a_search_that_runs_out_of_time_is_a_sample(monkeypatch):
+    """Each branch takes a minute on the test's clock, so the machine's speed does not matter."""
+    clock = [0]
+    for module in (deadline, engine, explore):
+        monkeypatch.setattr(module, "monotonic", lambda: clock[-1])
+    options = Options(time=6000, progress=lambda branches, _: clock.append(60 * branches))
+    result = explore.Explorer(load("raft:fixed"), options).explore()
+    assert (result.stop_reason, result.evidence) == ("time_cap", "EMPIRICALLY_VALIDATED")
+    assert 80 < result.branches <= 100
+
+
+def test_the_time_must_be_positive():
+    with pytest.raises(wl.InputError, match="seconds above 0"):
+        wl.explore("raft:fixed", time=0)
