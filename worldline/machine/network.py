@@ -118,6 +118,8 @@ class NetworkLoop(TickLoop):
     async def _connected(self, connection: Connection) -> None:
         future = self.create_future()
         connection.watchers.append(waiter := _Waiter(future))
+        if not connection.connecting:  # The answer came while a pause held it inside the dial.
+            waiter.wake()
         try:
             await future
         except asyncio.CancelledError:
