@@ -70,8 +70,8 @@ class Port:
     """What is behind one role's `ctx`: all that it has been given, and where its effects go."""
 
     __slots__ = (
-        "_receipts", "around", "copies_bodies", "emit", "given", "is_plain", "may_halt",
-        "may_pause", "name", "reads", "recalled", "received", "start", "stored", "stream",
+        "_receipts", "around", "copies_bodies", "emit", "given", "may_halt", "may_pause",
+        "name", "reads", "recalled", "received", "start", "stored", "stream",
     )  # fmt: skip
 
     def __init__(self, name: str, copies_bodies: bool = False) -> None:
@@ -92,7 +92,6 @@ class Port:
         self.start = start
         self.may_halt = not HALTING.isdisjoint(start.points)
         self.may_pause = PAUSE in start.points
-        self.is_plain = not (self.copies_bodies or self.may_halt)
 
     def take(self, given: Input, emit: Emit) -> Input:
         """Note an input, and give it as the role is to have it."""
@@ -134,11 +133,14 @@ class Port:
 class Disk(MutableMapping[Any, Any]):
     """Each assignment is copied and durable at once; each read is a copy too."""
 
+    __slots__ = ("_port", "_stored")
+
     def __init__(self, port: Port) -> None:
         self._stored, self._port = port.stored, port
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        check_value(key, "a disk key")
+        if type(key) is not str:
+            check_value(key, "a disk key")
         try:
             data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         except (pickle.PicklingError, AttributeError, TypeError):
@@ -152,6 +154,9 @@ class Disk(MutableMapping[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         return pickle.loads(self._stored[key])
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return pickle.loads(self._stored[key]) if key in self._stored else default
 
     def __contains__(self, key: object) -> bool:
         return key in self._stored
@@ -255,13 +260,11 @@ class Context:
         """Record a decision. Each body cited in `because` must have reached this role."""
         port = self._port
         body = port.own(body)
-        cited = tuple(
-            port.own(item.body if isinstance(item, Receipt) else item) for item in because
-        )
+        cited = [port.own(item.body if isinstance(item, Receipt) else item) for item in because]
         frame = sys._getframe(1)
         path = frame.f_code.co_filename
         line = caller() if is_engine_file(path) else place(path, frame.f_lineno)
-        port.emit(Decide(body, Grounds(line, cited)))
+        port.emit(Decide(body, build(Grounds, (line, tuple(cited)))))
 
     def __reduce__(self) -> Any:
         raise TypeError("a role that keeps its ctx cannot be copied")

@@ -30,16 +30,25 @@ class Handlers(Host):
         self._emit: Emit
 
     def handle(self, given: Input, emit: Emit) -> None:
+        if self.port.around is None:
+            self._handle(given, emit)
+        else:
+            self.port.around(self._handle, given, emit)
+
+    def handle_whole(self, given: Input, emit: Emit) -> None:
+        """This is the hot path. A handler that nothing can stop needs no greenlet."""
         port = self.port
-        if type(given) is Receive and port.is_plain:  # The hot path.
+        if port.copies_bodies or port.around is not None:
+            self.handle(given, emit)
+        elif type(given) is Receive:
             port.given, port.emit = given, emit
             port.received.append(given)
             if (handler := getattr(self.role, "on_message", None)) is not None:
                 handler(self.ctx, given.body)
-        elif port.around is None:
-            self._handle(given, emit)
+        elif type(given) is Timeout or type(given) is Start:
+            self._call(port.take(given, emit))
         else:
-            port.around(self._handle, given, emit)
+            self.handle(given, emit)
 
     def _handle(self, given: Input, emit: Emit) -> None:
         port = self.port
@@ -55,11 +64,14 @@ class Handlers(Host):
                 self._running = stopped
                 self.stopped = stopped and stoppable.resume(stopped)
             else:
-                self.stopped = stoppable.start(partial(self._call, given))
+                self.stopped = stoppable.start(partial(self._call_stoppably, given))
             self._running = None
 
-    def _call(self, given: Input) -> None:
+    def _call_stoppably(self, given: Input) -> None:
         self._running = getcurrent()
+        self._call(given)
+
+    def _call(self, given: Input) -> None:
         if type(given) is Receive:
             if (handler := getattr(self.role, "on_message", None)) is not None:
                 handler(self.ctx, given.body)

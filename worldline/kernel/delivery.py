@@ -11,7 +11,17 @@ from itertools import chain
 from typing import assert_never
 
 from worldline.kernel.ends import EndName, other_end
-from worldline.kernel.entries import COPY, FRESH, LATE, RELEASED, Message, Timer, Turn, named
+from worldline.kernel.entries import (
+    COPY,
+    FRESH,
+    LATE,
+    RELEASED,
+    Message,
+    PlainMessage,
+    Timer,
+    Turn,
+    named,
+)
 from worldline.kernel.injection import offer, vary
 from worldline.kernel.roles import receive
 from worldline.kernel.sending import address_of, send_as_system
@@ -34,7 +44,29 @@ from worldline.model.filters import is_selected
 from worldline.model.interventions import Intervention
 from worldline.model.offsets import every_offset
 from worldline.model.segments import Data, Eof, Expired, Probe, Window, Written
-from worldline.model.targets import FOREVER, LATE_FORM, MessageTarget, PointTarget, Site
+from worldline.model.targets import (
+    FOREVER,
+    LATE_FORM,
+    MESSAGE_FORM,
+    MessageTarget,
+    PointTarget,
+    Site,
+)
+from worldline.model.values import build
+
+
+def fall_due_plainly(state: State, message: PlainMessage) -> None:
+    """This is the hot path: a fresh message arrives at once, unless something may be in its way."""
+    _, _, route, _, subject, nth, _, _, turn, _, _ = message
+    injector, links = state.injector, state.links
+    is_aimed_at = injector.shows_messages or (
+        injector.armed
+        and (route.sender, route.to, route.schema, subject, nth, MESSAGE_FORM) in injector.armed
+    )
+    if is_aimed_at or turn or links.cuts or links.parked:
+        fall_due(state, build(Message, message))
+    else:
+        receive(state, message)
 
 
 def fall_due(state: State, message: Message) -> None:
@@ -44,13 +76,13 @@ def fall_due(state: State, message: Message) -> None:
     if processes.withheld and _is_withheld(state, message):
         return _withhold(state, message)
     target = None
-    if message.stage == FRESH and (injector.chooser or injector.armed):
+    if message.stage == FRESH and (injector.shows_messages or injector.armed):
         target = message.target
     elif message.stage == LATE and "wake" in injector.points:
         target = message.target._replace(form=LATE_FORM)
     if target is not None:
         target = address_of(state, target, message.body) if processes.conversations else target
-        if injector.chooser or target in injector.armed:
+        if injector.shows_messages or target in injector.armed:
             site = site_of(state, message, target)
             if processes.conversations and isinstance(message.body, Written):
                 _note_gaps(state, site, message.route.sender)
@@ -91,7 +123,7 @@ def _act(state: State, message: Message, action: MessageAction) -> None:
     """Do what a fault does to a message."""
     match action:
         case Postpone():
-            _put_off(state, message._replace(stage=message.stage or LATE), action.ticks)
+            _put_off(state, message, action.ticks)
         case Lose():
             _lose(state, message)
         case Repeat():
@@ -118,7 +150,8 @@ def _act(state: State, message: Message, action: MessageAction) -> None:
 def _put_off(state: State, message: Message, ticks: int, is_lost: bool = False) -> None:
     agenda = state.agenda
     agenda.next_order()
-    agenda.schedule(message._replace(due=(due := state.ending(agenda.now + ticks))))
+    due = state.ending(agenda.now + ticks)
+    agenda.schedule(message.put_off(due))
     if message.route.is_stream:
         timeouts.note_stall(state, message, due, is_lost)
     if state.injector.on_put_off is not None:
@@ -177,7 +210,7 @@ def _cross(state: State, message: Message, cuts: list[Cut]) -> None:
             timeouts.leave_half_open(state, message)
         return _lose(state, message)
     ticks = (timeouts.resend(state, message, until) if is_lost else until) - state.agenda.now
-    _put_off(state, message._replace(stage=message.stage or LATE), ticks, is_lost)
+    _put_off(state, message, ticks, is_lost)
 
 
 def _record_loss(state: State, message: Message, why: str) -> None:

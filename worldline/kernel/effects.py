@@ -12,7 +12,7 @@ from worldline.kernel.injection import offer, vary
 from worldline.kernel.outputs import after_output, before_output, before_touch, mark
 from worldline.kernel.races import offer_overlap
 from worldline.kernel.sending import send
-from worldline.kernel.state import Deferred, State
+from worldline.kernel.state import Deferred, History, State
 from worldline.kernel.tcp.timeouts import set_timeouts
 from worldline.kernel.wall_clock import read_wall_clock
 from worldline.model.actions import NEW_PID, PAUSE
@@ -60,11 +60,25 @@ def emitter(state: State, role: str) -> Emit:
     """What a role's host yields its effects to."""
 
     def emit(effect: Effect) -> int:
-        if type(effect) is not Send:
+        """This is the hot path. Nothing can stop a role that is up and has no sites."""
+        if role in state.injector.watched or role in state.roles.away or state.processes.signalled:
             return _carry_out(state, role, effect)
-        send(state, role, effect.to, effect.body)
-        is_plain = role not in state.roles.away and not state.processes.signalled
-        return 0 if is_plain else _stop(state, role, effect)
+        if type(effect) is Send:
+            send(state, role, effect.to, effect.body)
+        elif type(effect) is SetTimer:
+            _before_timer(state, role, effect.name)
+            _set_timer(state, role, effect.name, effect.after)
+        elif type(effect) is Store:
+            _store(state, role, effect)
+        elif type(effect) is CancelTimer:
+            _cancel_timer(state, role, effect.name)
+        elif type(effect) is Decide:
+            _decide(state, role, effect)
+        elif type(effect) is Touch:
+            before_touch(state, role, effect.what, effect.line)
+        else:
+            return _carry_out(state, role, effect)
+        return 0
 
     return emit
 
@@ -85,14 +99,13 @@ def _stop(state: State, role: str, effect: Output | Touch) -> int:
 
 def _carry_out(state: State, role: str, effect: Effect) -> int:
     """Gives the answer to a question, and 0 for any other effect."""
+    if type(effect) is Send:
+        send(state, role, effect.to, effect.body)
+        return _stop(state, role, effect)
     if isinstance(effect, Output):
-        history = state.history
-        if len(history.log) - history.cause > MAX_EVENTS_IN_STEP and history.cause >= 0:
-            raise Runaway(f"one handler made more than {MAX_EVENTS_IN_STEP:,} events")
-        if role in state.injector.watched or type(effect) is SetTimer:
-            _before(state, role, effect)
+        _before(state, role, effect)
         if role in state.roles.away:
-            state.roles.defer(role, Deferred(history.cause, effect))
+            state.roles.defer(role, Deferred(state.history.cause, effect))
         else:
             _output(state, role, effect)
         return _stop(state, role, effect)
@@ -116,14 +129,21 @@ def _carry_out(state: State, role: str, effect: Effect) -> int:
 
 def _before(state: State, role: str, output: Output) -> None:
     match output:
-        case SetTimer(name) if PAUSE in state.injector.points and not state.hosts[role].is_process:
-            before_touch(state, role, "timer", name)
+        case SetTimer(name):
+            _before_timer(state, role, name)
+        case _ if role not in state.injector.watched:
+            pass
         case Decide(body):
             before_output(state, role, "decide", type(body).__name__, subject_of(body), body)
         case Store(key):
             before_output(state, role, "disk", None, token(key), None)
         case WriteFile() | RenameFiles():
             before_output(state, role, "file", None, output.label, None)
+
+
+def _before_timer(state: State, role: str, name: str) -> None:
+    if PAUSE in state.injector.points and not state.hosts[role].is_process:
+        before_touch(state, role, "timer", name)
 
 
 def _output(state: State, role: str, output: Output) -> None:
@@ -149,13 +169,19 @@ def _output(state: State, role: str, output: Output) -> None:
             assert_never(output)
 
 
+def _check_step_length(history: History) -> None:
+    if len(history.log) - history.cause > MAX_EVENTS_IN_STEP and history.cause >= 0:
+        raise Runaway(f"one handler made more than {MAX_EVENTS_IN_STEP:,} events")
+
+
 def _set_timer(state: State, role: str, name: str, after: int) -> None:
-    agenda, history, timers = state.agenda, state.history, state.roles.timers
-    if (role, name) in timers:
+    agenda, history, timers, key = state.agenda, state.history, state.roles.timers, (role, name)
+    _check_step_length(history)
+    if key in timers:
         _cancel_timer(state, role, name)
     log, due = history.log, agenda.now + after
     rank = TIMERS + agenda.next_order()
-    timer = timers[role, name] = build(Timer, (rank, due, role, name, len(log)))
+    timer = timers[key] = build(Timer, (rank, due, role, name, len(log)))
     log.append(("set", agenda.now, role, None, None, history.cause, build(Alarm, (name, due))))
     heappush(agenda.entries_at(due), timer)
     if not after:  # It follows from this step, so the two are not a tie.
@@ -164,11 +190,12 @@ def _set_timer(state: State, role: str, name: str, after: int) -> None:
 
 def _cancel_timer(state: State, role: str, name: str) -> None:
     if (timer := state.roles.timers.pop((role, name), None)) is not None:
-        state.record("cancel", role, detail=build(Alarm, (name, timer.due)))
+        state.record("cancel", role, None, None, build(Alarm, (name, timer.due)))
 
 
 def _decide(state: State, role: str, decision: Decide) -> None:
     history, body = state.history, decision.body
+    _check_step_length(history)
     history.decided.append(state.record("decide", role, None, body, decision.grounds))
     if (first := history.this_tick.setdefault((DECISION_TIE,), role)) != role:
         tied = (str(first), role)
@@ -179,13 +206,15 @@ def _decide(state: State, role: str, decision: Decide) -> None:
 
 
 def _store(state: State, role: str, store: Store) -> None:
-    stored = state.roles.stored.setdefault(role, {})
+    _check_step_length(state.history)
+    stored, key = state.roles.stored.setdefault(role, {}), store.key
     if store.data is None:
-        stored.pop(store.key, None)
+        stored.pop(key, None)
     else:
-        stored[store.key] = store.data
-    state.record("disk", role, detail=token(store.key))
-    after_output(state, role, "disk", None, token(store.key), None)
+        stored[key] = store.data
+    name = key if type(key) is str else token(key)
+    state.record("disk", role, None, None, name)
+    after_output(state, role, "disk", None, name, None)
 
 
 def _offer_point(state: State, role: str, point: Point) -> int:

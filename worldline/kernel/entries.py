@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from worldline.kernel.ends import EndName
 from worldline.model.actions import Marking
 from worldline.model.interventions import Intervention
-from worldline.model.targets import MessageTarget
+from worldline.model.targets import MESSAGE_FORM, MessageTarget
 from worldline.model.values import Body, Token, build
 
 # A rank is one of these phases, plus a number that grows as entries are scheduled.
@@ -60,8 +60,11 @@ class Message(NamedTuple):
     @property
     def target(self) -> MessageTarget:
         route = self.route
-        fields = (route.sender, route.to, route.schema, self.subject, self.nth, "message")
+        fields = (route.sender, route.to, route.schema, self.subject, self.nth, MESSAGE_FORM)
         return build(MessageTarget, fields)
+
+    def put_off(self, due: int) -> Message:
+        return build(Message, (self.rank, due, *self[2:9], self.stage or LATE, self.marking))
 
 
 # Until a fault asks about a message, it is a plain tuple, which is quicker to make and to read.

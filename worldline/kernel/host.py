@@ -59,6 +59,10 @@ class Host(ABC):
         A generator would not do, since effects come from deep inside the user's own calls.
         """
 
+    def handle_whole(self, given: Input, emit: Emit) -> None:
+        """As `handle`, but no fault can strike between two effects, which may save time."""
+        self.handle(given, emit)
+
     def visible(self) -> Value:
         """What `trace.state` shows."""
         return None

@@ -31,7 +31,6 @@ from worldline.kernel.entries import (
     Signal,
     Timer,
     Turn,
-    named,
 )
 from worldline.kernel.host import Host, Runaway
 from worldline.kernel.injection import offer, opens_at
@@ -132,20 +131,19 @@ class Kernel:
     def step(self, whole_tick: bool = False) -> None:
         """Take the first entry of the present tick, or all of them."""
         state = self.state
-        agenda, injector, links = state.agenda, state.injector, state.links
+        agenda, injector = state.agenda, state.injector
         due = agenda.due
         while due and state.ended is None:
             if agenda.steps >= agenda.step_limit:
                 raise _step_limit(state)
             agenda.steps += 1
             entry = race(state, heappop(due)) if injector.raced else heappop(due)
-            is_plain = not (
-                injector.armed or injector.chooser or links.cuts or links.parked or links.joined
-            )
-            if is_plain and type(entry) is tuple:  # A message that nothing can stand in the way of.
-                roles.receive(state, entry)  # type: ignore[arg-type]
+            if injector.before_step is not None:
+                injector.before_step(entry)
+            if type(entry) is tuple:
+                delivery.fall_due_plainly(state, entry)  # type: ignore[arg-type]
             else:
-                _take(state, named(entry))
+                _take(state, entry)  # type: ignore[arg-type]
             if injector.after_step:
                 for hook in injector.after_step:
                     hook()
@@ -204,15 +202,18 @@ class Kernel:
                 if target in injector.armed:
                     offer(state, site_at(target))
 
-    def watch(self, chooser: Chooser) -> None:
-        """Show `chooser` every message, output and point that an allowed fault could strike.
-
-        It sees what any earlier chooser picked.
-        """
+    def add_chooser(self, chooser: Chooser) -> None:
+        """Show `chooser` each site that is offered anyway, with what any earlier chooser picked."""
         injector, first = self.state.injector, self.state.injector.chooser
         injector.chooser = (
             chooser if first is None else lambda site, hit: chooser(site, first(site, hit))
         )
+
+    def watch(self, chooser: Chooser) -> None:
+        """Show `chooser` every message, output and point that an allowed fault could strike."""
+        self.add_chooser(chooser)
+        injector = self.state.injector
+        injector.shows_messages = True
         for fault in self.state.constants.plan.faults:
             injector.watched = injector.watched.union(fault.output_roles(list(self.hosts)))
 

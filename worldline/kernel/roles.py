@@ -33,11 +33,14 @@ _SLOW_IF_NATIVE = _SLOW | HALTING | {CLOCK_STEP}
 def call(state: State, role: str, given: Input) -> None:
     """Give one input to a role's host, and carry out its effects as they come."""
     emit = state.emitters[role] if state.emitters else emitter(state, role)
+    injector = state.injector
     try:
-        if state.injector.caller is None:
+        if injector.caller is not None:
+            injector.caller(role, given, emit)
+        elif role in injector.watched:
             state.hosts[role].handle(given, emit)
         else:
-            state.injector.caller(role, given, emit)
+            state.hosts[role].handle_whole(given, emit)
     except BaseException as error:
         _on_error(state, role, error)
     if role in state.roles.away and state.roles.is_down(role):

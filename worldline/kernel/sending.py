@@ -30,7 +30,16 @@ from worldline.model.segments import (
     frame_of,
 )
 from worldline.model.targets import BEFORE, MessageTarget, OutputTarget, Site
-from worldline.model.values import ATOMS, Body, Token, build, check_body, field_names, subject_of
+from worldline.model.values import (
+    ATOMS,
+    Body,
+    Token,
+    build,
+    check_body,
+    field_names,
+    is_plain,
+    subject_of,
+)
 from worldline.protocols.conversation import Conversation
 
 Addressed = TypeVar("Addressed", MessageTarget, OutputTarget)
@@ -43,7 +52,7 @@ def send(state: State, sender: str, to: str, body: Body) -> None:
     except (KeyError, TypeError):
         route = route_of(state, sender, to, body)
     for field in route.fields:
-        if type(getattr(body, field)) not in ATOMS:
+        if type(value := getattr(body, field)) not in ATOMS and not is_plain(value):
             check_body(body)
             break
     agenda, history = state.agenda, state.history

@@ -99,8 +99,10 @@ class Aliases:
             for name, role in plan.roles.items()
             if id(role) in self.fixed or id(role) in before.seen or held[id(role)] > 1
         ]
-        watched = [v for r in self.reaches() for k, v in r.objects.items() if k in self.fixed]
-        self.outside = Watch([*watched, *self._bindings()])
+        watched = {k: v for r in self.reaches() for k, v in r.objects.items() if k in self.fixed}
+        self.outside = Watch([*watched.values(), *self._bindings()])
+        # The part of `outside` that is likely to change. It is small enough to check at each crash.
+        self.variables = Watch([*self._changeable(watched), *self._bindings()])
         self.channels = Watch(self._channels())
 
     def _find_outside(self) -> Reach:
@@ -151,7 +153,7 @@ class Aliases:
 
     def _changeable(self, keys: Iterable[int]) -> Iterator[Any]:
         """Of these fixed objects, the data, and the classes and variables that code assigns to."""
-        stored = {name for reach in self.reaches() for name in reach.stores}
+        stored = {name for reach in self.reaches() for name in reach.stores_elsewhere}
         functions = [value for value in self.fixed.values() if type(value) is FunctionType]
         unused = {id(vars(function)) for function in functions if not vars(function)}
         for key in [key for key in keys if key not in unused]:

@@ -36,6 +36,7 @@ class Reading:
     loads: dict[str, int] = field(default_factory=dict)  # The attributes that it reads.
     stores: dict[str, int] = field(default_factory=dict)  # The attributes that it assigns.
     stores_elsewhere: dict[str, int] = field(default_factory=dict)  # Those not of `self`.
+    updates_elsewhere: set[str] = field(default_factory=set)  # Those in `other.count += 1`.
     imports: dict[tuple[str, int], int] = field(default_factory=dict)  # A module, and its level.
     # Each `is` that may compare two constants: by the attribute on its right, or else by "".
     identity_tests: dict[str, int] = field(default_factory=dict)
@@ -75,6 +76,8 @@ def _read(code: CodeType, reading: Reading) -> None:
             explained = at + len(use.attributes) + 1 if use.compared else explained
         elif name in ATTRIBUTE_LOADS:
             reading.loads.setdefault(op.argval, line)
+            if ops[at - 1].opname == "COPY" and not _loads_self(ops[at - 2]):
+                reading.updates_elsewhere.add(op.argval)
             is_local = "FAST" in ops[at - 1].opname and not _loads_self(ops[at - 1])
             if op.argval == "__init__" and is_local:
                 reading.initializes = line

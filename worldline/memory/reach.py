@@ -91,6 +91,7 @@ class Reach:
         self.beyond: dict[int, tuple[Any, str]] = {}  # Not entered: globals, or objects in `stop`.
         self.doubts: list[Doubt] = []
         self.stores: dict[str, str] = {}  # For each attribute that it assigns, a line that does.
+        self.stores_elsewhere: set[str] = set()  # Those that it assigns on more than `self`.
         self.compared: dict[str, str] = {}  # The attributes on the right of an `is`, with a line.
         self.constant_attributes: set[str] = set()  # Those that hold, or may give, a constant.
         self.loads: set[str] = set()
@@ -248,6 +249,7 @@ class Reach:
         self.loads.update(reading.loads)
         for name, line in reading.stores.items():
             self.stores.setdefault(name, at(line))
+        self.stores_elsewhere.update(reading.stores_elsewhere, reading.updates_elsewhere)
         for name, line in reading.stores_elsewhere.items():
             may_log = "logging" in function.__globals__ and name in _LOGGER_SETTINGS
             if may_log or "getLogger" in reading.loads or reading.imports:

@@ -51,6 +51,7 @@ def is_finding(error: BaseException) -> bool:
 
 
 @functools.lru_cache(maxsize=16_384)
+@functools.lru_cache(maxsize=4096)
 def place(path: str, line: int | None) -> str:
     """`file.py:12`. The folder is left out, so that results are the same in any checkout."""
     return f"{os.path.basename(path)}:{line}"

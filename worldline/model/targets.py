@@ -14,6 +14,7 @@ from worldline.model.values import Body, Token, Value
 
 BEFORE_START = -1  # The tick at which choices and skews apply.
 FOREVER = 1 << 62
+MESSAGE_FORM = "message"
 LATE_FORM = "late"  # Of a message that a fault put off, when it falls due at last.
 SEED_FORM = "seed"  # Of a role's random seed, which is set before the start as its clock is.
 BEFORE = "before"  # The form of the moment just before an output.
@@ -37,7 +38,7 @@ class MessageTarget(NamedTuple):
     schema: str
     subject: Token
     nth: int
-    form: str = "message"
+    form: str = MESSAGE_FORM
 
     @property
     def link(self) -> Link:

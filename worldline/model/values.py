@@ -58,12 +58,12 @@ def check_body(body: Body) -> None:
         raise misuse(f"{body.__name__} is a class. Pass an instance: {body.__name__}(...).")
     for name in _FIELDS.get(type(body)) or field_names(type(body)):
         value = getattr(body, name)
-        if type(value) not in ATOMS:
+        if type(value) not in ATOMS and not is_plain(value):
             check_value(value, f"{type(body).__name__}.{name}")
 
 
 def check_value(value: Value, where: str, depth: int = 0) -> None:
-    if type(value) in ATOMS or isinstance(value, Enum):
+    if is_plain(value) or isinstance(value, Enum):
         return
     if depth > MAX_DEPTH:
         raise misuse(f"{where} is nested more than {MAX_DEPTH} deep. Flatten it.")
@@ -75,6 +75,12 @@ def check_value(value: Value, where: str, depth: int = 0) -> None:
     for part in parts(value):
         if type(part) not in ATOMS:
             check_value(part, where, depth + 1)
+
+
+def is_plain(value: Value) -> bool:
+    """Whether it is an atom, or a tuple of atoms. Most values are, and need no closer look."""
+    cls = type(value)
+    return cls in ATOMS or (cls is tuple and ATOMS.issuperset(map(type, value)))
 
 
 def parts(value: Value) -> Iterator[Value]:

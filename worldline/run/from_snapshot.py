@@ -30,7 +30,7 @@ def run_from_snapshot(
     changed: list[object] = []
 
     def rebirth(name: str) -> Value:
-        changed.extend(aliases.outside.changed())
+        changed.extend(aliases.variables.changed())
         return template.copy_of(name)
 
     def check_bodies() -> None:

@@ -95,7 +95,7 @@ class Executor:
             def drive(kernel: Kernel) -> None:
                 applied[:] = [kernel.injector.applied]
                 if task.guess:
-                    kernel.injector.chooser = space.if_allowed
+                    kernel.add_chooser(space.if_allowed)
                 if matcher is not None and matcher.wanted:
                     kernel.watch(matcher.visit)
                 if task.over_budget is not None:

@@ -148,7 +148,7 @@ class Checker:
         model.summary.may_run = may_run
         model.kernel.arm([hit for hit in schedule if not hit.is_choice])
         if not may_run:
-            model.kernel.injector.chooser = rules.space.if_allowed
+            model.kernel.add_chooser(rules.space.if_allowed)
         model.run()
         return model
 

@@ -259,6 +259,7 @@ class Model:
                 self._visit,
                 rules.targets_of(self.usable_faults)[0],
             )
+        injector.shows_messages = injector.chooser is not None
         if hits:
             kernel.arm(hits)
             injector.on_put_off = self._leave_delay_open
@@ -271,6 +272,7 @@ class Model:
         else:
             kernel.step()
         injector.chooser, injector.watched, injector.on_put_off = None, _NOBODY, None
+        injector.shows_messages = False
         self._end_step()
 
     def _end_step(self) -> None:
