@@ -1,0 +1,1 @@
+"""Protocols of real size, as plain roles. The search must never be tuned on these."""
