@@ -1,0 +1,1 @@
+"""Services that run real libraries. The search must never be tuned on these."""
