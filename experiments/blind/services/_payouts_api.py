@@ -42,7 +42,7 @@ async def pay(key: str) -> str:
     [(reference, state)] = execute("select reference, state from payouts where key = ?", key)
     if state == "paid" or await transfer(key, reference):
         execute("update payouts set state = 'paid' where key = ?", key)
-        return reference
+        return str(reference)
     if not KEEPS_FAILED_PAYOUTS:
         execute("delete from payouts where key = ? and state = 'pending'", key)
     raise HTTPException(503, "The bank did not answer.")
