@@ -239,7 +239,7 @@ NOT_IN_A_KEY = {
     "the model checker bounds it": "step_limit steps",
     "such a state has no future": "ended undecided",
     "only for listing assumptions": "this_tick unvaried",
-    "unset between steps": "after_fault after_step armed before_step caller chooser emitters "
+    "unset between steps": "after_fault after_step armed caller chooser emitters "
     "errors on_put_off points has_varied shows_messages tries_orders watched",
     "only processes have them, and those are never merged": "exited held listening systems "
     "conversations named withheld ends lock_waiters signalled chores",

@@ -18,6 +18,7 @@ from worldline.kernel.entries import (
     RELEASED,
     Message,
     PlainMessage,
+    Route,
     Timer,
     Turn,
     named,
@@ -63,10 +64,18 @@ def fall_due_plainly(state: State, message: PlainMessage) -> None:
         injector.armed
         and (route.sender, route.to, route.schema, subject, nth, MESSAGE_FORM) in injector.armed
     )
-    if is_aimed_at or turn or links.cuts or links.parked:
+    if is_aimed_at or turn or links.parked or (links.cuts and _may_be_cut(state, route)):
         fall_due(state, build(Message, message))
     else:
         receive(state, message)
+
+
+def _may_be_cut(state: State, route: Route) -> bool:
+    link, now = (route.sender, route.to), state.agenda.now
+    for cut in state.links.cuts:  # noqa: SIM110
+        if cut.until <= now or link in cut.links:
+            return True
+    return False
 
 
 def fall_due(state: State, message: Message) -> None:

@@ -138,8 +138,6 @@ class Kernel:
                 raise _step_limit(state)
             agenda.steps += 1
             entry = race(state, heappop(due)) if injector.raced else heappop(due)
-            if injector.before_step is not None:
-                injector.before_step(entry)
             if type(entry) is tuple:
                 delivery.fall_due_plainly(state, entry)  # type: ignore[arg-type]
             else:

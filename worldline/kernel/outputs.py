@@ -39,7 +39,7 @@ def offer_before(state: State, target: OutputTarget, body: Body = None) -> None:
     touched, now = touched_by(state, target.role), state.agenda.now
     state.history.this_tick.pop((Touched, target.role), None)
     # An output that a pause held back comes here again.
-    if all(applied.hit.target != target for applied in state.injector.applied):
+    if target not in [applied.hit.target for applied in state.injector.applied]:
         offer(state, Site(target, now, now, body, touched=touched))
 
 

@@ -18,6 +18,7 @@ from worldline.kernel.state import MAX_PENDING, Deferred, State
 from worldline.model.assumptions import FEED_TIE
 from worldline.model.effects import Send
 from worldline.model.errors import misuse, suggest
+from worldline.model.events import Fields
 from worldline.model.segments import (
     FIRST,
     Accept,
@@ -177,3 +178,12 @@ def address_of(state: State, target: Addressed, body: Body) -> Addressed:
     if state.processes.conversations and target not in state.injector.armed:
         return as_message(target, body) or target
     return target
+
+
+def site_when_due(state: State, send: Fields) -> Site:
+    """The site that a message which has just been sent will have, if its recipient is busy then."""
+    _, now, sender, to, body, _, nth = send
+    route = state.constants.routes[sender, to, type(body)]
+    target = MessageTarget(sender, to, route.schema, subject_of(body), nth)
+    target = address_of(state, target, body) if route.is_stream else target
+    return Site(target, now + route.latency, now, body, route.ordered, state.hosts[to].is_process)

@@ -16,7 +16,7 @@ from worldline.api.world import Plan
 from worldline.kernel.agenda import Agenda
 from worldline.kernel.disk import Disk
 from worldline.kernel.ends import EndName, Ends
-from worldline.kernel.entries import Feed, Launch, Message, Route, Signal, Stored, Timer, Turn
+from worldline.kernel.entries import Feed, Launch, Message, Route, Signal, Timer, Turn
 from worldline.kernel.groups import groups_of
 from worldline.kernel.host import Host, Runaway
 from worldline.model.actions import DOWN, HALTING, Stop
@@ -252,7 +252,6 @@ class Injector:
     tries_orders: bool = False  # Whether to judge it under each order of its tied decisions.
     # Those who watch the world run may ask to hear of these.
     after_fault: tuple[Callable[[], None], ...] = ()
-    before_step: Callable[[Stored], None] | None = None
     after_step: tuple[Callable[[], None], ...] = ()
     on_put_off: Callable[[int], None] | None = None  # It is given the message's rank.
     caller: Callable[[str, Input, Emit], None] | None = None  # Calls each host in its place.

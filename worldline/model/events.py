@@ -74,6 +74,9 @@ class Log(list[Any]):
     def fields(self) -> Iterator[Fields]:
         return list.__iter__(self)
 
+    def fields_from(self, start: int) -> list[Fields]:
+        return list.__getitem__(self, slice(start, None))
+
     def copy(self) -> Log:
         return Log(list.copy(self)) if self else Log()
 

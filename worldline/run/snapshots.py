@@ -16,6 +16,7 @@ from worldline.kernel.state import State
 from worldline.memory.copying import Copier
 from worldline.memory.layouts import Uncaptured
 from worldline.model.interventions import Intervention, Schedule
+from worldline.model.targets import FOREVER
 
 CACHE_BYTES = 64 << 20
 _BYTES_IN_ENTRY, _BYTES_IN_REFERENCE, _BYTES_IN_STREAM = 50, 16, 25_000
@@ -68,12 +69,12 @@ class Snapshots:
 
     def nearest(self, schedule: Schedule, ticks: Sequence[int]) -> tuple[int, Snapshot] | None:
         """The latest snapshot that this world passes through, and how much of it is applied."""
-        whole = _key(schedule)
+        whole, first = _key(schedule), FOREVER
         for done in range(len(ticks) - 1, -1, -1):
-            if min(ticks[done:]) < 0:
+            if (first := min(first, ticks[done])) < 0:
                 break
             if (taken := self._by_schedule.get(whole[:done])) is not None:
-                if at := bisect.bisect_right(taken, min(ticks[done:]), key=itemgetter(0)):
+                if at := bisect.bisect_right(taken, first, key=itemgetter(0)):
                     self._by_schedule.move_to_end(whole[:done])
                     return done, taken[at - 1][1]
         return None

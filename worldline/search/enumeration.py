@@ -25,7 +25,7 @@ _NODE_OVERHEAD_BYTES = 600
 
 def _level(task: Task) -> int:
     """Count a task's faults. A sample has no schedule yet, so it holds back no level."""
-    return count_faults(task.schedule) if task.sample is None else 1 << 30
+    return count_faults(task.schedule) + task.is_rerun if task.sample is None else 1 << 30
 
 
 class Enumeration:
@@ -36,6 +36,9 @@ class Enumeration:
 
     def __init__(self, reducing: bool = False, frontier_bytes: int = FRONTIER_BYTES) -> None:
         self.reducing, self.frontier_bytes = reducing, frontier_bytes
+        # Whether a world lists its children only once their level is reached. That takes a rerun,
+        # but listing costs more than running, and in a vast space few levels are ever reached.
+        self.defers = False
         self.seen: set[int] = set()
         self._adopted: set[int] = set()  # The children that descendants found for their ancestors.
         self.pending = 0  # Children in the frontier. Some may have run already.
@@ -84,8 +87,10 @@ class Enumeration:
     def _children(
         self, schedule: Schedule, ticks: tuple[int, ...], packed: bytes
     ) -> Iterator[Task]:
+        if not packed:
+            yield Task(schedule, ticks, OPENINGS, reducing=self.reducing, is_rerun=True)
         parent = key_of(*schedule)
-        openings = [Opening(*opening) for opening in unpack(packed)]
+        openings = [Opening(*opening) for opening in unpack(packed)] if packed else []
         if any(opening.first != opening.last for opening in openings):
             # In order of time, each child forks from the snapshot that the last one left.
             children = heapq.merge(*(o.children() for o in openings), key=lambda child: child[1])
@@ -94,7 +99,8 @@ class Enumeration:
         for intervention, tick in children:
             self.pending -= 1
             if self.claim((), parent + key_of(intervention)):
-                yield Task((*schedule, intervention), (*ticks, tick), OPENINGS, None, self.reducing)
+                world = (*schedule, intervention), (*ticks, tick)
+                yield Task(*world, OPENINGS, reducing=self.reducing, may_defer=self.defers)
         self._bytes -= len(packed) + _NODE_OVERHEAD_BYTES
 
     def absorb(self, task: Task, outcome: Outcome) -> bool:
@@ -108,7 +114,9 @@ class Enumeration:
                 return False
         if outcome.successors is not None:
             self._queue(schedule, ticks, Successors(*outcome.successors))
-        return True
+        elif outcome.deferred:
+            self._push(count_faults(schedule) + 1, schedule, ticks, b"")
+        return not task.is_rerun
 
     def _queue(self, schedule: Schedule, ticks: tuple[int, ...], successors: Successors) -> None:
         packed, size, pruned, follow_ups, of_ancestors = successors

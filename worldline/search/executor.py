@@ -23,7 +23,9 @@ from worldline.search.observer import Observer
 from worldline.search.over_budget import OverBudgetInjector, OverBudgetSample
 from worldline.search.sampling import Sample, pick_choices
 from worldline.search.space import Space
+from worldline.search.step_shapes import count_shapes
 from worldline.search.successors import successors
+from worldline.search.suspects import suspicions
 from worldline.search.tasks import OPENINGS, PROFILE, VERDICT, Outcome, Task
 
 
@@ -83,8 +85,9 @@ class Executor:
         space, detail = self.space(schedule), task.detail
         budget, since = space.plan.budget, ticks[-1] if ticks else BEFORE_START
         # A world that has spent its whole budget has no children, so it need not be observed.
-        if detail == OPENINGS and budget and since >= 0 and not space.may_vary:
-            detail = VERDICT if len(schedule) - len(space.plan.chosen) >= budget else detail
+        is_spent = bool(budget and len(schedule) - len(space.plan.chosen) >= budget)
+        if detail == OPENINGS and (is_spent or task.may_defer) and since >= 0:
+            detail = detail if space.may_vary else VERDICT
         matcher = None if task.matched is None else Matcher(space, set(task.matched))
         observers: list[Observer] = []
         applied: list[Sequence[Applied]] = []
@@ -129,6 +132,8 @@ class Executor:
             outcome = outcome._replace(sightings=sightings(run, since))
         if sample is not None:
             outcome = outcome._replace(site_counts=tuple(sample.counts))
+        if outcome.failed and task.over_budget is not None:
+            outcome = outcome._replace(suspicions=suspicions(run))
         if not outcome.admitted:
             return outcome
         outcome = outcome._replace(matched=tuple(matcher.found) if matcher else ())
@@ -137,13 +142,14 @@ class Executor:
             # The sites after its last intervention were not observed, so enumeration reruns it.
             return outcome._replace(unwatched=True)
         if not observers or run.is_endless:
-            return outcome
+            return outcome._replace(deferred=True) if task.may_defer and not is_spent else outcome
         observer = observers[0]
         outcome = outcome._replace(successors=successors(run, space, observer, task.reducing))
         if not schedule and sample is None:
             faults = range(len(space.faults))
             counts = (sum(index in seen.faults for seen in observer.sites) for index in faults)
-            outcome = outcome._replace(site_counts=tuple(counts))
+            shapes = count_shapes(run.log.fields_from(0))
+            outcome = outcome._replace(site_counts=tuple(counts), shapes=shapes)
         if detail == PROFILE:
             outcome = outcome._replace(profile=read_profile(run, observer, since))
         return outcome

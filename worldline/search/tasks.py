@@ -34,6 +34,8 @@ class Task(NamedTuple):
     wants_behaviours: bool = False
     may_leave_space: bool = False  # Judge it even if it lies outside the fault space.
     wants_activity: bool = False
+    may_defer: bool = False  # It need not list children that cost one more fault.
+    is_rerun: bool = False  # It has run before, and now lists the children that it deferred.
 
 
 class Outcome(NamedTuple):
@@ -56,6 +58,9 @@ class Outcome(NamedTuple):
     endless: bool = False  # It lay outside the fault space, and met the step limit.
     faults: tuple[int, ...] = ()  # For each intervention, the declared faults that allow it.
     activity: Activity = ()
+    shapes: Any = ()  # For the baseline, how many steps had each shape.
+    suspicions: tuple[float, ...] = ()  # For a failure outside the space: see `suspects.py`.
+    deferred: bool = False  # It did not list its children, as its task allowed.
     order: Any = ()  # The races between tied decisions that `failed` and `unknown` need besides.
 
     def world(self, task: Task) -> tuple[Schedule, tuple[int, ...]]:

@@ -8,24 +8,30 @@ from dataclasses import dataclass
 from random import Random
 
 from worldline.model.interventions import Intervention
-from worldline.model.targets import BEFORE_START, FOREVER
+from worldline.model.targets import BEFORE_START
 from worldline.search.guided.behaviours import Sighting
 from worldline.search.into_budget import MAX_EXCESS
 from worldline.search.over_budget import OverBudgetSample
 from worldline.search.sampling import pick_choices
 from worldline.search.space import SpaceFor
-from worldline.search.substitutes import Placed, arrange, schedule_of
+from worldline.search.step_shapes import Shape
+from worldline.search.substitutes import Placed, arrange
 from worldline.search.tasks import Task
 
 MAX_BEHAVIOURS = 100_000
 ROUTES_COMPARED = 48  # How many routes compete to start each sample.
-FROM_BASELINE = 0.2  # The share of samples that start from the baseline.
+# Ever fewer samples start from the baseline: half after this many, and never less than this share.
+HALF_FROM_BASELINE, LEAST_FROM_BASELINE = 100, 0.12
+# Ever more fork from each rare state's snapshot: one more after this many samples, up to a limit.
+SAMPLES_FOR_FORK, MAX_FORKS = 50, 8
+LEAST_READ = 0.06  # The share of samples whose behaviours are read, once none is new.
 FROM_NEAR_MISSES = 0.15  # The share that start from a failure that stayed over the budget.
-# A sample adds many faults, or a few, or faults of one kind on top of a whole earlier world.
-MANY, FEW, OVERLAY = "many", "few", "overlay"
-STRENGTHS = (4, 8, 16)  # How many times the budget a sample may spend.
+STRENGTHS = (10, 20)  # About how many times the budget a sample from the baseline spends.
+LATER_STRENGTHS = (1, 4, 12)  # The same for one that starts from an earlier world.
 MAX_FAULTS = 160
-EXCESS_DISCOUNT = 0.85  # Multiplies a route's weight for each fault over the budget.
+EXCESS_DISCOUNT = 0.9  # Multiplies a route's weight for each fault over the budget.
+
+Origin = tuple[Sequence[Placed], int]  # The faults that a sample keeps, and its first tick.
 
 
 @dataclass(slots=True)
@@ -40,16 +46,25 @@ class Route:
     tries: float = 0
 
 
+def _worth_of_start(share: float) -> float:
+    """A later fork is quicker, but near the stop a fault has no time to do harm."""
+    return max(0.02, min(1, (1 - share) / 0.3)) / max(0.25, 1.25 - share)
+
+
 class Corpus:
     def __init__(self, space_for: SpaceFor, random: Random) -> None:
         self._space_for, self._random = space_for, random
         self.routes: dict[int, Route] = {}
         self._rare: list[Route] = []  # The routes that need at least one fault.
-        self._ticks: list[int] = []  # The ticks that led up to the baseline's behaviours.
+        self.usual: Sequence[tuple[Shape, float]] = ()  # As `OverBudgetSample` has it.
+        self.last_tick = 0  # Of the baseline's last step.
+        self._samples = 0
+        self._forks: list[Origin] = []  # Where the next samples from a rare state start.
+        self._news = 1.0  # The recent share of worlds that showed a new behaviour.
 
     def note(self, world: Sequence[Placed], sightings: Sequence[Sighting]) -> float:
         """Record a world's behaviours, and return how rare they are, from 0 to 1."""
-        length, counts = 0, []
+        length, counts, known = 0, [], len(self.routes)
         for name, tick, lead in sightings:
             while length < len(world) and world[length][1] <= tick:
                 length += 1
@@ -57,38 +72,35 @@ class Corpus:
             if route is not None:
                 if tick != route.tick:  # On the same tick, it is most often inherited.
                     route.worlds += 1
-                if (length, tick) < (route.length, route.tick):
+                if length < route.length or (length == route.length and tick > route.tick):
                     route.world, route.length, route.tick, route.lead = world, length, tick, lead
                     route.tries /= 2
             elif len(self.routes) < MAX_BEHAVIOURS:
                 route = self.routes[name] = Route(world, length, tick, lead)
                 if length:
                     self._rare.append(route)
-                else:
-                    self._ticks.append(lead)
             if route is not None and route.length:
                 counts.append(route.worlds)
+        self._news += ((len(self.routes) > known) - self._news) / 16
         rarest = heapq.nsmallest(3, counts)
         return min(1.0, sum(0.55 / count**0.5 / 2**n for n, count in enumerate(rarest)))
 
     def over_budget_task(self, near_misses: Sequence[Sequence[Placed]]) -> Task:
         """Draw an over-budget sample. The more `near_misses` there are, the fewer faults it has."""
         random = self._random
-        kept, start, kind = self._origin(near_misses)
-        space = self._space_for(schedule_of(kept))
-        faults = space.open_faults(())
-        most = round(space.budget * random.choice(STRENGTHS) ** (1 / (1 + len(near_misses) / 8)))
-        sample = OverBudgetSample(
-            random.getrandbits(62),
-            random.randint(1, 3) if kind == FEW else min(most, MAX_FAULTS),
-            (random.choice(faults),) if kind == OVERLAY and faults else (),
-        )
+        self._samples += 1
+        (kept, start), strengths = self._origin(near_misses)
+        strength = random.choice(strengths) ** (1 / (1 + len(near_misses) / 16))
+        size = min(round(self._space_for(()).budget * strength), MAX_FAULTS)
         return Task(
-            *arrange(kept, start), over_budget=sample, wants_behaviours=True, may_leave_space=True
+            *arrange(kept, start),
+            over_budget=OverBudgetSample(random.getrandbits(62), size, self.usual),
+            wants_behaviours=random.random() < max(self._news, LEAST_READ),
+            may_leave_space=True,
         )
 
-    def _origin(self, near_misses: Sequence[Sequence[Placed]]) -> tuple[Sequence[Placed], int, str]:
-        """Choose the faults that a sample keeps, its first tick, and its kind."""
+    def _origin(self, near_misses: Sequence[Sequence[Placed]]) -> tuple[Origin, Sequence[int]]:
+        """Choose where a sample starts, and the strengths that suit that."""
         random = self._random
         most = self._space_for(()).budget + MAX_EXCESS
         near_misses = [world for world in near_misses[-20:] if len(world) <= most]
@@ -98,30 +110,27 @@ class Corpus:
                 near_miss.pop(random.randrange(len(near_miss)))[1]
                 for _ in range(min(2, len(near_miss)))
             )
-            return near_miss, tick - random.randint(0, min(2, max(0, tick))), FEW
-        if not self._rare or random.random() < FROM_BASELINE:
-            return self._settings(), random.choice((0, random.choice(self._ticks or [0]))), MANY
-        kind = random.choice((MANY, MANY, FEW, OVERLAY))
-        route = self._pick(0.4 if kind == FEW else EXCESS_DISCOUNT)
-        route.tries += 1
-        first = min(route.tick, max(0, route.world[0][1]) if route.world else 0)
-        start = random.choice(
-            (route.tick, route.lead, route.lead, random.randint(first, route.tick))
-        )
-        if kind == FEW:
-            start = random.choice((route.tick, start))
-        if kind == OVERLAY:
-            return route.world, random.choice((first, start)), kind
-        return route.world[: route.length], start, kind
+            return (near_miss, tick - random.randint(0, min(2, max(0, tick)))), (1,)
+        from_baseline = max(LEAST_FROM_BASELINE, 1 / (1 + self._samples / HALF_FROM_BASELINE))
+        if not self._rare or random.random() < from_baseline:
+            last = 0.7 * (1 - from_baseline) * self.last_tick
+            return (self._settings(), int(random.uniform(0, last))), STRENGTHS
+        if not self._forks:
+            route = self._pick()
+            route.tries += 1
+            start = random.choice((route.tick + 1, route.tick, route.lead, route.lead))
+            forks = min(MAX_FORKS, 1 + self._samples // SAMPLES_FOR_FORK)
+            self._forks = [(route.world[: route.length], start)] * forks
+        return self._forks.pop(), LATER_STRENGTHS
 
-    def _pick(self, discount: float) -> Route:
+    def _pick(self) -> Route:
         space, routes = self._space_for(()), self._rare
         if len(routes) > ROUTES_COMPARED:
             routes = routes[-8:] + self._random.sample(routes, ROUTES_COMPARED)
-        end = 1.02 * (space.plan.stop or FOREVER)
+        end = 1.02 * (space.plan.stop or 1 + self.last_tick)
         weights = [
-            discount ** min(100, max(0, route.length + 1 - space.budget))
-            * max(0.02, 1 - route.tick / end)
+            EXCESS_DISCOUNT ** min(100, max(0, route.length + 1 - space.budget))
+            * _worth_of_start(route.tick / end)
             / (route.worlds**1.5 * (1 + route.tries) ** 0.7)
             for route in routes
         ]

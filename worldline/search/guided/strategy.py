@@ -21,7 +21,7 @@ from worldline.search.guided.corpus import Corpus
 from worldline.search.guided.moves import Move
 from worldline.search.guided.node import Node
 from worldline.search.into_budget import BudgetShrinker
-from worldline.search.sampling import OVER_BUDGET, RandomSearch
+from worldline.search.sampling import RandomSearch
 from worldline.search.space import SpaceFor
 from worldline.search.tasks import (
     OPENINGS,
@@ -36,7 +36,9 @@ from worldline.search.tasks import (
 
 SMALL_FRONTIER = 150  # Below this, enumeration is nearly done, and a move may only repeat it.
 PATIENCE = 6  # After this many moves in a row that would show nothing new, coverage has the turn.
-OPENING_TURNS = 5  # These go to aimed moves, however long a world is.
+OPENING_TURNS = 5  # These go to aimed moves, however long a world is,
+SAMPLING_TURNS = 100  # unless these go to over-budget samples: in a space of more than
+IMMENSE, LONG = 10**11, 90  # this many worlds, with more than this many calls in the baseline.
 EAGER_TURNS = 40  # Until then, even a world with no budget left is traced.
 PROGRAM_TURNS = 60  # Until then, a world with processes stays within the budget.
 LATE = 3_000  # From this turn on, nearly all worlds are plain runs, which workers can share out.
@@ -44,9 +46,6 @@ LARGE = 5_000  # Worlds. In a smaller space, going over the budget only delays t
 VAST = 10**7  # Worlds. In a larger space, a proof is unlikely, and the model checker starts slowly.
 # How many calls it may trace at first, and how many more each turn.
 TRACED_CALLS, TRACED_IN_TURN = 400, 0.5
-# The share of over-budget samples that spread their faults evenly: at first, in the end, and the
-# turn at which it is halfway. When even samples find a failure, they find it early.
-EVEN_FIRST, EVEN_LAST, EVEN_TURN = 0.8, 0.3, 200
 MAX_ENDLESS = 2  # Stop going over the budget after this many such worlds meet the step limit.
 
 
@@ -67,9 +66,9 @@ ROOT, BEST, SAMPLE, OVER, COVER, HEDGE, SPARE = Turn
 # Each pattern repeats until the given turn. The longer nothing fails, the more go to coverage.
 _TURNS = (
     (12, [ROOT, ROOT, ROOT, HEDGE, BEST, ROOT, HEDGE, BEST, ROOT, OVER, BEST, BEST]),
-    (60, [BEST, OVER, BEST, OVER, ROOT, OVER, BEST, OVER, BEST, OVER, OVER, COVER]),
-    (300, [BEST, *[OVER] * 5, ROOT, *[OVER] * 16, COVER]),
-    (LATE, [BEST, OVER, OVER, *[SPARE] * 12, COVER]),
+    (60, [BEST, OVER, BEST, OVER, ROOT, OVER, BEST, OVER, BEST, OVER, OVER, SPARE]),
+    (300, [BEST, *[OVER] * 5, ROOT, *[OVER] * 16, SPARE]),
+    (LATE, [*[BEST, OVER, OVER, *[SPARE] * 13] * 8, COVER]),
     (1 << 62, [BEST, OVER, *[COVER, SPARE] * 31]),
 )
 
@@ -84,7 +83,7 @@ def _variants_of(schedule: Schedule, ticks: tuple[int, ...], found: Successors) 
 class Guided:
     def __init__(self, seed: int, space_for: SpaceFor, fault_usage: FaultUsage) -> None:
         self.coverage, self._space_for = Coverage(space_for, fault_usage), space_for
-        random = self._random = Random(seed)
+        random = Random(seed)
         self._aim = AimedMoves(space_for, random, self._task)
         self._corpus, self._budget_shrinker = Corpus(space_for, random), BudgetShrinker(space_for)
         self._sampler = RandomSearch(seed, ("count", "whole", "swarm"))
@@ -128,7 +127,7 @@ class Guided:
         if source is COVER:
             return None
         if source is OVER:
-            return None, self._over_budget_task()
+            return None, self._corpus.over_budget_task(self._budget_shrinker.near_misses)
         if source is SAMPLE:
             return None, self.coverage.issue(Task((), (), OPENINGS, self._sampler.sample()))
         return (aim.next_from(root) if source is ROOT else None) or aim.best()
@@ -140,16 +139,18 @@ class Guided:
         if source is HEDGE:
             source = SAMPLE if self._aim.is_dense else ROOT
         elif source is SPARE:
-            is_far_from_done = coverage.enumeration.pending > 10 * turn and not coverage.checker
-            source = OVER if is_far_from_done or (turn < LATE and self._size > VAST) else COVER
+            is_far_from_done = self._size > VAST or coverage.enumeration.pending > 10 * turn
+            may_prove = coverage.checker is not None and (turn >= LATE or self._size <= VAST)
+            source = OVER if is_far_from_done and not may_prove else COVER
         # When few worlds are left, a move mostly repeats one.
         if coverage.checker is not None:
             running_out = coverage.prunings > 40 + 2 * turn
         else:
-            running_out = self._repeats > 3 and coverage.enumeration.pending < SMALL_FRONTIER + turn
+            is_nearly_done = coverage.enumeration.pending < SMALL_FRONTIER + turn
+            running_out = self._repeats > 3 and is_nearly_done and self._size <= VAST
         if running_out:
             return COVER
-        if source is not COVER and turn > OPENING_TURNS and not self._may_trace():
+        if source is not COVER and not self._may_aim(turn):
             source = OVER
         # A search of real programs is short, and shrinking into the budget would use much of it.
         is_early = turn < PROGRAM_TURNS and self._space_for(()).plan.has_processes
@@ -161,18 +162,6 @@ class Guided:
         if source is SAMPLE and (coverage.prunings >= turn or self._repeats * 4 > turn + 20):
             return BEST if turn < LATE else COVER
         return source
-
-    def _over_budget_task(self) -> Task:
-        """Draw an even or a focused sample. Each kind finds failures that the other misses."""
-        near_misses = self._budget_shrinker.near_misses
-        even = EVEN_LAST + (EVEN_FIRST - EVEN_LAST) / (1 + self._turn / EVEN_TURN)
-        if self._random.random() < even / (1 + len(near_misses) / 8):
-            return Task(
-                sample=self._sampler.sample(OVER_BUDGET),
-                wants_behaviours=True,
-                may_leave_space=True,
-            )
-        return self._corpus.over_budget_task(near_misses)
 
     def _variant(self) -> Task | None:
         """Return an earlier world, with its faults turning out in another way."""
@@ -200,6 +189,13 @@ class Guided:
             Task(*world, PROFILE if traced else OPENINGS, guess=True, wants_behaviours=True)
         )
 
+    def _may_aim(self, turn: int) -> bool:
+        """In a protocol of real size, aimed moves seldom find a failure, so they come later."""
+        has_processes = self._space_for(()).plan.has_processes
+        if self._size > IMMENSE and self._aim.traced > LONG and not has_processes:
+            return turn > SAMPLING_TURNS and self._may_trace()
+        return turn <= OPENING_TURNS or self._may_trace()
+
     def _may_trace(self) -> bool:
         """Whether the ration allows another trace, which costs about twenty plain runs.
 
@@ -222,6 +218,8 @@ class Guided:
             novelty = self._corpus.note(outcome.placed(task), outcome.sightings)
             if outcome.admitted and (origin is not None or outcome.profile is not None):
                 self._aim.absorb(origin, task, outcome, novelty)
+        if self._absorbed == 1 and (root := self._aim.root) is not None and root.profile.calls:
+            self._corpus.usual, self._corpus.last_tick = outcome.shapes, root.profile.calls[-1].tick
         if len(self._corpus.routes) > known:
             self._last_new = self._absorbed
         return fresh
@@ -250,6 +248,7 @@ class Guided:
             if self._absorbed == 1:
                 self._size = math.comb(found.size, min(found.size // 2, self._space_for(()).budget))
                 self.coverage.is_eager = self._size <= VAST
+                self.coverage.enumeration.defers = self._size > VAST
             if found.follow_ups:
                 self._variants.appendleft(_variants_of(*outcome.world(task), found))
         if fresh and self._sampled and key_of(*outcome.schedule(task)) in self._sampled:
