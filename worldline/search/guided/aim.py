@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 from worldline.model.interventions import Schedule
-from worldline.search.guided.lineage import MATTERS
 from worldline.search.guided.moves import Move
 from worldline.search.guided.neighbours import alternatives, neighbours
 from worldline.search.guided.node import Node
@@ -40,12 +39,6 @@ class AimedMoves:
         self.root: Node | None = None
         self.failing: deque[tuple[Node, Iterator[Move]]] = deque(maxlen=MAX_NODES // 10)
         self.traced = 0  # How many calls have been traced.
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether so much of the baseline matters that a fault at random is a fair guess."""
-        weights = self.root.candidates.lineage.weight if self.root else ()
-        return sum(weight >= MATTERS for weight in weights) > 0.7 * len(weights)
 
     def best(self) -> Aimed | None:
         nodes = self._nodes
@@ -88,19 +81,14 @@ class AimedMoves:
         self.root = self.root or node
         if origin is not None:
             parent, move = origin
-            node.before = parent.profile
-            # The move removed a fault, so this world inherits its parent's worth.
-            if not move.added:
-                novelty, node.before = max(novelty, parent.worth), self.root.profile
             node.worth = max(novelty, 0.25 * parent.worth * min(1.0, move.weight), 0.01)
         if outcome.failed:
             self.failing.append((node, neighbours(node)))
-            if origin is not None and origin[1].added and origin[1].replaces is None:
+            if origin is not None and origin[1].replaces is None:
                 self.failing.append((origin[0], alternatives(*origin)))
-        else:
+        elif node.has_room:
             # Until the node is analysed, assume that its best move is a good one.
-            estimate = node.worth * (0.9 if node.has_room else 0.6)
-            heapq.heappush(self._nodes, (-estimate, -next(self._serial), node))
+            heapq.heappush(self._nodes, (-0.9 * node.worth, -next(self._serial), node))
         most = min(MAX_NODES, 10 + MAX_CALLS // (1 + len(profile.calls)))
         if len(self._nodes) > most:
             self._nodes = heapq.nsmallest(most // 2, self._nodes)

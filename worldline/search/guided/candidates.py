@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -81,24 +79,6 @@ class Candidates:
 
     def room_for(self, candidate: Candidate) -> int:
         return 1 if candidate.fault < 0 else min(self.room[candidate.fault], self.room[-1])
-
-    def skipped(self, candidate: Candidate, ticks: int) -> int:
-        """Count the messages on other subjects that share its address within `ticks`."""
-        if candidate.subject == candidate.target.subject:
-            return 0
-        others = self._by_address[candidate.kind, address(candidate.target)]
-        start, end = (
-            bisect_right(others, candidate.tick + t, key=lambda x: x.tick) for t in (0, ticks)
-        )
-        return sum(other.subject != candidate.subject for other in others[start:end])
-
-    @cached_property
-    def _by_address(self) -> dict[Any, list[Candidate]]:
-        found = defaultdict(list)
-        for kinds in reversed(self.on_message.values()):
-            for candidate in kinds.values():
-                found[candidate.kind, address(candidate.target)].append(candidate)
-        return found
 
     def _at_sites(self) -> Iterator[Candidate]:
         following: dict[Any, int] = {}  # For each link, the tick of its next message.
@@ -235,7 +215,7 @@ class Candidates:
                 )
 
     def amounts(self, candidate: Candidate) -> list[Any]:
-        """List the amounts to try first: the longest, and then just past each race."""
+        """List the amounts to try first: for most faults, the longest."""
         options = candidate.options
         if not isinstance(options, range) or len(options) < 2:
             return list(
@@ -245,9 +225,7 @@ class Candidates:
         if candidate.impact is Impact.INTERLEAVES:
             return list(dict.fromkeys((low, (low + high) // 2, high)))
         longest = high if candidate.impact is Impact.SHIFTS_CLOCK else self.longest(candidate)
-        chosen = [low, longest] if candidate.impact is Impact.KILLS else [longest]
-        races = self.races.of(candidate.call) if candidate.call >= 0 else []
-        return spread(chosen, {r.ticks: r.weight for r in reversed(races)}, options)
+        return [low, longest] if candidate.impact is Impact.KILLS and low < longest else [longest]
 
     def longest(self, candidate: Candidate) -> Any:
         """Return the longest amount that leaves a late arrival time to do harm before the stop."""
@@ -255,15 +233,3 @@ class Candidates:
         if stop is None or not isinstance(options, range):
             return options[-1]
         return max(options[0], min(options[-1], (stop - candidate.tick) * 3 // 4))
-
-
-def spread(chosen: list[int], marks: dict[int, float], options: range) -> list[int]:
-    """Add high-scoring amounts that are far apart, to reach a window between two races early."""
-    low, high = options[0], options[-1]
-    rest = {(low + high) // 2: 0.45, low: 0.2, high: 0.5}
-    rest |= {a: max(w, rest.get(a, 0.0)) for a, w in marks.items() if low <= a <= high}
-    chosen = list(dict.fromkeys(chosen))
-    while len(chosen) < 7 and (rest := {a: w for a, w in rest.items() if a not in chosen}):
-        ends = (*chosen, low - 1)
-        chosen.append(max(rest, key=lambda a: rest[a] * min(abs(a - c) for c in ends) ** 0.5))
-    return chosen

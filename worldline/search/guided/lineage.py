@@ -6,57 +6,21 @@ attributes that it consulted and an earlier call changed.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
 from typing import Any
 
 from worldline.memory.fingerprint import WHOLE
-from worldline.search.guided.profile import ANY_RECEIPT, Call, Profile
+from worldline.search.guided.profile import Call, Profile
 
 FLOOR = 0.02
 MATTERS = 0.2  # A call with less weight than this is background.
 
 
-def _with_receipts(profile: Profile) -> Sequence[Call]:
-    """Treat each arrival as a change to an attribute, for a role whose receipts are read."""
-    read = {(call.role, name) for call in profile.calls for name in call.recalls}
-    read.update(pair for pair in profile.inspected if pair[1] == ANY_RECEIPT)
-    if not read:
-        return profile.calls
-    calls = []
-    for call in profile.calls:
-        names = [
-            n for n in (call.schema, ANY_RECEIPT) if n and call.schema and (call.role, n) in read
-        ]
-        keyed = names if call.subject is not None else ()
-        calls.append(call._replace(changed=(*call.changed, *names), keyed=(*call.keyed, *keyed)))
-    return calls
-
-
-def _surprises(profile: Profile, parent: Profile) -> set[int]:
-    """Find the calls whose path or decision their role did not have in the parent world."""
-
-    def traits(call: Call) -> list[tuple[str, int]]:
-        decided = [(call.role, text) for kind, _, text in call.outputs if kind == "decide"]
-        return [(call.role, call.path), *decided]
-
-    usual = {trait for call in parent.calls for trait in traits(call)}
-    seen: Counter[tuple[str, int]] = Counter()
-    found = set()
-    for at, call in enumerate(profile.calls):
-        for trait in traits(call) if call.tick >= profile.since else ():
-            if trait not in usual and seen[call.role, call.path] < 3:
-                seen[call.role, call.path] += 1
-                found.add(at)
-    return found
-
-
 class Lineage:
     """The weights and dependencies of a profile's calls. A call is named by its index."""
 
-    def __init__(self, profile: Profile, parent: Profile | None = None) -> None:
-        """Calls that differ from the `parent` world's gain weight too."""
-        self.profile, self.calls = profile, _with_receipts(profile)
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self.calls = profile, profile.calls
         self.paths = {path.name: path for path in profile.paths}
         self.index = {call.first: at for at, call in enumerate(self.calls)}
         self.parent = [self.index.get(call.parent, -1) for call in self.calls]
@@ -74,7 +38,7 @@ class Lineage:
         # Maps a call that learns of an effect to the call that had the effect.
         self.answers: dict[int, int] = {}
         self._connect()
-        self._backward(() if parent is None else _surprises(profile, parent))
+        self._backward()
         self._forward()
 
     def _connect(self) -> None:
@@ -85,10 +49,10 @@ class Lineage:
         cells: dict[Any, tuple[int, int]] = {}  # The last writer, and its support.
         for at, call in enumerate(self.calls):
             role, path, parent = call.role, self.paths[call.path], self.parent[at]
-            reads = known.get(key := (role, call.path, call.changed, call.recalls))
+            reads = known.get(key := (role, call.path, call.changed, call.looked_up))
             if reads is None:
                 names = {*path.consults, *(n for n in path.loads if n not in call.changed)}
-                names.update(call.recalls)
+                names.update(call.looked_up)
                 whole = {WHOLE} if WHOLE in call.changed else ()
                 reads = known[key] = frozenset((names & written[role]).union(whole))
             support, inputs = 1 << at | (self.support[parent] if parent >= 0 else 0), []
@@ -111,7 +75,7 @@ class Lineage:
         """Name the state that a call used. A container keyed by subject has a cell for each."""
         return call.role, name, call.subject if (call.role, name) in self.keyed else None
 
-    def _backward(self, surprises: Collection[int]) -> None:
+    def _backward(self) -> None:
         """Pass weight back from what the invariants read to the calls that led to it."""
         weight, wanted = self.weight, self.wanted
         for role, name in self.profile.inspected:
@@ -121,7 +85,7 @@ class Lineage:
         for at in range(len(self.calls) - 1, -1, -1):
             call = self.calls[at]
             wants, path = wanted[call.role], self.paths[call.path]
-            value = 1.0 if self.deciding[at] else max(weight[at], 0.8 if at in surprises else 0.0)
+            value = 1.0 if self.deciding[at] else weight[at]
             if reads_unknown and any(output[0] == "cancel" for output in call.outputs):
                 # The timer that it cancels may be what invariants look for.
                 value = max(value, 0.8)

@@ -17,7 +17,7 @@ class Move:
     added: tuple[Placed, ...]
     # Its classes, from coarse to fine. Trying a move makes others of its classes less urgent.
     classes: tuple[Hashable, ...] = ()
-    replaces: int | None = None  # The position of an intervention to change or remove.
+    replaces: int | None = None  # The position of an intervention to change.
     rest: Iterator[Amount] | None = None  # The amounts to try after this one.
 
     def following(self) -> Move | None:

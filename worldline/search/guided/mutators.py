@@ -97,12 +97,7 @@ class _RetryMoves:
             yield from self._late_retry()
 
     def _repeated(self, count: int) -> tuple[Placed, ...]:
-        return tuple(self._again(self.candidate, self.amount, n) for n in range(count))
-
-    def _again(self, candidate: Candidate, amount: Any, retry: int) -> Placed:
-        return inject_at(
-            candidate, amount, retry + self.candidates.skipped(candidate, retry * self.retry_ticks)
-        )
+        return tuple(inject_at(self.candidate, self.amount, n) for n in range(count))
 
     def _move(self, mutator: str, share: float, race: Race, *added: Placed) -> Move:
         return Move(self.weight * share, added, _classes(mutator, self.candidate, race.rival))
@@ -128,12 +123,12 @@ class _RetryMoves:
             share = max(0.6 if timed else 0.3, race.weight) * (
                 0.9 if extra < self.retry_ticks else 1.2
             )
-            added = (*self._repeated(count), self._again(late, extra, count))
+            added = (*self._repeated(count), inject_at(late, extra, count))
             yield self._move("late retry", share, race, *added)
         lost = self.on_request.get(Impact.LOSES)
         if lost is not None and self.effect != self.at and self.room > 1:
             race = best_within(self.races, self.room * self.retry_ticks, self.retry_ticks)
-            retries = (self._again(lost, None, n) for n in range(1, self.room))
+            retries = (inject_at(lost, None, n) for n in range(1, self.room))
             share = 1.1 * max(0.8 if timed else 0.3, race.weight)
             yield self._move("lost retry", share, race, *self._repeated(1), *retries)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
 from random import Random
 
@@ -36,7 +36,6 @@ class Node:
     ) -> None:
         self.space, self.profile, self.random = space, profile, random
         self.schedule, self.ticks = world
-        self.before: Profile | None = None  # The profile of the world that it came from.
         self.worth = 1.0
         self.tries = 0
         self.alternatives_tried: set[str] = set()
@@ -50,24 +49,16 @@ class Node:
 
     @cached_property
     def candidates(self) -> Candidates:
-        before, self.before = self.before, None
-        return Candidates(self.space, self.schedule, Lineage(self.profile, before))
+        return Candidates(self.space, self.schedule, Lineage(self.profile))
 
     @cached_property
     def _moves(self) -> list[tuple[float, int, Move]]:
-        moves = list(
-            moves_from(self.candidates, self.random) if self.has_room else self._without_one()
-        )
+        moves = list(moves_from(self.candidates, self.random))
         for move in moves:
             move.weight *= self.random.uniform(0.95, 1.05)
         heap = [(-move.weight, next(self._serial), move) for move in moves]
         heapq.heapify(heap)
         return heap
-
-    def _without_one(self) -> Iterator[Move]:
-        """With no budget left, try without the last fault: the world may be just as novel."""
-        if len(self.schedule) > 1:
-            yield Move(0.8, (), (), len(self.schedule) - 1)
 
     def note_outcome(self, move: Move, outcome: Outcome, novelty: float) -> None:
         """Learn from the world that one of its moves led to."""
@@ -112,7 +103,7 @@ class Node:
     def after(self, move: Move) -> tuple[Schedule, tuple[int, ...]] | None:
         """Return the schedule and ticks that a move leads to, or None if the move is pointless."""
         kept = list(zip(self.schedule, self.ticks, strict=True))
-        first = min(tick for _, tick in move.added or kept[-1:])
+        first = min(tick for _, tick in move.added)
         if move.replaces is not None:
             del kept[move.replaces]
         targets = [intervention.target for intervention, _ in move.added]
@@ -131,7 +122,7 @@ class Node:
         return schedule_of(pairs), tuple(min(tick, first) for _, tick in pairs)
 
     def may_go_on_from(self, move: Move) -> bool:
-        return not move.added or len(move.added) < self.candidates.room[-1]
+        return len(move.added) < self.candidates.room[-1]
 
     def note_tried(self, move: Move) -> None:
         self.tries += 1

@@ -57,15 +57,14 @@ class Turn(Enum):
     SAMPLE = auto()  # A random sample within the budget.
     OVER = auto()  # An over-budget sample.
     COVER = auto()  # The model checker, or enumeration.
-    HEDGE = auto()  # SAMPLE if most of the run matters, or else ROOT.
     SPARE = auto()  # OVER if no proof is in sight, or else COVER.
 
 
-ROOT, BEST, SAMPLE, OVER, COVER, HEDGE, SPARE = Turn
+ROOT, BEST, SAMPLE, OVER, COVER, SPARE = Turn
 
 # Each pattern repeats until the given turn. The longer nothing fails, the more go to coverage.
 _TURNS = (
-    (12, [ROOT, ROOT, ROOT, HEDGE, BEST, ROOT, HEDGE, BEST, ROOT, OVER, BEST, BEST]),
+    (12, [ROOT, ROOT, ROOT, ROOT, BEST, ROOT, ROOT, BEST, ROOT, OVER, BEST, BEST]),
     (60, [BEST, OVER, BEST, OVER, ROOT, OVER, BEST, OVER, BEST, OVER, OVER, SPARE]),
     (300, [BEST, *[OVER] * 5, ROOT, *[OVER] * 16, SPARE]),
     (LATE, [*[BEST, OVER, OVER, *[SPARE] * 13] * 8, COVER]),
@@ -136,9 +135,7 @@ class Guided:
         coverage = self.coverage
         pattern = next(pattern for until, pattern in _TURNS if turn < until)
         source = pattern[turn % len(pattern)]
-        if source is HEDGE:
-            source = SAMPLE if self._aim.is_dense else ROOT
-        elif source is SPARE:
+        if source is SPARE:
             is_far_from_done = self._size > VAST or coverage.enumeration.pending > 10 * turn
             may_prove = coverage.checker is not None and (turn >= LATE or self._size <= VAST)
             source = OVER if is_far_from_done and not may_prove else COVER
