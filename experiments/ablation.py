@@ -1,35 +1,45 @@
-"""What each idea of the guide is worth: branches to the first failure, with it turned off."""
+"""What each idea of the guide is worth, on scenarios that it was not tuned on.
+
+python -m experiments.ablation [GROUP ...]
+"""
 
 import contextlib
+import math
 import statistics
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from unittest.mock import patch
 
+from experiments.blind import PROTOCOLS
 from experiments.common import record, until_failure
-from experiments.protocols import SETS
-from worldline.search import into_budget, over_budget, shrink
-from worldline.search.guided import corpus, mutators, strategy
+from experiments.held_out import specs
+from worldline.search import executor, over_budget, shrink
+from worldline.search.guided import corpus, lineage, mutators, races, strategy
 
-SMALL = """price_feed relay_retries quorum_read shard_lease dedup_cache three_phase_commit
-kafka_replication raft""".split()
-# The scenarios, how many seeds, and the cap.
-GROUPS = {"small": (SMALL, 10, 500), "protocols": (SETS["tuning"], 3, 400)}
-OVER_BUDGET_ONLY = ((1 << 62, [strategy.Turn.OVER]),)
-WITHOUT: dict[str, Any] = {
-    "nothing": contextlib.nullcontext(),
-    "aimed moves": patch.multiple(strategy, _TURNS=OVER_BUDGET_ONLY, LARGE=0),
-    "bursts": patch.object(mutators._RetryMoves, "__iter__", lambda _: iter(())),
-    "cuts": patch.object(mutators, "_cuts", lambda _: ()),
-    "even samples": patch.multiple(strategy, EVEN_FIRST=0, EVEN_LAST=0),
-    "uneven samples": patch.multiple(strategy, EVEN_FIRST=9, EVEN_LAST=9),
-    "rare behaviours": patch.object(corpus, "FROM_BASELINE", 1),
-    "swarms": patch.object(
-        over_budget.OverBudgetInjector, "_swarm", lambda self: [*self.space.open_faults(())]
-    ),
-    "substitutes": patch.object(into_budget, "MAX_SUBSTITUTES", 0),
+
+def _nothing(*arguments: object) -> tuple[()]:
+    return ()
+
+
+AIMED: dict[str, Any] = {
+    "aimed moves": patch.multiple(strategy, _TURNS=((1 << 62, [strategy.OVER]),), LARGE=0),
+    "bursts": patch.object(mutators._RetryMoves, "_burst", _nothing),
+    "late retries": patch.object(mutators._RetryMoves, "_late_retry", _nothing),
+    "cuts": patch.object(mutators, "_cuts", _nothing),
+    "races": patch.object(races.Races, "own", _nothing),
+    "shorter amounts": patch.object(mutators, "_inside_window", _nothing),
+    "weight on replies": patch.object(lineage.Lineage, "_forward", _nothing),
 }
-ONLY_SMALL = ("aimed moves", "bursts", "cuts")  # A long world gets only a few aimed moves.
+SAMPLED: dict[str, Any] = {
+    "rare steps": patch.object(over_budget, "RARITIES", (0.0,)),
+    "rare states": patch.object(corpus, "LEAST_FROM_BASELINE", 1),
+    "mirrors": patch.object(corpus, "MIRRORS", 0),
+    "suspects": patch.object(executor, "suspicions", _nothing),
+}
+WITHOUT = {"nothing": contextlib.nullcontext(), **AIMED, **SAMPLED}
+# The scenarios, the ideas, how many seeds, and the cap.
+GROUPS = {"small": (specs(), AIMED, 20, 200), "protocols": (PROTOCOLS, SAMPLED, 8, 500)}
 
 
 def branches(without: str, spec: str, seed: int, cap: int) -> int:
@@ -37,14 +47,25 @@ def branches(without: str, spec: str, seed: int, cap: int) -> int:
         return until_failure(spec, "guided", seed, cap)[1]
 
 
+def compare(counts: list[int], whole: list[int], cap: int) -> dict[str, float]:
+    """The geometric mean of the paired ratios, and the factor that is two standard errors."""
+    logs = [math.log(count / usual) for count, usual in zip(counts, whole, strict=True)]
+    return {
+        "branches": round(statistics.geometric_mean(counts), 1),
+        "ratio": round(math.exp(statistics.mean(logs)), 2),
+        "within": round(math.exp(2 * statistics.stdev(logs) / math.sqrt(len(logs))), 2),
+        "missed": counts.count(cap),
+        "of": len(counts),
+    }
+
+
 if __name__ == "__main__":
-    rows: dict[str, Any] = {without: {} for without in WITHOUT}
     with ProcessPoolExecutor(2) as pool:
-        for without, row in rows.items():
-            for group, (specs, seeds, cap) in GROUPS.items():
-                if group == "small" or without not in ONLY_SMALL:
-                    trials = [(without, s, seed, cap) for s in specs for seed in range(seeds)]
-                    counts = list(pool.map(branches, *zip(*trials, strict=True)))
-                    mean = round(statistics.geometric_mean(counts), 1)
-                    row[group] = {"branches": mean, "missed": counts.count(cap), "of": len(counts)}
-    record("ablation", {"without": rows})
+        for group in sys.argv[1:] or GROUPS:
+            scenarios, ideas, seeds, cap = GROUPS[group]
+            counts = {}
+            for without in ("nothing", *ideas):
+                trials = [(without, x, seed, cap) for x in scenarios for seed in range(seeds)]
+                counts[without] = list(pool.map(branches, *zip(*trials, strict=True)))
+            rows = {name: compare(row, counts["nothing"], cap) for name, row in counts.items()}
+            record(f"ablation_{group}", {"seeds": seeds, "cap": cap, "without": rows})

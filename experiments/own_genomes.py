@@ -70,7 +70,7 @@ def short(spec: str) -> str:
 
 
 if __name__ == "__main__":
-    large = [*(spec for specs in protocols.SETS.values() for spec in specs), *sys.argv[1:]]
+    large = [*protocols.TUNING, *sys.argv[1:]]
     with ProcessPoolExecutor(2) as pool:
 
         def table(measure: Any, specs: list[str]) -> dict[str, Any]:

@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 
+from experiments.blind import PROTOCOLS
 from experiments.common import record
-from experiments.protocols import SETS
 
 BRANCHES = 1_000
 PROGRAM = f"""
@@ -32,7 +32,7 @@ def rate(python: str, spec: str, strategy: str) -> int:
 
 
 if __name__ == "__main__":
-    specs = sys.argv[2:] or [spec.replace(":broken", ":fixed") for spec in SETS["held_out"]]
+    specs = sys.argv[2:] or [spec.replace(":broken", ":fixed") for spec in PROTOCOLS]
     figures = {}
     for strategy in ("guided", "random"):
         rows = {

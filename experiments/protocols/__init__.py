@@ -1,9 +1,5 @@
-"""Protocols of real size, each with a known bug. A file has `broken` and `fixed`."""
+"""Protocols of real size that the search was tuned on. A file has `broken` and `fixed`."""
 
 from pathlib import Path
 
-_HERE = Path(__file__).parent
-SETS = {
-    name: [f"{path}:broken" for path in sorted(folder.glob("[a-z]*.py"))]
-    for name, folder in (("tuning", _HERE), ("held_out", _HERE / "held_out"))
-}
+TUNING = [f"{path}:broken" for path in sorted(Path(__file__).parent.glob("[a-z]*.py"))]

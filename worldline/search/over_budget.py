@@ -45,6 +45,7 @@ VARIANT_RATES = (0.0, 0.2, 0.5)  # The chance of a free fault at its site.
 MAX_CHANCE = 0.6  # Of a fault after one step. With more, a world gets nowhere.
 FOCUS_SHARE = 0.4
 OUTPUT_SHARE = 0.2  # Of the samples. Each watches a role or two, since that slows their handlers.
+SERIAL_SHARE = 0.4  # Of the samples. In these, faults on roles and links seldom overlap.
 LONG = 0.8  # Where in its range a long amount starts.
 
 
@@ -71,6 +72,7 @@ class OverBudgetInjector:
         self._retries, self._spread = random.choice(RETRIES), random.choice(SPREADS)
         self._peers, self._lag = random.choice(PEERS), random.choice(LAGS)
         self._point_rate, self._variant_rate = map(random.choice, (POINT_RATES, VARIANT_RATES))
+        self._is_serial, self._busy_until = random.random() < SERIAL_SHARE, 0
         self._at_outputs = random.random() < OUTPUT_SHARE
         self._focused: dict[Hashable, bool] = {}
         self._usual = dict(sample.usual)
@@ -141,14 +143,16 @@ class OverBudgetInjector:
     def _strike_role(self, index: int, role: str) -> None:
         """Strike a role or its links at the start of a later tick, and perhaps its peers too."""
         space, random = self._space, self._random
-        fault, roles = space.faults[index], space.plan.roles
+        fault = space.faults[index]
         lag = int(random.random() * self._lag * (fault.amounts()[-1] or 0)) if fault.lasting else 0
         if (tick := self._kernel.now + 1 + lag) not in space.windows[index]:
             return
+        if self._is_serial and self._busy_until > tick:
+            return
+        self._busy_until = tick + (fault.amounts()[-1] or 0) * 2 // 3 if fault.lasting else 0
         struck = [role]
         if self._peers and fault.impact is not Impact.CUTS:
-            peers = (name for name in roles if type(roles[name]) is type(roles[role]))
-            struck += [name for name in peers if name != role and random.random() < self._peers]
+            struck += [name for name in space.peers_of(role) if random.random() < self._peers]
         for name in struck:
             if spots := space.spots_of(index, name):
                 self._arm(index, TickTarget(tick, fault.kind, random.choice(spots)))

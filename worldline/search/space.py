@@ -115,6 +115,11 @@ class Space:
             self._cached[index, role] = [*filter(affects, self.spots[index])]
         return self._cached[index, role]  # type: ignore[no-any-return]
 
+    def peers_of(self, role: str) -> list[str]:
+        """List the other roles of a role's class."""
+        roles = self.plan.roles
+        return [name for name in roles if name != role and type(roles[name]) is type(roles[role])]
+
     def cached(self, function: Callable[[Fault], T], fault: Fault) -> T:
         if (function, id(fault)) not in self._cached:
             self._cached[function, id(fault)] = function(fault)

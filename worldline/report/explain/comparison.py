@@ -14,7 +14,7 @@ from worldline.model.interventions import Schedule
 from worldline.model.verdicts import PASS
 from worldline.run.blame import invariant_of
 from worldline.run.run import Run
-from worldline.search.guided.behaviours import first_shown, is_of_decisions
+from worldline.search.guided.behaviours import first_shown, is_of_outputs
 from worldline.search.space import Space
 
 MAX_NEIGHBOURS = 16
@@ -51,7 +51,7 @@ def unusual_steps(run: Run, baseline: Run) -> dict[int, float]:
     usual = first_shown(baseline, 0).keys() | first_shown(baseline, since).keys()
     scores: dict[int, float] = defaultdict(float)
     for behaviour, (_, _, position) in first_shown(run, since).items():
-        if behaviour not in usual and not is_of_decisions(behaviour):
+        if behaviour not in usual and not is_of_outputs(behaviour):
             share = sum(behaviour in shown for shown in passing) / (1 + len(passing))
             scores[position] += (1 - share) ** 2
     return scores

@@ -6,7 +6,8 @@ A behaviour is one step, with its input's schema and its outputs' schemas, and o
 - how its fields compare with those of the last body, and of the last of its schema;
 - for a late message, a step that overtook it.
 
-Or it is how a decision compares with the one before it. All come from the log, with no tracing.
+Or it is how a decision or a message compares with the last of its schema that any role made. All
+come from the log, with no tracing.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from typing import Any, Final
 
 from worldline.api.world import is_process
 from worldline.model.events import OUTPUTS, STEPS, Fields
-from worldline.model.segments import Segment, frame_of
+from worldline.model.segments import Segment, Written
 from worldline.model.values import field_names, subject_of
 from worldline.run.run import Run
 from worldline.search.guided.paths import stable_hash
@@ -47,19 +48,29 @@ def _field_reader(old: type, new: type) -> Callable[[Any], tuple[Any, ...]] | No
 
 
 def _compare(old: Any, new: Any) -> str:
-    if type(old) is type(new) is tuple and old and new and old != new:
-        return next((_compare(a, b) for a, b in zip(old, new, strict=False) if a != b), "longer")
     if old == new:
         return "equal"
     if not old or not new:
         return "emptied" if old else "filled"
-    if type(old) is type(new) and type(old) in (int, float):
+    if (cls := type(old)) is not type(new):
+        return "other"
+    if cls is int or cls is float:
         return "greater" if new > old else "less"
+    if cls is tuple:
+        for ours, theirs in zip(old, new, strict=False):
+            if ours != theirs:
+                return _compare(ours, theirs)
+        return "longer"
     return "other"
 
 
+def _changes(old: Any, new: Any) -> tuple[str, ...]:
+    read = _field_reader(type(old), type(new))  # type: ignore[arg-type]
+    return () if read is None else tuple(map(_compare, read(old)[:-1], read(new)))
+
+
 class _Reader:
-    """Reads a world's steps in order, and collects their behaviours.
+    """Reads a world's steps in order, and collects their behaviours from tick `since` on.
 
     A step's shape is its role's class, its input's schema, and its outputs' kinds and schemas.
     """
@@ -73,7 +84,7 @@ class _Reader:
         self.steps: dict[str, list[tuple[int, Any, Any]]] = defaultdict(list)
         self.last_step: dict[Hashable, tuple[Any, int, Any]] = {}  # By role and subject.
         self.last_receipt: dict[Hashable, tuple[Any, str, int]] = {}  # By those, and schema.
-        self.last_decision: dict[type, Fields] = {}
+        self.last_output: dict[Any, Fields] = {}  # By kind, class, and a message's subject.
         self.restarts: dict[str, int] = {}
 
     def step(self, position: int, given: Fields, outputs: list[Fields]) -> None:
@@ -82,55 +93,53 @@ class _Reader:
             name, subject = kind, subject_of(outputs[0][_BODY]) if outputs else None
             if kind == "restart":
                 self.restarts[role] = tick
-        elif (frame := frame_of(body)) is not None:
-            name, subject = frame.schema, frame.subject
+        elif isinstance(body, Written) and body.frame is not None:
+            name, subject = body.frame.schema, body.frame.subject
         else:
             name, subject = type(body).__name__, getattr(body, "subject", None)
-        made: tuple[tuple[str, str], ...] = ()
-        if outputs:
-            made = tuple({(out[_KIND], type(out[_BODY]).__name__): None for out in outputs})
-        shape, steps = (self.classes[role], name, made), self.steps[role]
-        restart = self.restarts.get(role, -1)
+        made: dict[tuple[str, str], None] = {}
+        seen: list[Any] = []
+        for output in outputs:
+            made[output[_KIND], type(output[_BODY]).__name__] = None
+            if output[_BODY] is not None:
+                self._compare_output(output, seen)
+        shape, steps = (self.classes[role], name, tuple(made)), self.steps[role]
         last_shape, last_tick, last_body = self.last_step.get((role, subject), _NO_STEP)
         self.last_step[role, subject] = shape, tick, body
-        restarted = last_shape and restart > last_tick
-        seen: list[Any] = [(shape, last_shape, restarted)]
-        if body is not None:
-            receipt = self.last_receipt.get(key := (role, subject, name))
-            self.last_receipt[key] = body, peer, tick
-            if made and tick >= self.since:
+        receipt = self.last_receipt.get(key := (role, subject, name))
+        self.last_receipt[key] = body, peer, tick
+        if tick >= self.since:
+            restart = self.restarts.get(role, -1)
+            restarted = last_shape and restart > last_tick
+            seen.append((shape, last_shape, restarted))
+            if body is not None and made:
                 if receipt is not None:
                     earlier, sender, when = receipt
                     seen.append((shape, _changes(earlier, body), sender == peer, restart > when))
                 if last_body is not None and last_shape[1] != name:
                     seen.append((shape, last_shape, _changes(last_body, body), restarted))
-            if made and tick > (due := sent_at + self.latency.get((peer, role), 1)):
-                for when, rival, about in reversed(steps[-MAX_OVERTAKERS:]):
-                    if when >= due and rival[2]:
-                        seen.append((shape, "after", rival, about == subject))
-        for output in outputs:
-            if output[_KIND] == "decide":
-                decision = output[_BODY]
-                other = self.last_decision.get(type(decision))
-                self.last_decision[type(decision)] = output
-                if other is not None:
-                    same = subject_of(other[_BODY]) == subject_of(decision), other[_ROLE] == role
-                    seen.append((type(decision).__name__, _changes(other[_BODY], decision), *same))
-        if tick >= self.since:
-            lead = min(steps[-1][0] if steps else 0, tick if body is None else sent_at)
+                if tick > (due := sent_at + self.latency.get((peer, role), 1)):
+                    for when, rival, about in steps[-MAX_OVERTAKERS:]:
+                        if when >= due and rival[2]:
+                            seen.append((shape, "after", rival, about == subject))
             for behaviour in seen:
                 if behaviour not in self.found:
+                    lead = min(steps[-1][0] if steps else 0, tick if body is None else sent_at)
                     self.found[behaviour] = tick, lead, position
         steps.append((tick, shape, subject))
 
+    def _compare_output(self, output: Fields, seen: list[Any]) -> None:
+        kind, tick, role, _, body, _, _ = output
+        subject = getattr(body, "subject", None)
+        key = kind, type(body), subject if kind == "send" else None
+        other, self.last_output[key] = self.last_output.get(key), output
+        if other is not None and other[_BODY] is not body and tick >= self.since:
+            same = getattr(other[_BODY], "subject", None) == subject, other[_ROLE] == role
+            seen.append((type(body).__name__, _changes(other[_BODY], body), *same))
 
-def _changes(old: Any, new: Any) -> tuple[str, ...]:
-    read = _field_reader(type(old), type(new))  # type: ignore[arg-type]
-    return () if read is None else tuple(map(_compare, read(old)[:-1], read(new)))
 
-
-def is_of_decisions(behaviour: Any) -> bool:
-    """Whether a behaviour compares two decisions, rather than describing one role's step."""
+def is_of_outputs(behaviour: Any) -> bool:
+    """Whether a behaviour compares two outputs, rather than describing one role's step."""
     return type(behaviour[0]) is str
 
 

@@ -209,14 +209,13 @@ class Guided:
         self._absorbed += 1
         if outcome.site_counts:
             self._sampler.note(outcome.site_counts)
+        self._corpus.usual = self._corpus.usual or outcome.shapes
         absorb = self._absorb_over_budget if task.may_leave_space else self._absorb_covered
         fresh = absorb(task, outcome)
         if outcome.sightings and (fresh or not outcome.admitted):
             novelty = self._corpus.note(outcome.placed(task), outcome.sightings)
             if outcome.admitted and (origin is not None or outcome.profile is not None):
                 self._aim.absorb(origin, task, outcome, novelty)
-        if self._absorbed == 1 and (root := self._aim.root) is not None and root.profile.calls:
-            self._corpus.usual, self._corpus.last_tick = outcome.shapes, root.profile.calls[-1].tick
         if len(self._corpus.routes) > known:
             self._last_new = self._absorbed
         return fresh

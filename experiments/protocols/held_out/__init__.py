@@ -1,1 +1,0 @@
-"""The third of the protocols on which no strategy is tuned."""
