@@ -78,6 +78,7 @@ def test_a_failure_is_kept_if_there_is_no_time_to_explain_it(cli, write, tmp_pat
     assert json.loads((tmp_path / ".worldline/s/schedule.json").read_text())[0]["kind"] == "delay"
 
 
+@pytest.mark.timeout(0)  # Its timer would be set again by the clock that this test moves.
 def test_a_search_that_runs_out_of_time_is_a_sample(monkeypatch):
     """Each branch takes a minute on the test's clock, so the machine's speed does not matter."""
     clock = [0]

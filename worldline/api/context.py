@@ -37,6 +37,7 @@ from worldline.model.values import (
     check_value,
     copy_of,
     options_of,
+    schema_name,
 )
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class Port:
 
     __slots__ = (
         "_receipts", "around", "copies_bodies", "emit", "given", "may_halt", "may_pause",
-        "name", "reads", "received", "start", "stored", "stream",
+        "name", "reads", "recalled", "received", "start", "stored", "stream",
     )  # fmt: skip
 
     def __init__(self, name: str, copies_bodies: bool = False) -> None:
@@ -85,6 +86,7 @@ class Port:
         self.stored: dict[Value, bytes] = {}  # The disk as the role sees it.
         self.stream: Random | None = None  # A crash leaves it where it was.
         self.reads = 0  # A bit for each thing that was read. Whoever asks clears it.
+        self.recalled: dict[str, None] = {}  # The schemas that `latest` was asked for.
 
     def begin(self, start: Start) -> None:
         self.start = start
@@ -239,6 +241,7 @@ class Context:
         """The body of this schema and subject that arrived last, or None."""
         check_schema(schema)
         self._port.reads |= LATEST
+        self._port.recalled[schema_name(schema)] = None
         found = (r.body for r in reversed(self._port.received))
         return next((body for body in found if matches(body, schema, subject)), None)
 

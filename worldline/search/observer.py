@@ -50,6 +50,7 @@ class Step:
     lines: set[int]
     end: int = 0
     reads: int = 0  # The flags of `api/context.py`.
+    recalls: tuple[str, ...] = ()  # The schemas that it asked `ctx.latest` for.
     before: dict[str, str] | None = None  # The role's attributes, if they can be read.
     after: dict[str, str] | None = None
     changed: frozenset[str] = frozenset({WHOLE})
@@ -140,8 +141,9 @@ class Observer:
         port, known = host.port, self._outlines.get(role)
         before = known[1] if known and known[0] is host.role else self._outline(host)
         port.reads = 0
+        port.recalled.clear()
         self._trace(host, given, emit, step)
-        step.reads = port.reads
+        step.reads, step.recalls = port.reads, tuple(port.recalled)
         after = None if before is None else self._outline(host)
         self._outlines[role] = (host.role, after)
         if before is not None and after is not None:

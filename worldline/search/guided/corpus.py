@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -31,6 +32,7 @@ FROM_NEAR_MISSES = 0.15  # The share that start from a failure that stayed over 
 STRENGTHS = (10, 20)  # About how many times the budget a sample from the baseline spends.
 LATER_STRENGTHS = (1, 4, 12)  # The same for one that starts from an earlier world.
 MAX_FAULTS = 160
+STEPS_FOR_FAULT = 30  # A world with fewer steps for each fault of its budget gets fewer faults.
 MIRRORS = 0.25  # The share of routes that are tried with a fault copied to other roles.
 EXCESS_DISCOUNT = 0.9  # Multiplies a route's weight for each fault over the budget.
 
@@ -86,7 +88,8 @@ class Corpus:
         self._samples += 1
         (kept, start), strengths = self._origin(near_misses)
         strength = random.choice(strengths) ** (1 / (1 + len(near_misses) / 16))
-        size = min(round(self._space_for(()).budget * strength), MAX_FAULTS)
+        room = sum(count for _, count in self.usual) / STEPS_FOR_FAULT
+        size = min(math.ceil(strength * min(self._space_for(()).budget, room)), MAX_FAULTS)
         return Task(
             *arrange(kept, start),
             over_budget=OverBudgetSample(random.getrandbits(62), size, self.usual),

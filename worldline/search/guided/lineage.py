@@ -7,20 +7,37 @@ attributes that it consulted and an earlier call changed.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from worldline.memory.fingerprint import WHOLE
-from worldline.search.guided.profile import Call, Profile
+from worldline.search.guided.profile import ANY_RECEIPT, Call, Profile
 
 FLOOR = 0.02
 MATTERS = 0.2  # A call with less weight than this is background.
+
+
+def _with_receipts(profile: Profile) -> Sequence[Call]:
+    """Treat each arrival as a change to an attribute, for a role whose receipts are read."""
+    read = {(call.role, name) for call in profile.calls for name in call.recalls}
+    read.update(pair for pair in profile.inspected if pair[1] == ANY_RECEIPT)
+    if not read:
+        return profile.calls
+    calls = []
+    for call in profile.calls:
+        names = [
+            n for n in (call.schema, ANY_RECEIPT) if n and call.schema and (call.role, n) in read
+        ]
+        keyed = names if call.subject is not None else ()
+        calls.append(call._replace(changed=(*call.changed, *names), keyed=(*call.keyed, *keyed)))
+    return calls
 
 
 class Lineage:
     """The weights and dependencies of a profile's calls. A call is named by its index."""
 
     def __init__(self, profile: Profile) -> None:
-        self.profile, self.calls = profile, profile.calls
+        self.profile, self.calls = profile, _with_receipts(profile)
         self.paths = {path.name: path for path in profile.paths}
         self.index = {call.first: at for at, call in enumerate(self.calls)}
         self.parent = [self.index.get(call.parent, -1) for call in self.calls]
@@ -49,10 +66,10 @@ class Lineage:
         cells: dict[Any, tuple[int, int]] = {}  # The last writer, and its support.
         for at, call in enumerate(self.calls):
             role, path, parent = call.role, self.paths[call.path], self.parent[at]
-            reads = known.get(key := (role, call.path, call.changed, call.looked_up))
+            reads = known.get(key := (role, call.path, call.changed, call.recalls))
             if reads is None:
                 names = {*path.consults, *(n for n in path.loads if n not in call.changed)}
-                names.update(call.looked_up)
+                names.update(call.recalls)
                 whole = {WHOLE} if WHOLE in call.changed else ()
                 reads = known[key] = frozenset((names & written[role]).union(whole))
             support, inputs = 1 << at | (self.support[parent] if parent >= 0 else 0), []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from worldline.api.context import CLOCK
+from worldline.api.context import CLOCK, RECEIPTS
 from worldline.api.servers import Server
 from worldline.api.trace import EVERYTHING
 from worldline.memory.fingerprint import WHOLE
@@ -19,6 +19,7 @@ from worldline.search.observer import Observer, SeenSite, Step
 from worldline.search.space import Space
 from worldline.search.tasks import pack_amounts
 
+ANY_RECEIPT = "any receipt"
 _WORDS = re.compile(r"'[^']*'|\d+")
 
 
@@ -36,7 +37,7 @@ class Call(NamedTuple):
     content: int  # A hash of its body, or of its timer's name.
     path: int
     reads_clock: bool
-    looked_up: tuple[str, ...]  # For a server, the tables or keys that it used.
+    recalls: tuple[str, ...]  # The schemas that it looked for among its role's receipts.
     changed: tuple[str, ...]
     keyed: tuple[str, ...]  # The changed attributes that mention its subject.
     forgot: tuple[str, ...]  # The words that the changed attributes no longer hold.
@@ -102,6 +103,8 @@ def _read_by_invariants(
             own = (*getattr(getattr(host, "role", None), "__dict__", ()), "disk")
             checked = [name for name in own if name in space.checked_attributes]
             inspected += [(role, name) for name in checked or [WHOLE]]
+        if ("receipts", role) in focus:
+            inspected.append((role, ANY_RECEIPT))
     return tuple(sorted(judged)), tuple(inspected)
 
 
@@ -143,9 +146,9 @@ def _call(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> C
     path = path_of(frozenset(step.lines), frozenset(kinds))
     paths[path.name] = path
     changed, keyed, forgot = tuple(sorted(step.changed)), [], []
-    looked_up: tuple[str, ...] = ()
+    recalls = (ANY_RECEIPT,) if step.reads & RECEIPTS else step.recalls
     if isinstance(run.plan.roles[role], Server):  # A server's state is its tables or keys.
-        changed, looked_up = (frame.writes, frame.reads + frame.writes) if frame else ((), ())
+        changed, recalls = (frame.writes, frame.reads + frame.writes) if frame else ((), ())
         subject, content = None, stable_hash(f"{peer} {subject_of(body)}")
     elif WHOLE in changed:  # Its state could not be read, but its lines hint at what changed.
         changed = (WHOLE, *sorted({*path.stores, *path.loads}))
@@ -161,7 +164,7 @@ def _call(run: Run, observer: Observer, step: Step, paths: dict[int, Path]) -> C
     return Call(
         step.first, parent, role, tick, kind, peer, schema, subject, content, path.name,
         bool(step.reads & CLOCK) or WHOLE in changed,
-        looked_up, changed, tuple(keyed), tuple(forgot), tuple(outputs),
+        recalls, changed, tuple(keyed), tuple(forgot), tuple(outputs),
     )  # fmt: skip
 
 
