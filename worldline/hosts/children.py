@@ -16,9 +16,10 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from worldline.machine import guard
 from worldline.model import scratch
@@ -125,16 +126,21 @@ def control() -> socket.socket:
     return channel
 
 
-def start(work: Callable[[], object], fork: Callable[[], int] = os.fork) -> int:
-    """Do the work in a forked child, which never returns from here. Returns its process id."""
+def fork(call: Callable[[], int] = os.fork) -> int:
+    """Returns the child's process id, and 0 in the child."""
     _flush()
     scratch.root()  # It is made now, so that the child shares it.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Other threads hold nothing it needs.
-        child = fork()
+        child = call()
     if child < 0:
         raise OSError("cannot start another process")
-    if child:
+    return child
+
+
+def start(work: Callable[[], object], call: Callable[[], int] = os.fork) -> int:
+    """Do the work in a forked child, which never returns from here. Returns its process id."""
+    if child := fork(call):
         return child
     status = 1
     try:
@@ -151,7 +157,7 @@ def start(work: Callable[[], object], fork: Callable[[], int] = os.fork) -> int:
 
 def supervise(
     work: Callable[[], object],
-    fork: Callable[[], int] = os.fork,
+    call: Callable[[], int] = os.fork,
     meanwhile: Callable[[], object] = bool,
 ) -> Death | None:
     """Do the work in a child, and wait for it."""
@@ -168,7 +174,7 @@ def supervise(
                 os.write(report.fileno(), traceback.format_exc().encode())
                 raise
 
-        child = start(watched, fork)
+        child = start(watched, call)
         try:
             meanwhile()
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -187,9 +193,14 @@ def _flush() -> None:
             stream.flush()
 
 
+def modules_since(count: int) -> list[tuple[str, Any]]:
+    """Those that were loaded after the first `count`. To touch the rest would copy their pages."""
+    return [*islice(reversed(sys.modules.items()), max(0, len(sys.modules) - count))][::-1]
+
+
 def libraries_since(count: int) -> list[str]:
     """The modules, other than the user's, that were loaded after the first `count`."""
-    loaded = list(sys.modules.items())[count:]
+    loaded = modules_since(count)
     files = (
         (name, vars(module).get("__file__"))
         for name, module in loaded
@@ -211,7 +222,8 @@ def load_ahead(modules: Iterable[str]) -> None:
 
 def adopt_orphans() -> None:
     """Become the parent of each descendant whose own has ended."""
-    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, ctypes.c_ulong(1))
 
 
 def keep_to_one_core() -> None:

@@ -6,7 +6,10 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from worldline.machine.ambient import outside
 from worldline.machine.confinement import descriptors
@@ -26,11 +29,26 @@ def remove_tree(path: str | os.PathLike[str]) -> None:
     os.rmdir(path)
 
 
-def _is_plain(path: Path) -> bool:
-    """Whether it is a folder, or a file with one name, and can be read."""
-    status = path.lstat()
-    is_file = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
-    return (is_file or stat.S_ISDIR(status.st_mode)) and os.access(path, os.R_OK)
+class _Entry(NamedTuple):
+    path: str
+    mode: int
+    content: bytes | None  # None for a folder.
+
+
+def _entries(path: str) -> Iterator[_Entry]:
+    """A folder and all in it. Raises OSError at anything that an entry does not describe."""
+    status = os.lstat(path)
+    names = os.listxattr(path, follow_symlinks=False) if sys.platform == "linux" else []
+    if any(name.startswith(("user.", "system.")) for name in names):
+        raise OSError(f"{path} has extended attributes")
+    if stat.S_ISDIR(status.st_mode):
+        yield _Entry(path, status.st_mode, None)
+        for name in sorted(os.listdir(path)):
+            yield from _entries(f"{path}/{name}")
+    elif stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+        yield _Entry(path, status.st_mode, Path(path).read_bytes())
+    else:
+        raise OSError(f"{path} is neither a folder nor a file with one name")
 
 
 class Folder:
@@ -44,7 +62,7 @@ class Folder:
         self.places = [os.path.normpath(self.path / top) for top in TOPS]
         for place in self.places:
             os.mkdir(place)
-        self._saved: list[tuple[Path, int, bytes | None]] = []
+        self._saved: list[_Entry] = []
         first_names: dict[int, Path] = {}
         for name, inode, kind, content in tree:
             path = self.path / name
@@ -57,28 +75,33 @@ class Folder:
             else:
                 path.write_bytes(content)
 
-    def move_to_memory(self) -> bool:
-        """Move its files into memory, where a fork copies them. False if that would change any."""
-        paths = [self.root, *sorted(self.root.rglob("*"))]
-        inodes = {(status.st_dev, status.st_ino) for status in map(os.lstat, paths)}
+    def _read(self) -> list[_Entry]:
+        """Empty if its files cannot be described."""
+        with outside(), contextlib.suppress(OSError):
+            return [*_entries(os.fspath(self.root))]
+        return []
+
+    def save(self) -> bool:
+        """Copy its files into memory, for forks to restore. False if that would change any."""
+        self._saved = self._read()
+        statuses = (os.lstat(entry.path) for entry in self._saved)
+        inodes = {(status.st_dev, status.st_ino) for status in statuses}
         for descriptor in descriptors():
             with contextlib.suppress(OSError):
                 status = os.fstat(descriptor)
                 if (status.st_dev, status.st_ino) in inodes:
                     return False
-        if not all(map(_is_plain, paths)) or Path.cwd().is_relative_to(self.root):
-            return False
-        self._saved = [(p, p.stat().st_mode, None if p.is_dir() else p.read_bytes()) for p in paths]
-        self.close()
-        return True
+        return bool(self._saved) and not Path.cwd().is_relative_to(self.root)
 
-    def restore_from_memory(self) -> None:
-        self.close()  # A fork that died may have left its files behind.
+    def restore(self) -> None:
+        if self._read() == self._saved:
+            return
+        self.close()
         with outside():
             for path, _, content in self._saved:
-                path.mkdir() if content is None else path.write_bytes(content)
+                os.mkdir(path) if content is None else Path(path).write_bytes(content)
             for path, mode, _ in reversed(self._saved):
-                path.chmod(mode)
+                os.chmod(path, mode)
 
     def close(self) -> None:
         with outside():

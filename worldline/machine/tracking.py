@@ -92,12 +92,14 @@ class Tracker:
         self._by_key, self._open = {}, {}
         for path, file in sorted(self._at.items(), reverse=True):  # A folder after what it holds.
             with outside(), suppress(OSError):
-                self._by_key[key_of(os.lstat(real := self._real(path)))] = file
-                if file.padded_size > os.lstat(real).st_size:
+                status = os.lstat(real := self._real(path))
+                self._by_key[key_of(status)] = file
+                if file.padded_size > status.st_size:
                     os.truncate(real, file.padded_size)
-                if file.kind != LINK:
+                if file.kind != LINK and file.mode != stat.S_IMODE(status.st_mode):
                     os.chmod(real, file.mode)
-                file.put_times_on(real)
+                if not file.is_as_stamped(os.lstat(real)):
+                    file.put_times_on(real)
 
     def follow_inodes(self, moved: dict[Key, Key]) -> None:
         """Some real files have been replaced by copies."""

@@ -37,7 +37,7 @@ def remote_hosts(
 
             if (key := (name, role, roles)) not in launchers:
                 launchers[key] = python_launcher(name, role, roles, folders)
-            hosts[name] = CommandHost(name, launchers[key], template.bodies)
+            hosts[name] = CommandHost(name, launchers[key], template.bodies, afresh)
         elif isinstance(role, Server):
             from worldline.hosts.servers.host import ServerHost, ServerLauncher
 
@@ -47,12 +47,3 @@ def remote_hosts(
                 launchers[key] = ServerLauncher(name, role, roles, folders, plan.lines[name])
             hosts[name] = ServerHost(name, launchers[key], afresh)
     return hosts
-
-
-def lendable(launchers: Launchers) -> Launchers:
-    """Those that another interpreter can borrow."""
-    if not launchers:
-        return {}
-    from worldline.hosts.native.host import NativeLauncher
-
-    return {key: each for key, each in launchers.items() if isinstance(each, NativeLauncher)}

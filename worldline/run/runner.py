@@ -66,12 +66,12 @@ class Runner:
         self.folders = Folders(scenario)
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
-        self._fork_server, self._host_choice = ForkServer(), HostChoice()
+        self._fork_server, self.host_choice = ForkServer(), HostChoice()
         self.launchers: Launchers = {}  # Runners that take turns may share these.
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
         self.keeps_output = False  # Whether each run has what its roles printed, even if it passes.
-        self.is_afresh = False  # Whether native programs are run from their start.
+        self.is_afresh = False  # Whether commands and servers are run from their start.
         self.is_child = False  # Whether this process ends with its world.
 
     @cached_property
@@ -132,7 +132,7 @@ class Runner:
             work = partial(first_need, choices=choices)
             return self._fork_server.run(self, choices, work, BEFORE_START, collects=False)
 
-        self._host_choice.choose(template, try_baseline)
+        self.host_choice.choose(template, try_baseline)
         start_launchers()
 
     def forks(self, schedule: Schedule) -> bool:
@@ -162,7 +162,7 @@ class Runner:
         return run
 
     def replay_afresh(self, schedule: Schedule) -> Run:
-        """Replay with no snapshot of a native program, and no reply that it gave before."""
+        """Replay with no snapshot of a command or a server, and no reply that it gave before."""
         self.is_afresh = True
         try:
             return self.replay(schedule)

@@ -4,7 +4,7 @@ The second run is made in one of four ways, and each finds what the others canno
 
 - in this process (`check_here`), for state that outlives a world;
 - with other clocks and random seeds (`check_here`), for reads of the real machine;
-- from a snapshot (`check_fork`), for state that a snapshot does not capture;
+- from a snapshot (`check_fork`, `check_from_start`), for state that a snapshot does not capture;
 - in fresh processes (`check_elsewhere`), for set order, `hash()` and `id()`.
 """
 
@@ -125,6 +125,13 @@ def check_fork(run: Run) -> None:
     if run.struck:
         forked = run.runner.replay(run.applied, [site.tick for _, site in run.struck])
         _compare(run, forked, "a fork differs from a replay. Look for state kept outside the roles")
+
+
+def check_from_start(run: Run) -> None:
+    """Run a world again with no snapshot of a command or a server, and no reply that it gave."""
+    if run.runner.launchers:
+        cause = "a program differs from its snapshot. Look for a real file that changes"
+        _compare(run, run.runner.replay_afresh(run.schedule), cause)
 
 
 def confirm_failure(replayed: Run, invariant: str, digest: str | None = None) -> None:

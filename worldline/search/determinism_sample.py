@@ -53,8 +53,9 @@ class DeterminismSample:
         for schedule in schedules:
             if events > MAX_EVENTS or not has_time():
                 return
-            run = self._runner.replay_afresh(schedule)
+            run = self._runner.replay(schedule)
             determinism.check_fork(run)
+            determinism.check_from_start(run)
             yield run
             events += len(run.log) + (PROCESS_EVENTS if run.plan.has_processes else 0)
             events += NATIVE_EVENTS if self._runner.template(schedule).supervised else 0

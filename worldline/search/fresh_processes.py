@@ -1,7 +1,7 @@
 """Replays worlds in fresh interpreters, each under its own hash seed.
 
 They may start while a search runs, and are told the rest of their worlds when it ends. All but the
-first borrow the replies of the caller's native programs and servers, to which a hash seed makes no
+first borrow the replies of the caller's commands and servers, to which a hash seed makes no
 difference. One that needs another reply starts its own.
 """
 
@@ -23,7 +23,8 @@ from worldline.machine import ambient
 from worldline.model import scratch
 from worldline.model.interventions import Schedule
 from worldline.run.folders import put_back
-from worldline.run.launchers import Launchers, lendable
+from worldline.run.host_choice import HostChoice
+from worldline.run.launchers import Launchers
 from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.search import portable
@@ -44,10 +45,17 @@ class NoAnswer(Exception):
     """Its argument is the last line that the process printed."""
 
 
+class _Loan(NamedTuple):
+    """What a fresh process borrows from the runner of one case."""
+
+    launchers: Launchers
+    host_choice: HostChoice
+
+
 class _Request(NamedTuple):
     scenario: bytes
     folders: dict[str, str | None]
-    launchers: dict[str, Launchers]  # By case.
+    loans: dict[str, _Loan]  # By case.
     describe: Callable[[Run], Any]
 
 
@@ -63,8 +71,9 @@ class FreshProcesses:
         self._cleanup, self._seeds = ExitStack(), seeds
         temporary = tempfile.TemporaryDirectory(dir=scratch.root())
         self._folder = Path(self._cleanup.enter_context(temporary))
-        lent = {r.case: lendable(r.launchers) for r, _ in first if r.folders.are_unused}
-        self._request = _Request(scenario, first[0][0].scenario.folders, lent, describe)
+        lenders = (runner for runner, _ in first if runner.folders.are_unused)
+        loans = {runner.case: _Loan(runner.launchers, runner.host_choice) for runner in lenders}
+        self._request = _Request(scenario, first[0][0].scenario.folders, loans, describe)
         self._write("first", first)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -81,9 +90,9 @@ class FreshProcesses:
         if seed not in self._children:
             request = self._request
             if seed == self._seeds[0]:
-                request = request._replace(launchers={})
+                request = request._replace(loans={})
             (self._folder / f"{seed}.request").write_bytes(pickle.dumps(request))
-            lent = [each for case in request.launchers.values() for each in case.values()]
+            lent = [each for loan in request.loans.values() for each in loan.launchers.values()]
             code = f"import gc, sys; sys.path.append({str(Path(__file__).parents[2])!r}){_CODE}"
             with open(self._folder / f"{seed}.err", "wb") as errors:
                 self._children[seed] = child = subprocess.Popen(
@@ -124,7 +133,7 @@ def serve() -> None:
     folder, seed = Path(sys.argv[1]), sys.argv[2]
     caller = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    data, folders, launchers, describe = pickle.loads((folder / f"{seed}.request").read_bytes())
+    data, folders, loans, describe = pickle.loads((folder / f"{seed}.request").read_bytes())
     scratch.nest_in(os.fspath(folder))
     scenario = portable.receive(data)
     scenario.folders |= folders
@@ -133,11 +142,12 @@ def serve() -> None:
     def replay_one(case: str, schedule: Schedule) -> Run:
         if case not in runners:
             runners[case] = Runner(scenario, case)
-            runners[case].launchers = {**launchers.get(case, {})}
+            if case in loans:
+                runners[case].launchers, runners[case].host_choice = loans[case]
         try:
             return runners[case].replay(schedule)
         except ProcessDied:
-            if not launchers.pop(case, None):
+            if loans.pop(case, None) is None:
                 raise
         del runners[case]
         return replay_one(case, schedule)

@@ -7,11 +7,8 @@ import os
 import signal
 import string
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from worldline.api.commands import Command
 from worldline.api.context import Port
 from worldline.hosts.native import calls, launch, serving, signals
 from worldline.hosts.native.disk import FOLDER, TEMPORARY, Disk, is_system_file
@@ -19,6 +16,7 @@ from worldline.hosts.native.machine import Machine
 from worldline.hosts.native.signals import Signal
 from worldline.hosts.native.system_files import HOME, USER
 from worldline.hosts.native.tasks import INIT, Process, Tree
+from worldline.hosts.remote.messages import Setting
 from worldline.kernel.host import Finding, Host, Runaway
 from worldline.kernel.tcp.parts import parts_of
 from worldline.model.actions import JOINED, NEW_PID, OUT_OF_MEMORY, PAUSE
@@ -57,15 +55,6 @@ OWN_ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "PYTHONUNBUFFERED": "1",
 }
-
-
-class Setting(NamedTuple):
-    """What is the same in each life of a command."""
-
-    name: str
-    command: Command
-    roles: Sequence[str]
-    folders: Sequence[str]  # Those of the scenario's in which it may write.
 
 
 def _expanded(text: str, env: dict[str, str]) -> str:

@@ -97,13 +97,11 @@ class ProcessHost(Host):
         return self.process.console.take_lines()
 
     def suspend(self) -> bool:
-        return not self._crashed and (
-            self.process.folder is None or self.process.folder.move_to_memory()
-        )
+        return not self._crashed and (self.process.folder is None or self.process.folder.save())
 
     def resume(self) -> None:
         if self.process.folder is not None:
-            self.process.folder.restore_from_memory()
+            self.process.folder.restore()
         if self.process.tracker is not None:
             self.process.tracker.find_inodes()
 

@@ -7,14 +7,14 @@ import os
 import signal
 import socket
 import subprocess
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from worldline.api.commands import Command
 from worldline.hosts import children
-from worldline.hosts.remote.codec import Codec, unpack
+from worldline.hosts.remote.codec import Codec, pack, unpack
 from worldline.hosts.remote.host import RemoteHost
 from worldline.hosts.remote.messages import DIED, Reply, Request
 from worldline.kernel.host import Lost
@@ -25,7 +25,13 @@ from worldline.model.inputs import Crash, Input, Start
 
 
 class Launcher:
-    """Starts the interpreter from which each world's copy of one command is forked."""
+    """Starts the interpreter that answers for one command in every world: see `cache_server.py`.
+
+    Another interpreter can borrow it, given its descriptor and a pickle of it. A borrower gets only
+    the replies that are known. If it needs another, its channel is closed.
+    """
+
+    is_borrowed = False
 
     def __init__(
         self,
@@ -44,6 +50,12 @@ class Launcher:
         )
         children.when_dropped(self, partial(_stop, process, self.control))
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"control": self.control.fileno(), "is_borrowed": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, control=socket.socket(fileno=os.dup(state["control"])))
+
 
 def _stop(process: subprocess.Popen[bytes], control: socket.socket) -> None:
     control.shutdown(socket.SHUT_RDWR)
@@ -54,18 +66,17 @@ def _stop(process: subprocess.Popen[bytes], control: socket.socket) -> None:
 
 
 class RemoteCommand(RemoteHost):
-    def __init__(self, name: str, launcher: Launcher, codec: Codec) -> None:
+    def __init__(self, name: str, launcher: Launcher, codec: Codec, afresh: bool) -> None:
+        """With `afresh`, it uses no snapshot and no reply of an earlier world's."""
         super().__init__(name)
-        self.launcher, self.codec = launcher, codec
+        self.launcher, self.codec, self._afresh = launcher, codec, afresh
         self.channel: socket.socket | None = None
+        self.sent: list[bytes] = []  # The messages of this life. They undo a release.
         self._has_exited = False
 
-    @abstractmethod
     def crash(self, given: Crash) -> None:
         """The next life starts from this, in a process of its own."""
-
-    @abstractmethod
-    def exchange(self, request: Request) -> Reply: ...
+        self.sent = [pack(Request(given).encode(self.codec))]
 
     def handle(self, given: Input, emit: Emit) -> None:
         if isinstance(given, Crash):
@@ -80,8 +91,20 @@ class RemoteCommand(RemoteHost):
         super().handle(given, noting_exit)
 
     def ask(self, request: Request) -> Reply:
-        with self.noticing_loss():
-            return self.exchange(request)
+        return self._say(request.encode(self.codec))
+
+    def answer(self, answer: int) -> Reply:
+        return self._say(answer)
+
+    def ask_again(self, request: Request) -> Reply:
+        self.release()
+        self.sent.pop()
+        return self.ask(request)
+
+    def open_channel(self, earlier: Sequence[bytes], afresh: bool = False) -> socket.socket:
+        channel = children.new_channel(self.launcher.control, b"")  # One write, as others share it.
+        children.send(channel, pack([afresh, self.launcher.is_borrowed, earlier]))
+        return channel
 
     @contextmanager
     def noticing_loss(self) -> Iterator[None]:
@@ -90,8 +113,12 @@ class RemoteCommand(RemoteHost):
         except (EOFError, ConnectionError):
             raise Lost(children.ProcessDied(f"the interpreter for {self.name} has gone")) from None
 
-    def next_reply(self, channel: socket.socket) -> Reply:
-        message = unpack(children.receive(channel)[0])
+    def _say(self, said: object) -> Reply:
+        with self.noticing_loss():
+            self.channel = self.channel or self.open_channel(self.sent, self._afresh)
+            self.sent.append(pack(said))
+            children.send(self.channel, self.sent[-1])
+            message = unpack(children.receive(self.channel)[0])
         if message[0] == DIED:
             raise Lost(children.Death(*message[1:]).error(self.name))
         reply = Reply.decode(message, self.codec)
@@ -104,7 +131,7 @@ class RemoteCommand(RemoteHost):
         return Ended(self._has_exited, None)
 
     def release(self, unwinds: bool = True, unwinds_crashed: bool = True) -> None:
-        """End its process, and wait for that, since the next one needs the same folder."""
+        """End its life, and wait until the cache has seen that."""
         if self.channel is not None:
             with self.channel, suppress(OSError):
                 self.channel.shutdown(socket.SHUT_WR)

@@ -16,19 +16,18 @@ _ERRORS = {FINDING: Finding, REFUSAL: InputError, UNSUPPORTED: Unsupported}
 class RemoteHost(Host):
     """The far side either waits at each question, or runs on as if it had the usual answer.
 
-    To run on saves a round trip. If the answer is another, it is run again from its history.
+    To run on saves a round trip. If the answer is another, it is run again up to that input.
     """
 
     is_process = True
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.history: list[Request] = []
         self._output: list[tuple[int, str]] = []
 
     @abstractmethod
     def ask(self, request: Request) -> Reply:
-        """If its process has been released, it first gives it the history again."""
+        """Give the far side one input."""
 
     def answer(self, answer: int) -> Reply:
         """Let a far side that waits go on."""
@@ -48,16 +47,14 @@ class RemoteHost(Host):
             elif answer and (answer != HALT or self.can_stop()):
                 request = Request(given, (*request.answers, (done - 1, answer)))
                 reply = self.ask_again(request)
-        self.history.append(request)
         self._output += reply.output
         if reply.problem:
             kind, *details = reply.problem
             raise _ERRORS.get(kind, Runaway)(*details)
 
+    @abstractmethod
     def ask_again(self, request: Request) -> Reply:
         """Take back the last input, and give it with other answers."""
-        self.release()
-        return self.ask(request)
 
     def output(self) -> list[tuple[int, str]]:
         return self._output

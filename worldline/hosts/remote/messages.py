@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
 
+from worldline.api.commands import Command
 from worldline.hosts.recorder import Answers
 from worldline.hosts.remote.codec import Codec
 from worldline.model.actions import Marking
@@ -20,6 +22,15 @@ QUERY = "query"  # Starts a message with a tick and an invariant's query, in pla
 KEEP = b"keep"  # Asks the far side to keep a copy of itself, from which later ones are forked.
 _INPUTS = {cls.__name__: cls for cls in get_args(Input)}
 _EFFECTS = {cls.__name__: cls for cls in get_args(Effect)}
+
+
+class Setting(NamedTuple):
+    """What is the same in each life of a command."""
+
+    name: str
+    command: Command
+    roles: Sequence[str]
+    folders: Sequence[str]  # Those in which it may write. The first is the temporary one.
 
 
 @dataclass
@@ -67,3 +78,12 @@ class Reply:
             if isinstance(effect, Decide):
                 effect.grounds = Grounds(*effect.grounds)
         return cls(effects, bool(is_waiting), tuple(problem), [*map(tuple, output)], files)
+
+
+class Answer(NamedTuple):
+    """What a life of a command says to its cache."""
+
+    reply: bytes  # For the host.
+    will_repeat: bool  # Whether the same messages would surely get it again.
+    is_at_rest: bool  # Whether a snapshot can be taken now.
+    needs_snapshot: bool = False  # Whether to take one, however little time it would save.

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from worldline.api.commands import Command
 from worldline.api.servers import Server
 from worldline.hosts import children
-from worldline.hosts.native.host import NativeHost, NativeLauncher, require_platform
+from worldline.hosts.native.host import NativeHost, require_platform
 from worldline.hosts.remote.codec import pack, unpack
+from worldline.hosts.remote.commands import Launcher
 from worldline.hosts.remote.messages import QUERY
 from worldline.hosts.servers import image
 from worldline.hosts.servers.supervisor import ServerSupervisor
@@ -36,7 +37,7 @@ def kind_of(name: str) -> type[ServerSupervisor]:
     return found
 
 
-class ServerLauncher(NativeLauncher):
+class ServerLauncher(Launcher):
     """Runs the server's setup first."""
 
     def __init__(

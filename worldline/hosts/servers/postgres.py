@@ -14,7 +14,7 @@ from pg8000.exceptions import DatabaseError, InterfaceError
 
 from worldline.api.servers import Server
 from worldline.hosts.isolation import in_child
-from worldline.hosts.native import server
+from worldline.hosts.native import lives
 from worldline.hosts.native.disk import FOLDER
 from worldline.hosts.native.sockets import InternetSocket
 from worldline.hosts.native.tasks import Process
@@ -92,4 +92,4 @@ def _has_a_client(process: Process) -> bool:
 
 
 def main() -> None:
-    server.run(Postgres)
+    lives.serve(Postgres)

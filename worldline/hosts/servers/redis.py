@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from worldline.hosts.native import server
+from worldline.hosts.native import lives
 from worldline.hosts.native.disk import FOLDER
-from worldline.hosts.native.supervisor import Setting
+from worldline.hosts.remote.messages import Setting
 from worldline.hosts.servers import programs
 from worldline.hosts.servers.supervisor import Blocked, Client, ServerSupervisor
 from worldline.model.effects import Effect, Emit, Send, Stream
@@ -138,4 +138,4 @@ def _ask(client: Client, *words: Any) -> Any:
 
 
 def main() -> None:
-    server.run(Redis)
+    lives.serve(Redis)

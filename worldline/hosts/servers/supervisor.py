@@ -16,8 +16,9 @@ from worldline.api.servers import Server
 from worldline.hosts.native import serving
 from worldline.hosts.native.disk import OpenDisk
 from worldline.hosts.native.machine import FILE_WRITE, Machine
-from worldline.hosts.native.supervisor import Setting, Supervisor
+from worldline.hosts.native.supervisor import Supervisor
 from worldline.hosts.native.unix_sockets import UnixSocket
+from worldline.hosts.remote.messages import Setting
 from worldline.hosts.servers import image
 from worldline.kernel.host import Finding, Runaway
 from worldline.model.assumptions import GLOBAL_DRAW, SWITCH

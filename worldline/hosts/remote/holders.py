@@ -17,9 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worldline.hosts import children
-from worldline.hosts.native.lives import Answer
 from worldline.hosts.remote.codec import unpack
-from worldline.hosts.remote.messages import KEEP
+from worldline.hosts.remote.messages import KEEP, Answer
 from worldline.machine.files import remove_tree
 
 MAX_SNAPSHOTS, MAX_SNAPSHOT_BYTES = 24, 1 << 30  # Of one command. It may always have one.
@@ -50,7 +49,7 @@ class Life:
         children.send(self._channel, message)
         poller = select.poll()
         poller.register(self._channel, select.POLLIN)
-        poller.register(asker, select.POLLRDHUP)
+        poller.register(asker, select.POLLIN)  # It says nothing more until it has the answer.
         if self._channel.fileno() not in dict(poller.poll()):
             raise EOFError
         self._is_busy = False
@@ -71,6 +70,7 @@ class Life:
         with suppress(OSError):
             if self._is_busy and not select.select([self._channel], [], [], 0)[0]:
                 os.kill(self._pid, signal.SIGKILL)
+            self._is_busy = False
             self._channel.shutdown(socket.SHUT_WR)
 
     def wait(self) -> None:
@@ -83,7 +83,7 @@ class Holders:
     """The one of least worth goes first. A use adds the time that it saves, as in GreedyDual."""
 
     def __init__(self, first: socket.socket, place: Path) -> None:
-        """`first` leads to the holder of a supervisor that has not started. Its disk is `place`."""
+        """`first` leads to the holder of a command that has not started. Its disk is `place`."""
         self._first, self._place = first, place
         self.kept: list[Holder] = []
         self._life: Life | None = None
@@ -116,10 +116,10 @@ class Holders:
     def _move_in(self, folder: int) -> None:
         if folder == self._in_place:
             return
-        if self._is_used(self._in_place):
+        if self._is_used(self._in_place) and self._place.exists():
             self._place.rename(self._parked(self._in_place))
         remove_tree(self._place)
-        if self._is_used(folder):
+        if self._parked(folder).exists():
             self._parked(folder).rename(self._place)
         self._in_place = folder
 

@@ -12,9 +12,9 @@ import socket
 import time
 from dataclasses import dataclass, field
 
-from worldline.hosts.native.holders import Holder, Holders, Life
-from worldline.hosts.native.lives import Answer
 from worldline.hosts.remote.codec import unpack
+from worldline.hosts.remote.holders import Holder, Holders, Life
+from worldline.hosts.remote.messages import Answer
 
 MAX_REPLY_BYTES = 256 << 20
 _BYTES_IN_STEP = 500  # Besides its message and its reply.
@@ -37,6 +37,7 @@ class Step:
     will_repeat: bool = True
     children: dict[bytes, Step] = field(default_factory=dict)
     holder: Holder | None = None
+    repeated_seconds: float = 0  # What a snapshot here would have saved so far.
 
 
 def _has_same_effects(one: bytes, other: bytes) -> bool:
@@ -76,6 +77,8 @@ class Cache:
         """A world has ended at this step."""
         if self._life is not None and self._reached in (step, None):
             self._life.stop()
+            if not step.will_repeat:  # It may hold a lock on a file that other roles use.
+                self._life.wait()
             self._life = None
 
     def _life_at(self, step: Step, asker: socket.socket, afresh: bool) -> Life:
@@ -97,6 +100,9 @@ class Cache:
             if holder is not None or step.parent is None:
                 self._life, self._reached = self._holders.start(holder), step
                 self._is_original = holder is None
+                if self._life is not None and self._life.is_first:
+                    self._life.seconds = math.inf  # Every world can use this one, so it stays.
+                    self._take_snapshot(self._life, step)
                 break
             path.append(step)
             step = step.parent
@@ -117,14 +123,19 @@ class Cache:
         least = max(least, _MIN_SAVED_PER_SPENT * self._snapshot_seconds)
         if step.holder in self._holders.kept:
             life.seconds = 0
-        elif answer.is_at_rest and self._trusts_snapshots and life.seconds > least:
-            started = time.perf_counter()
-            step.holder = life.keep()
-            self._snapshot_seconds = time.perf_counter() - started
-            if step.holder is not None:
-                self._holders.add(step.holder)
-                every = (*self._with_holders, step)
-                self._with_holders = [each for each in every if each.holder in self._holders.kept]
+        elif answer.is_at_rest and step.will_repeat and self._trusts_snapshots:
+            step.repeated_seconds += life.seconds
+            if answer.needs_snapshot or step.repeated_seconds > least:
+                self._take_snapshot(life, step)
+
+    def _take_snapshot(self, life: Life, step: Step) -> None:
+        started = time.perf_counter()
+        step.holder, step.repeated_seconds = life.keep(), 0
+        self._snapshot_seconds = time.perf_counter() - started
+        if step.holder is not None:
+            self._holders.add(step.holder)
+            every = (*self._with_holders, step)
+            self._with_holders = [each for each in every if each.holder in self._holders.kept]
 
     def _remember(self, parent: Step, step: Step) -> None:
         parent.children[step.message] = step

@@ -1,4 +1,4 @@
-"""The process that answers every world's messages to one native command."""
+"""The process that answers every world's messages to one command."""
 
 from __future__ import annotations
 
@@ -12,17 +12,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from worldline.api.commands import Command
 from worldline.hosts import children
-from worldline.hosts.native.cache import Cache, Step, Unrepeatable
-from worldline.hosts.native.holders import Holders
-from worldline.hosts.native.lives import Lives
-from worldline.hosts.native.supervisor import Setting, Supervisor
+from worldline.hosts.remote.cache import Cache, Step, Unrepeatable
 from worldline.hosts.remote.codec import Codec, pack, unpack
-from worldline.hosts.remote.messages import FINDING, Reply
+from worldline.hosts.remote.holders import Holders
+from worldline.hosts.remote.messages import FINDING, Reply, Setting
 from worldline.model import scratch
 from worldline.model.errors import UNREPEATABLE
 
@@ -71,29 +68,25 @@ def _serve(control: socket.socket, cache: Cache, name: str) -> None:
                 channel.close()
 
 
-def run(new_supervisor: Callable[[Setting, Path], Supervisor]) -> None:
+def run(hold: Callable[[Setting, Path, socket.socket], None]) -> None:
+    """In a child, `hold` runs the command's `Lives`, given its disk's place and its control."""
     name, command, roles, folders, parents_root = json.loads(sys.argv[1])
     scratch.nest_in(parents_root)
     control, place = children.control(), scratch.root() / "disk"
-    lives = Lives(partial(new_supervisor, Setting(name, Command(*command), roles, folders), place))
     ours, theirs = socket.socketpair()
 
-    def hold() -> None:
+    def first_holder() -> None:
         control.close()
         ours.close()
-        lives.run(theirs)
+        hold(Setting(name, Command(*command), roles, folders), place, theirs)
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     children.adopt_orphans()
     gc.freeze()
     with theirs:
-        children.start(hold)
+        children.start(first_holder)
     try:
         with suppress(EOFError):
             _serve(control, Cache(Holders(ours, place)), name)
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)  # Its own group, which has every program too.
-
-
-def main() -> None:
-    run(Supervisor)

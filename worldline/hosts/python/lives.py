@@ -1,0 +1,151 @@
+"""The lives of a Python command. A snapshot is a fork of the interpreter that runs it.
+
+The first holder never imports anything of the program, so a life that it forks starts as the real
+program does. Every other holder imports the libraries that any life has had to.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import os
+import resource
+import signal
+import socket
+import stat
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from worldline.hosts import children
+from worldline.hosts.python.command_program import CommandProgram
+from worldline.hosts.remote import cache_server
+from worldline.hosts.remote.codec import ProgramCodec, pack, unpack
+from worldline.hosts.remote.lives import Lives
+from worldline.hosts.remote.messages import DIED, Answer, Request, Setting
+from worldline.machine import ambient, confinement, file_events, guard
+from worldline.machine.native import raw_fork
+from worldline.machine.patches import Machine
+from worldline.model import scratch
+from worldline.model.assumptions import SHARED_FILES
+from worldline.model.effects import Note
+from worldline.model.inputs import Start
+
+_CODEC = ProgramCodec()
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class _SharedLog:
+    """A file to which every fork of this process can add."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile("a+b", buffering=0, dir=scratch.root())  # noqa: SIM115
+        self._position = 0
+
+    def add(self, text: str) -> None:
+        self.file.write(text.encode())
+
+    def read_new(self) -> str:
+        """What has been added since this process, or one that it was forked from, last read."""
+        descriptor = self.file.fileno()
+        data = os.pread(descriptor, os.fstat(descriptor).st_size - self._position, self._position)
+        self._position += len(data)
+        return data.decode(errors="replace")
+
+
+class PythonLives(Lives):
+    def __init__(self, setting: Setting, place: Path) -> None:
+        self._program = CommandProgram(setting, place)
+        self._libraries, self.last_words = _SharedLog(), _SharedLog()
+        self._is_copy = self._has_had_input = False
+        self._offsets: dict[int, int] = {}
+        self._temporary = setting.folders[0]
+        # Whether it may read what another role writes. Its messages then do not decide its replies.
+        self._shares_files = len(setting.folders) > 1 or self._temporary in repr(setting.command)
+
+    def fork_life(self, channel: socket.socket) -> bool:
+        if self._is_copy:
+            children.load_ahead(self._libraries.read_new().split())
+        self.last_words.read_new()
+        if not (life := children.fork(raw_fork)):
+            return True
+        if status := os.waitstatus_to_exitcode(os.waitpid(life, 0)[1]):
+            death = pack([DIED, status, self.last_words.read_new()])
+            with suppress(OSError):
+                children.send(channel, pack(Answer(death, False, False)))
+        return False
+
+    def begin(self) -> None:
+        self._program.host.resume()
+        for descriptor, offset in self._offsets.items():
+            os.lseek(descriptor, offset, os.SEEK_SET)
+
+    def answer(self, message: bytes) -> Answer:
+        request, modules = Request.decode(unpack(message), _CODEC), len(sys.modules)
+        signal.alarm(guard.MAX_SECONDS)
+        reply = self._program.reply_to(request)
+        signal.alarm(0)
+        if libraries := children.libraries_since(modules):
+            self._libraries.add(" ".join([*libraries, ""]))
+        is_first_start = isinstance(request.given, Start) and not self._has_had_input
+        self._has_had_input = True
+        self._shares_files |= os.fsencode(self._temporary) in message
+        self._shares_files |= bool(os.listdir(self._temporary))
+        will_repeat = not (reply.problem or Note(SHARED_FILES) in reply.effects)
+        if self._shares_files:  # Its start is still reused, if a snapshot saves running it later.
+            will_repeat = will_repeat and is_first_start and self._program.host.suspend()
+        is_at_rest = will_repeat and (is_first_start or not _has_real_threads())
+        return Answer(pack(reply.encode(_CODEC)), will_repeat, is_at_rest, is_first_start)
+
+    def take_snapshot(self) -> int | None:
+        if not self._program.host.suspend():
+            return None
+        self._offsets = _read_offsets()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES
+
+    def fork_holder(self) -> bool:
+        self._is_copy = True
+        return not children.fork(raw_fork)
+
+    def end(self) -> None:
+        self._program.host.process.file_locks.release()
+
+
+def _read_offsets() -> dict[int, int]:
+    """Where each file that is open for reading has got to. A process shares that with its forks."""
+    offsets = {}
+    for descriptor in confinement.descriptors():
+        with suppress(OSError):
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+                if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                    offsets[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
+    return offsets
+
+
+def _has_real_threads() -> bool:
+    """Whether code in C has started a thread, which a fork would not copy."""
+    return sys.platform == "linux" and len(os.listdir("/proc/self/task")) > 1
+
+
+def _hold(setting: Setting, place: Path, control: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    ambient.state.running = True
+    with Machine(has_libraries=True).entered():
+        lives, root = PythonLives(setting, place), os.fspath(scratch.root())
+        guard.report_to(lives.last_words.file.fileno())
+        file_events.listen()
+        guard.confine_network()
+        guard.confine_files([root, *setting.folders], root)
+        gc.disable()  # A finalizer that ran at an odd moment could close a connection.
+        try:
+            lives.run(control)
+        except Exception:
+            lives.last_words.add(traceback.format_exc())
+            os._exit(1)
+        os._exit(0)  # To undo the patches would only take time.
+
+
+def main() -> None:
+    cache_server.run(_hold)
