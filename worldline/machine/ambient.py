@@ -16,7 +16,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import BuiltinMethodType
+from types import BuiltinMethodType, FrameType
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -170,13 +170,17 @@ def _entropy(real: Callable[[int], bytes]) -> Callable[[int], bytes]:
     return urandom
 
 
+def is_import(frame: FrameType) -> bool:
+    """Whether it runs the body of a module that is not the program itself."""
+    return frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+
+
 def is_importing() -> bool:
     """Whether a library is being imported. Another run may find it loaded, and skip that code."""
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    is_import = frame is not None and frame.f_globals.get("__name__") != "__main__"
-    return is_import and not is_user_file(frame.f_code.co_filename)
+    return frame is not None and is_import(frame) and not is_user_file(frame.f_code.co_filename)
 
 
 def is_programs_own_call() -> bool:

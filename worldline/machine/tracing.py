@@ -27,7 +27,7 @@ from worldline.machine.accesses import (
     WITHS,
     Access,
 )
-from worldline.machine.ambient import state
+from worldline.machine.ambient import is_import, state
 from worldline.machine.instructions import can_trace, decode, trace_instructions
 from worldline.machine.spins import JUMPS_BACK
 from worldline.model.errors import place
@@ -246,10 +246,24 @@ class Tracer:
         thread = state.thread
         if thread is not None and thread.watch is not None:
             path = frame.f_code.co_filename
-            if (origin := _origin(path)) is not _MACHINE and origin is not _KERNEL:
+            if (origin := _origin(path)) is _MACHINE or origin is _KERNEL:
+                if touched := _touched_by(path):
+                    _enter_worldline(frame, touched, thread)
+            elif self._may_skip(frame, origin, thread):
+                frame.f_trace, frame.f_trace_lines = self._on_import_event, False
+                sys.settrace(lambda frame, event, argument: None)
+            else:
                 _follow(frame, origin, thread)
-            elif touched := _touched_by(path):
-                _enter_worldline(frame, touched, thread)
+
+    def _may_skip(self, frame: FrameType, origin: _Origin, thread: Any) -> bool:
+        """A library's import is never followed, and to decide that at each of its calls is slow."""
+        is_library = origin is not _USER and is_import(frame) and frame.f_code.co_filename[0] != "<"
+        is_needed = self._outer or thread.preemption or thread.watch.lap
+        return is_library and not is_needed
+
+    def _on_import_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "return":
+            self.switch_to(state.thread)
 
 
 def _nearest(frame: FrameType | None) -> FrameType | None:

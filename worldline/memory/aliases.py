@@ -307,7 +307,12 @@ class Aliases:
 
     @property
     def uses_sets(self) -> bool:
-        return any(reach.uses_sets for reach in self.reaches())
+        """A fault's own sets of role names do not count."""
+        settings = [
+            v for f in self.plan.faults for v in vars(f).values() if type(v) is not frozenset
+        ]
+        reaches = [reach for reach in self.reaches() if reach is not self._given]
+        return any(reach.uses_sets for reach in (*reaches, Reach([self.plan.facts, settings])))
 
     @property
     def checked_attributes(self) -> set[str]:
