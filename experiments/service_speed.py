@@ -1,53 +1,132 @@
-"""Worlds per CPU second, and memory, for three httpx requests to FastAPI under uvicorn, on Linux.
+"""Worlds a CPU second on real services, and the time to a first verdict, beside an earlier release.
 
-A world spans several processes, so both are summed over all that this one has started.
+Usage: `python -m experiments.service_speed PYTHON`, where PYTHON has that release installed.
+It needs Linux, and a `kernel.perf_event_paranoid` of 2 or less. The two sides take turns, so that
+both meet the same noise. A world spans many processes, so time and memory are summed over all.
 """
 
+import ctypes
 import os
 import re
-from contextlib import suppress
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from experiments.common import record, search
+from experiments.common import record
 from experiments.libraries import SCENARIOS
-from worldline.hosts import children
+from worldline.hosts.native.x86_64 import NUMBERS
 
-WARM_UP, SOME, MANY = 50, 1_000, 10_000
+SIDE = Path(__file__).with_name("service_speed_side.py")
+FASTAPI = f"{SCENARIOS}:fastapi_httpx"
+SHOP = Path(__file__).parents[1] / "examples" / "shop" / "scenario.py"
+VERDICT_ROUNDS = 3
+
+Pythons = dict[str, str]  # By side.
 
 
-def family(pid: int) -> list[Path]:
+class Setting(NamedTuple):
+    spec: str
+    strategy: str
+    budget: int
+    worlds_in_round: int
+    rounds: int  # The first has the start-up, and does not count.
+
+
+SETTINGS = {
+    "fastapi": Setting(FASTAPI, "guided", 3, 50, 10),
+    "fastapi, over-budget samples": Setting(FASTAPI, "random-overdraw", 3, 50, 6),
+    **{
+        f"shop, {name}": Setting(f"{SHOP}:{name}_fixed", "guided", 2, 20, 5)
+        for name in ("double_charge", "oversold", "lost_job")
+    },
+}
+
+
+class FamilyClock:
+    """The CPU time of this process and all that it starts. `wait` misses any that is not reaped."""
+
+    _SOFTWARE, _TASK_CLOCK, _INHERIT, _UNPRIVILEGED = 1, 1, 1 << 1, 3 << 5  # perf_event_open(2)
+
+    def __init__(self) -> None:
+        flags = self._INHERIT | self._UNPRIVILEGED  # This clock counts the kernel's time even so.
+        event = struct.pack("IIQ24xQ16x", self._SOFTWARE, 64, self._TASK_CLOCK, flags)
+        call = ctypes.CDLL(None, use_errno=True).syscall
+        self._descriptor = call(NUMBERS["perf_event_open"], event, 0, -1, -1, ctypes.c_ulong(0))
+        if self._descriptor < 0:
+            raise OSError(ctypes.get_errno(), "cannot count CPU time")
+
+    def seconds(self) -> float:
+        return int.from_bytes(os.read(self._descriptor, 8), sys.byteorder) / 1e9
+
+
+def family(pid: int) -> list[int]:
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(word) for task in tasks for word in task.read_text().split()]
-    return [Path(f"/proc/{pid}"), *(each for child in children for each in family(child))]
+    return [pid, *(each for child in children for each in family(child))]
 
 
-def usage() -> tuple[float, int]:
-    """CPU seconds, those of ended children too; and megabytes, with shared pages split."""
-    ticks = kilobytes = 0
-    for process in family(os.getpid()):
+def megabytes(pid: int) -> int:
+    """Of a process and its descendants, with shared pages split."""
+    kilobytes = 0
+    for each in family(pid):
         with suppress(OSError):
-            ticks += sum(
-                map(int, (process / "stat").read_text().rpartition(") ")[2].split()[11:15])
-            )
-            shares = re.findall(r"^Pss: +(\d+)", (process / "smaps_rollup").read_text(), re.M)
-            kilobytes += sum(map(int, shares))
-    return ticks / os.sysconf("SC_CLK_TCK"), kilobytes // 1024
+            text = Path(f"/proc/{each}/smaps_rollup").read_text()
+            kilobytes += sum(map(int, re.findall(r"^Pss: +(\d+)", text, re.M)))
+    return kilobytes // 1024
 
 
-def main() -> None:
-    children.adopt_orphans()
-    marks: dict[int, tuple[float, int]] = {}
+def search_speed(clock: FamilyClock, pythons: Pythons, setting: Setting) -> dict[str, object]:
+    seconds, pipe = dict.fromkeys(pythons, 0.0), subprocess.PIPE
+    with ExitStack() as cleanup:
+        searches = {}
+        for side, python in pythons.items():
+            words = [python, "-P", str(SIDE), *map(str, setting)]
+            search = cleanup.enter_context(subprocess.Popen(words, 0, stdin=pipe, stdout=pipe))
+            assert search.stdout is not None and search.stdout.readline()
+            searches[side] = search
+        for _ in range(1, setting.rounds):
+            for side, search in searches.items():
+                assert search.stdin is not None and search.stdout is not None
+                started = clock.seconds()
+                search.stdin.write(b"\n")
+                assert search.stdout.readline()
+                seconds[side] += clock.seconds() - started
+        memory = {side: megabytes(search.pid) for side, search in searches.items()}
+        for search in searches.values():
+            search.communicate(b"\n")
+            assert search.returncode == 0
+    worlds = setting.worlds_in_round * (setting.rounds - 1)
+    return {
+        "worlds_per_cpu_second": {side: round(worlds / seconds[side], 1) for side in pythons},
+        "ratio": round(seconds["earlier"] / seconds["now"], 2),
+        "megabytes": memory,
+    }
 
-    def progress(branches: int, failing: int) -> None:
-        if branches in (WARM_UP, SOME, MANY):
-            marks[branches] = usage()
 
-    result = search(f"{SCENARIOS}:fastapi_httpx", branches=MANY, budget=3, progress=progress)
-    assert (result.verdict, result.branches) == ("PASS", MANY)
-    rate = (MANY - WARM_UP) / (marks[MANY][0] - marks[WARM_UP][0])
-    megabytes = {str(count): marks[count][1] for count in (SOME, MANY)}
-    record("service_speed", {"worlds_per_cpu_second": round(rate, 1), "megabytes": megabytes})
+def first_verdict(clock: FamilyClock, pythons: Pythons) -> dict[str, object]:
+    """The best of a few runs of the whole command."""
+    cpu, wall = (dict.fromkeys(pythons, float("inf")) for _ in range(2))
+    for _ in range(VERDICT_ROUNDS):
+        for side, python in pythons.items():
+            with tempfile.TemporaryDirectory() as folder:
+                words = [python, "-m", "worldline", "explore", FASTAPI, "--branches=10"]
+                cpu_before, wall_before = clock.seconds(), time.perf_counter()
+                subprocess.run(words, cwd=folder, check=True, capture_output=True)
+                cpu[side] = min(cpu[side], round(clock.seconds() - cpu_before, 1))
+                wall[side] = min(wall[side], round(time.perf_counter() - wall_before, 1))
+    return {"cpu_seconds": cpu, "seconds": wall, "ratio": round(cpu["earlier"] / cpu["now"], 2)}
+
+
+def main(earlier: str) -> None:
+    clock, pythons = FamilyClock(), {"earlier": earlier, "now": sys.executable}
+    figures = {name: search_speed(clock, pythons, setting) for name, setting in SETTINGS.items()}
+    record("service_speed", {"searches": figures, "first_verdict": first_verdict(clock, pythons)})
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

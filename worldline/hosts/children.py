@@ -6,6 +6,7 @@ import ctypes
 import importlib
 import math
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -128,7 +129,7 @@ def control() -> socket.socket:
 
 def fork(call: Callable[[], int] = os.fork) -> int:
     """Returns the child's process id, and 0 in the child."""
-    _flush()
+    flush()
     scratch.root()  # It is made now, so that the child shares it.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # Other threads hold nothing it needs.
@@ -138,9 +139,9 @@ def fork(call: Callable[[], int] = os.fork) -> int:
     return child
 
 
-def start(work: Callable[[], object], call: Callable[[], int] = os.fork) -> int:
+def start(work: Callable[[], object]) -> int:
     """Do the work in a forked child, which never returns from here. Returns its process id."""
-    if child := fork(call):
+    if child := fork():
         return child
     status = 1
     try:
@@ -151,15 +152,11 @@ def start(work: Callable[[], object], call: Callable[[], int] = os.fork) -> int:
     except BaseException:
         traceback.print_exc()
     finally:
-        _flush()
+        flush()
         os._exit(status)
 
 
-def supervise(
-    work: Callable[[], object],
-    call: Callable[[], int] = os.fork,
-    meanwhile: Callable[[], object] = bool,
-) -> Death | None:
+def supervise(work: Callable[[], object], meanwhile: Callable[[], object]) -> Death | None:
     """Do the work in a child, and wait for it."""
     with tempfile.TemporaryFile(dir=scratch.root()) as report:
 
@@ -174,7 +171,7 @@ def supervise(
                 os.write(report.fileno(), traceback.format_exc().encode())
                 raise
 
-        child = start(watched, call)
+        child = start(watched)
         try:
             meanwhile()
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -187,7 +184,7 @@ def supervise(
         return Death(status, report.read().decode(errors="replace")) if status else None
 
 
-def _flush() -> None:
+def flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, OSError, ValueError):
             stream.flush()
@@ -218,6 +215,12 @@ def load_ahead(modules: Iterable[str]) -> None:
         for name in modules:
             with suppress(Exception, SystemExit):
                 importlib.import_module(name)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has had. A fork of it can come to need as much."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak << 10
 
 
 def adopt_orphans() -> None:

@@ -6,12 +6,13 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from worldline.hosts import children, pickling
 from worldline.hosts.children import Death
-from worldline.machine.native import raw_fork
+from worldline.hosts.copies.holder import Holder
 
 ATTEMPTS = 3  # The machine may kill a process for reasons of its own.
 
@@ -20,28 +21,33 @@ Serve = Callable[[Callable[[Any], Any]], None]  # Takes the function that answer
 
 def in_child(work: Callable[[], Any], shared: Sequence[Any]) -> Any:
     """The result comes back pickled, except that objects in `shared` are the parent's own."""
-    return _result(lambda: _answer(work, shared, os.fork), shared)
+    return _result(partial(_answer, work, shared), shared)
 
 
-def _answer(work: Callable[[], Any], shared: Sequence[Any], fork: Callable[[], int]) -> bytes:
+def _outcome(work: Callable[[], Any], shared: Sequence[Any]) -> bytes:
+    try:
+        outcome = (False, work())
+    except Exception as error:
+        outcome = (True, error)
+    return pickling.dumps(outcome, shared)
+
+
+def _answer(work: Callable[[], Any], shared: Sequence[Any]) -> bytes:
     reader, writer = os.pipe()
     answer = bytearray()
 
     def write() -> None:
         os.close(reader)
-        try:
-            outcome = (False, work())
-        except Exception as error:
-            outcome = (True, error)
+        outcome = _outcome(work, shared)
         with open(writer, "wb") as pipe:
-            pipe.write(pickling.dumps(outcome, shared))
+            pipe.write(outcome)
 
     def read() -> None:
         os.close(writer)
         with open(reader, "rb") as pipe:
             answer.extend(pipe.read())
 
-    death = children.supervise(write, fork, read)
+    death = children.supervise(write, read)
     return bytes(answer) if answer and not death else pickling.dumps(death or Death(0, ""))
 
 
@@ -59,18 +65,26 @@ def _result(attempt: Callable[[], bytes], shared: Sequence[Any]) -> Any:
 
 
 class Checkpoint:
-    """A child that has run the start of a world, and forks a copy of itself for each request."""
+    """A child that has run the start of a world, and gives each request to a copy of itself."""
 
     def __init__(self, prepare: Callable[[Serve], None], shared: Sequence[Any]) -> None:
         """In the child, `prepare` runs the start, and then calls `serve` if that can be forked."""
         self._channel, theirs = socket.socketpair()
 
         def serve(answer: Callable[[Any], Any]) -> None:
+            holder = Holder(pickling.dumps)
             children.send(theirs, b".")
-            while True:
-                request = children.receive(theirs)[0]
-                reply = _answer(lambda: answer(pickling.loads(request)), shared, raw_fork)  # noqa: B023
-                children.send(theirs, reply)
+            if (channel := holder.hold(theirs)) is None:
+                return
+            try:
+                with channel, suppress(EOFError, ConnectionError):
+                    request = children.receive(channel)[0]
+                    outcome = _outcome(lambda: answer(pickling.loads(request)), shared)
+                    children.flush()
+                    children.send(channel, outcome)
+            except BaseException:
+                holder.fail()
+            holder.finish()
 
         def run() -> None:
             self._channel.close()
@@ -89,8 +103,9 @@ class Checkpoint:
         """Raises EOFError if the checkpoint has gone."""
 
         def attempt() -> bytes:
-            children.send(self._channel, pickling.dumps(request))
-            return children.receive(self._channel)[0]
+            with children.new_channel(self._channel, b"") as channel:
+                children.send(channel, pickling.dumps(request))
+                return children.receive(channel)[0]
 
         try:
             return _result(attempt, shared)

@@ -7,12 +7,14 @@ folders. An attempt on any other fails with EACCES, and ends the world as UNKNOW
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from enum import Enum, auto
+from pathlib import Path
 from typing import NamedTuple
 
 from worldline.machine.ambient import outside, state
@@ -111,8 +113,15 @@ def is_shared(path: str) -> bool:
 
 def has_shared_device(status: os.stat_result) -> bool:
     """A quick test that a file could be in a folder of the scenario's."""
-    folders = filter(os.path.isdir, _rules.folders or ())
-    return any(os.stat(folder).st_dev == status.st_dev for folder in folders)
+    return status.st_dev in _devices_of(_rules.folders or ())
+
+
+@functools.lru_cache(maxsize=8)
+def _devices_of(folders: tuple[str, ...]) -> set[int]:
+    """A folder that is missing will be made on the device of the nearest one that is there."""
+    paths = ((Path(folder), *Path(folder).parents) for folder in folders)
+    with outside():
+        return {next(filter(os.path.exists, each)).stat().st_dev for each in paths}
 
 
 def may_change(path: str) -> bool:

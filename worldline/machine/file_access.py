@@ -180,9 +180,11 @@ def _stat(thread: Thread, real: Call, /, *args: Any, **kwargs: Any) -> os.stat_r
     found: os.stat_result = real(*args, **kwargs)
     if tracker and (own := tracker.file_of(found)):
         return own.result(found)
+    if not confinement.has_shared_device(found):
+        return found
     file = args[0] if args else kwargs.get("path", kwargs.get("fd", ""))
     with outside():
-        is_shared = confinement.has_shared_device(found) and confinement.is_shared(
+        is_shared = confinement.is_shared(
             confinement.changed_path(Attempt(Act.WRITE, file, kwargs.get("dir_fd"))) or ""
         )
     return file_status.shared_result(found) if is_shared else found

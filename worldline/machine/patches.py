@@ -29,6 +29,7 @@ from worldline.machine import (
     futures,
     identity,
     locks,
+    missing_modules,
     output,
     polling,
     pytest_errors,
@@ -177,6 +178,7 @@ _PARTS = (
     output,
     file_access,
     environment,
+    missing_modules,
     signals,
 )
 _PATCH = ambient.Patch(

@@ -104,6 +104,7 @@ class Process:
         self.unsent_plaintexts: dict[int, bytearray] = {}
         self.plaintexts: dict[bytes, bytes] = {}
         self.databases_opened = 0
+        self.missing_modules: set[tuple[str, ...]] = set()  # Each with where it was looked for.
 
         self._cancels = Cancels(self)
         self._inbox: asyncio.Queue[tuple[str | None, Body]] | None = None

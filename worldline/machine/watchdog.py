@@ -25,13 +25,19 @@ class Watchdog:
         self._check: Callable[[FrameType, float], None] | None = None
         self._seconds = 0.0
 
-    def start(self, check: Callable[[FrameType, float], None]) -> None:
-        """`check` gets the running frame, and how long the last wait for it was."""
-        if _real_ident() != threading.main_thread().ident:  # Only that one handles signals.
-            return
+    def listen(self) -> bool:
+        """Take the signal, if this is the thread that handles signals."""
+        if _real_ident() != threading.main_thread().ident:
+            return False
         if _get_handler(_signal.SIGVTALRM) is not self:
             _set_handler(_signal.SIGVTALRM, self)
             _set_interrupts(_signal.SIGVTALRM, False)
+        return True
+
+    def start(self, check: Callable[[FrameType, float], None]) -> None:
+        """`check` gets the running frame, and how long the last wait for it was."""
+        if not self.listen():
+            return
         self._check, self._seconds = check, FIRST_SECONDS
         _set_timer(_signal.ITIMER_VIRTUAL, FIRST_SECONDS)
 

@@ -1,13 +1,14 @@
 """Runs worlds in child processes, for state that cannot be put back.
 
 A world with processes may fork from a checkpoint: a child that has run its baseline up to a tick.
+One at tick 0 has only declared the world, and suits any schedule.
 """
 
 from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -18,12 +19,13 @@ from worldline.kernel.kernel import Kernel
 from worldline.machine import confinement, guard
 from worldline.model.errors import Abandon, InputError
 from worldline.model.interventions import Schedule
+from worldline.protocols.conversation import framers
 from worldline.run.collectors import Collectors
 from worldline.run.declared import Declaration, Declarer
 from worldline.run.template import Template
 from worldline.run.world_context import inside_world
 
-MAX_CHECKPOINTS = 16
+MAX_CHECKPOINTS, MAX_CHECKPOINT_BYTES = 16, 1 << 30  # It may always have one.
 
 
 class Owner(Declarer, Protocol):
@@ -45,6 +47,13 @@ class _Answer(NamedTuple):
     libraries: list[str]  # Those that the child had to import.
 
 
+class Started(NamedTuple):
+    """A world that has been declared, and may have taken some steps."""
+
+    kernel: Kernel
+    unfollowed: Callable[[], set[str]]  # See `Declaration.watch_unfollowed`.
+
+
 class ForkServer:
     """It holds no reference to its runner, so that dropping the runner ends the checkpoints."""
 
@@ -52,20 +61,21 @@ class ForkServer:
         # By the template's id and a tick. Holding the template keeps its id from being reused.
         self._checkpoints: dict[tuple[int, int], tuple[Template, Checkpoint]] = {}
         self._unloaded: list[str] = []
-        self._paused: Kernel | None = None  # Set only in a checkpoint and in its forks.
+        self.libraries: dict[str, None] = {}  # All that its children have had to import.
+        self._paused: Started | None = None  # Set only in a checkpoint and in its forks.
 
     def run(
         self, runner: R, schedule: Schedule, work: Callable[[R], T], since: int, collects: bool
     ) -> T:
         """Do the work in a child. With `collects`, what it adds to collectors is brought back.
 
-        Until tick `since`, the world must be its baseline. If that is after 0, `work` must pickle.
+        Until tick `since`, the world must be its baseline. From tick 0 on, `work` must pickle.
         """
         template = runner.template(schedule)
         shared, collectors = [runner, template.plan], Collectors(runner.globals.collectors.values())
         self.load_ahead(runner, template)
         answer: _Answer | None = None
-        if since > 0 and _can_use_checkpoint(runner, template, schedule):
+        if since >= 0 and _can_use_checkpoint(runner, template, schedule):
             choices = tuple(each for each in schedule if each.is_choice)
             checkpoint = self._checkpoint(runner, template, choices, since, collectors)
             if checkpoint.is_ready:
@@ -78,11 +88,16 @@ class ForkServer:
 
         answer = answer or in_child(from_the_start, shared)
         if template.plan.has_processes:
-            self._unloaded += answer.libraries
+            self.expect(answer.libraries)
         if collects:
             collectors.add(answer.additions)
         result: T = answer.result
         return result
+
+    def expect(self, libraries: Iterable[str]) -> None:
+        """Have these imported before the next child starts."""
+        self._unloaded += [name for name in libraries if name not in self.libraries]
+        self.libraries |= dict.fromkeys(self._unloaded)
 
     def load_ahead(self, runner: Owner, template: Template) -> None:
         """Import the libraries that earlier children had to, so that later ones need not."""
@@ -90,16 +105,18 @@ class ForkServer:
             with inside_world(template, runner.folders):
                 children.load_ahead(self._unloaded)
             self._unloaded = []
+            while self._checkpoints:  # Each of their copies would import them again.
+                self._checkpoints.popitem()[1][1].close()
 
-    def resume(self, runner: Owner, schedule: Schedule) -> Kernel | None:
-        """In a fork of a checkpoint, returns its kernel, now armed with the schedule."""
-        kernel, self._paused = self._paused, None
-        if kernel is not None:
+    def resume(self, runner: Owner, schedule: Schedule) -> Started | None:
+        """In a copy of a checkpoint, returns its world, now armed with the schedule."""
+        paused, self._paused = self._paused, None
+        if paused is not None:
             runner.folders.put_back()
-            for host in kernel.hosts.values():
+            for host in paused.kernel.hosts.values():
                 host.resume()
-            kernel.arm([each for each in schedule if not each.is_choice])
-        return kernel
+            paused.kernel.arm([each for each in schedule if not each.is_choice])
+        return paused
 
     def _checkpoint(
         self,
@@ -111,16 +128,19 @@ class ForkServer:
     ) -> Checkpoint:
         """A checkpoint at `since`, or the latest before it if there is no room for another."""
         kept = self._checkpoints
+        room = MAX_CHECKPOINT_BYTES // children.peak_bytes()
+        is_full = len(kept) >= max(1, min(room, MAX_CHECKPOINTS))
         ticks = [tick for key, tick in kept if key == id(template) and tick <= since]
-        if since in ticks or (ticks and len(kept) >= MAX_CHECKPOINTS):
+        if since in ticks or (ticks and is_full):
             ready = [tick for tick in ticks if kept[id(template), tick][1].is_ready]
             return kept[id(template), max(ready or ticks)][1]
-        if len(kept) >= MAX_CHECKPOINTS:
+        if is_full:
             _, (_, newest) = kept.popitem()
             newest.close()
 
         def prepare(serve: Serve) -> None:
             _become_child(runner, template, collectors)
+            framers()  # Or else each copy would look for them.
             with inside_world(template, runner.folders):
                 self._paused = _run_until(runner, template, choices, since)
                 if self._paused is not None:
@@ -144,17 +164,19 @@ def _can_use_checkpoint(runner: Owner, template: Template, schedule: Schedule) -
     )
 
 
-def _run_until(runner: Owner, template: Template, choices: Schedule, tick: int) -> Kernel | None:
+def _run_until(runner: Owner, template: Template, choices: Schedule, tick: int) -> Started | None:
     """Run a baseline up to `tick`, and suspend its hosts. None if a fork could not go on."""
-    kernel = Declaration(runner, template, choices).start()
+    declaration = Declaration(runner, template, choices)
+    kernel, unfollowed = declaration.start(), declaration.watch_unfollowed()
     try:
-        kernel.run(tick - 1)
+        if tick:
+            kernel.run(tick - 1)
     except (InputError, Abandon):
         return None  # A world that is run from its start will report it.
     if kernel.state.ended is None:
         suspended = [host.suspend() for host in kernel.hosts.values()]
         if all(suspended) and confinement.take_refusal() is None and runner.folders.are_unused:
-            return kernel
+            return Started(kernel, unfollowed)
     kernel.close(unwinds=False)
     return None
 

@@ -66,7 +66,7 @@ class Runner:
         self.folders = Folders(scenario)
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
-        self._fork_server, self.host_choice = ForkServer(), HostChoice()
+        self.fork_server, self.host_choice = ForkServer(), HostChoice()
         self.launchers: Launchers = {}  # Runners that take turns may share these.
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
@@ -130,7 +130,7 @@ class Runner:
         def try_baseline() -> Need | None:
             start_launchers()
             work = partial(first_need, choices=choices)
-            return self._fork_server.run(self, choices, work, BEFORE_START, collects=False)
+            return self.fork_server.run(self, choices, work, BEFORE_START, collects=False)
 
         self.host_choice.choose(template, try_baseline)
         start_launchers()
@@ -177,10 +177,10 @@ class Runner:
         if template.is_isolated:
             # Only a child can be kept off the real network and files, so one goes first.
             work = partial(Runner.run, schedule=schedule)
-            trial = self._fork_server.run(self, schedule, work, BEFORE_START, collects=False)
+            trial = self.fork_server.run(self, schedule, work, BEFORE_START, collects=False)
             if REAL_FILE in trial.names(UNKNOWN):
                 return trial
-            self._fork_server.load_ahead(self, template)
+            self.fork_server.load_ahead(self, template)
         self._in_place = True
         try:
             with (
@@ -206,11 +206,11 @@ class Runner:
     ) -> T:
         """Do work that runs this world: in a child process, if nothing less gives a clean start.
 
-        Until tick `since`, the world must be its baseline. If that is after 0, `work` must pickle.
+        Until tick `since`, the world must be its baseline. From tick 0 on, `work` must pickle.
         """
         if self._in_place or self.is_child or not self.template(schedule).is_isolated:
             return work(self)
-        return self._fork_server.run(self, schedule, work, since, collects=True)
+        return self.fork_server.run(self, schedule, work, since, collects=True)
 
     def run(
         self,
@@ -253,8 +253,9 @@ class Runner:
         confinement.take_refusal()
         try:
             sharers: Callable[[], set[str]] = set
-            unfollowed: Callable[[], set[str]] = set
-            if (kernel := self._fork_server.resume(self, schedule)) is None:
+            if (paused := self.fork_server.resume(self, schedule)) is not None:
+                kernel, unfollowed = paused
+            else:
                 declaration = Declaration(self, template, schedule)
                 kernel = declaration.start()
                 unfollowed = declaration.watch_unfollowed()

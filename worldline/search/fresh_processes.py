@@ -50,6 +50,15 @@ class _Loan(NamedTuple):
 
     launchers: Launchers
     host_choice: HostChoice
+    libraries: list[str]  # Those that its worlds import.
+
+    @classmethod
+    def of(cls, runner: Runner) -> _Loan:
+        return cls(runner.launchers, runner.host_choice, [*runner.fork_server.libraries])
+
+    def give_to(self, runner: Runner) -> None:
+        runner.launchers, runner.host_choice = self.launchers, self.host_choice
+        runner.fork_server.expect(self.libraries)
 
 
 class _Request(NamedTuple):
@@ -71,8 +80,7 @@ class FreshProcesses:
         self._cleanup, self._seeds = ExitStack(), seeds
         temporary = tempfile.TemporaryDirectory(dir=scratch.root())
         self._folder = Path(self._cleanup.enter_context(temporary))
-        lenders = (runner for runner, _ in first if runner.folders.are_unused)
-        loans = {runner.case: _Loan(runner.launchers, runner.host_choice) for runner in lenders}
+        loans = {runner.case: _Loan.of(runner) for runner, _ in first if runner.folders.are_unused}
         self._request = _Request(scenario, first[0][0].scenario.folders, loans, describe)
         self._write("first", first)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
@@ -143,7 +151,7 @@ def serve() -> None:
         if case not in runners:
             runners[case] = Runner(scenario, case)
             if case in loans:
-                runners[case].launchers, runners[case].host_choice = loans[case]
+                loans[case].give_to(runners[case])
         try:
             return runners[case].replay(schedule)
         except ProcessDied:

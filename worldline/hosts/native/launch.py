@@ -93,7 +93,7 @@ def _traced(work: Callable[[], None], until: int, name: str) -> Tracee:
             os._exit(1)
     os.close(reader)
     try:
-        tracee = Tracee.seize(pid)
+        tracee = Tracee.seize(pid, Memory(pid))
         os.write(writer, b".")
     except OSError as error:
         raise InputError(

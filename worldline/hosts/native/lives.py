@@ -29,10 +29,14 @@ class NativeLives(Lives):
         self._snapshot: Snapshot | None = None  # The last that it took.
         self._cores = os.sched_getaffinity(0)
 
-    def fork_life(self, channel: socket.socket) -> bool:
-        if self._snapshot is not None:
-            self._snapshot.put_files_back()
-        return not os.fork()
+    def hold(self, control: socket.socket) -> socket.socket | None:
+        with control:
+            for _, channel in children.requests(control):
+                if self._snapshot is not None:
+                    self._snapshot.put_files_back()
+                if not os.fork():
+                    return channel.dup()
+        return None
 
     def begin(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
+from functools import cached_property
 from typing import ClassVar
 
 from worldline.hosts.native.memory import Memory
@@ -56,8 +57,10 @@ def signed(word: int) -> int:
 class Tracee:
     running: ClassVar[Tracee | None] = None
 
-    def __init__(self, pid: int, memory: Memory) -> None:
-        self.pid, self.memory = pid, memory
+    def __init__(self, pid: int, memory: Memory | None = None) -> None:
+        self.pid = pid
+        if memory is not None:
+            self.memory = memory
         self.registers = Registers()  # As they were at the call that is being answered.
         self.is_in_handler = False  # Whether a call is being answered.
         self.is_before_call = False  # Whether the kernel has yet to make that call.
@@ -68,7 +71,11 @@ class Tracee:
     def seize(cls, pid: int, memory: Memory | None = None) -> Tracee:
         if _ptrace(_SEIZE, pid, None, _OPTIONS):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return cls(pid, memory or Memory(pid))
+        return cls(pid, memory)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.pid)
 
     # Running
 

@@ -9,17 +9,17 @@ from __future__ import annotations
 import fcntl
 import gc
 import os
-import resource
 import signal
 import socket
 import stat
 import sys
-import tempfile
-import traceback
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from worldline.hosts import children
+from worldline.hosts.copies.holder import Holder
+from worldline.hosts.copies.shared_log import SharedLog
 from worldline.hosts.python.command_program import CommandProgram
 from worldline.hosts.remote import cache_server
 from worldline.hosts.remote.codec import ProgramCodec, pack, unpack
@@ -34,48 +34,26 @@ from worldline.model.effects import Note
 from worldline.model.inputs import Start
 
 _CODEC = ProgramCodec()
-_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
-
-
-class _SharedLog:
-    """A file to which every fork of this process can add."""
-
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile("a+b", buffering=0, dir=scratch.root())  # noqa: SIM115
-        self._position = 0
-
-    def add(self, text: str) -> None:
-        self.file.write(text.encode())
-
-    def read_new(self) -> str:
-        """What has been added since this process, or one that it was forked from, last read."""
-        descriptor = self.file.fileno()
-        data = os.pread(descriptor, os.fstat(descriptor).st_size - self._position, self._position)
-        self._position += len(data)
-        return data.decode(errors="replace")
 
 
 class PythonLives(Lives):
     def __init__(self, setting: Setting, place: Path) -> None:
         self._program = CommandProgram(setting, place)
-        self._libraries, self.last_words = _SharedLog(), _SharedLog()
+        self._libraries, self.holder = SharedLog(), Holder(_death_message)
         self._is_copy = self._has_had_input = False
         self._offsets: dict[int, int] = {}
         self._temporary = setting.folders[0]
         # Whether it may read what another role writes. Its messages then do not decide its replies.
         self._shares_files = len(setting.folders) > 1 or self._temporary in repr(setting.command)
 
-    def fork_life(self, channel: socket.socket) -> bool:
+    def hold(self, control: socket.socket) -> socket.socket | None:
+        return self.holder.hold(control, self._load_ahead)
+
+    def _load_ahead(self) -> bool:
+        modules = len(sys.modules)
         if self._is_copy:
             children.load_ahead(self._libraries.read_new().split())
-        self.last_words.read_new()
-        if not (life := children.fork(raw_fork)):
-            return True
-        if status := os.waitstatus_to_exitcode(os.waitpid(life, 0)[1]):
-            death = pack([DIED, status, self.last_words.read_new()])
-            with suppress(OSError):
-                children.send(channel, pack(Answer(death, False, False)))
-        return False
+        return len(sys.modules) != modules
 
     def begin(self) -> None:
         self._program.host.resume()
@@ -83,6 +61,7 @@ class PythonLives(Lives):
             os.lseek(descriptor, offset, os.SEEK_SET)
 
     def answer(self, message: bytes) -> Answer:
+        started = time.process_time()
         request, modules = Request.decode(unpack(message), _CODEC), len(sys.modules)
         signal.alarm(guard.MAX_SECONDS)
         reply = self._program.reply_to(request)
@@ -97,20 +76,30 @@ class PythonLives(Lives):
         if self._shares_files:  # Its start is still reused, if a snapshot saves running it later.
             will_repeat = will_repeat and is_first_start and self._program.host.suspend()
         is_at_rest = will_repeat and (is_first_start or not _has_real_threads())
-        return Answer(pack(reply.encode(_CODEC)), will_repeat, is_at_rest, is_first_start)
+        said, seconds = pack(reply.encode(_CODEC)), time.process_time() - started
+        return Answer(said, will_repeat, is_at_rest, is_first_start, seconds)
 
     def take_snapshot(self) -> int | None:
         if not self._program.host.suspend():
             return None
         self._offsets = _read_offsets()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES
+        return children.peak_bytes()
 
     def fork_holder(self) -> bool:
+        if children.fork(raw_fork):
+            return False
         self._is_copy = True
-        return not children.fork(raw_fork)
+        self.holder.take_over()
+        return True
 
     def end(self) -> None:
         self._program.host.process.file_locks.release()
+        self.channel.close()
+        self.holder.finish()
+
+
+def _death_message(death: children.Death) -> bytes:
+    return pack(Answer(pack([DIED, *death]), False, False))
 
 
 def _read_offsets() -> dict[int, int]:
@@ -134,7 +123,6 @@ def _hold(setting: Setting, place: Path, control: socket.socket) -> None:
     ambient.state.running = True
     with Machine(has_libraries=True).entered():
         lives, root = PythonLives(setting, place), os.fspath(scratch.root())
-        guard.report_to(lives.last_words.file.fileno())
         file_events.listen()
         guard.confine_network()
         guard.confine_files([root, *setting.folders], root)
@@ -142,8 +130,7 @@ def _hold(setting: Setting, place: Path, control: socket.socket) -> None:
         try:
             lives.run(control)
         except Exception:
-            lives.last_words.add(traceback.format_exc())
-            os._exit(1)
+            lives.holder.fail()
         os._exit(0)  # To undo the patches would only take time.
 
 

@@ -20,6 +20,7 @@ MAX_REPLY_BYTES = 256 << 20
 _BYTES_IN_STEP = 500  # Besides its message and its reply.
 # A snapshot must save this long, and this many times as long as the last one took.
 _MIN_SAVED_SECONDS, _MIN_SAVED_PER_SPENT = 0.02, 2
+_REPEATS_FOR_ONE = 10  # Or it must have saved this many times as much, in all the worlds so far.
 _MIN_FIRST_SECONDS = 0.2  # On the first path, which may be the only one.
 
 
@@ -125,7 +126,8 @@ class Cache:
             life.seconds = 0
         elif answer.is_at_rest and step.will_repeat and self._trusts_snapshots:
             step.repeated_seconds += life.seconds
-            if answer.needs_snapshot or step.repeated_seconds > least:
+            saved = max(life.seconds, step.repeated_seconds / _REPEATS_FOR_ONE)
+            if answer.needs_snapshot or saved > least:
                 self._take_snapshot(life, step)
 
     def _take_snapshot(self, life: Life, step: Step) -> None:

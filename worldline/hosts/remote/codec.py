@@ -22,6 +22,7 @@ from worldline.model.values import ATOMS, MAX_DEPTH, check_value, is_body
 
 MAX_BASES = 32
 _MAX_NESTING = MAX_DEPTH + 8  # A body is inside an effect or an input.
+_AS_THEY_ARE = frozenset(ATOMS) - {int}
 _COLLECTIONS: dict[str, Any] = {
     "tuple": tuple,
     "list": list,
@@ -77,20 +78,25 @@ class Codec:
             importlib.import_module(module)
         return self._known.get(name) or loaded_class(module, name)
 
-    def encode(self, value: Any, objects: bool = False, within: tuple[int, ...] = ()) -> Any:
+    def encode(self, value: Any, objects: bool = False, within: tuple[Any, ...] = ()) -> Any:
         """With `objects`, an instance goes as its attributes, and what cannot go becomes None."""
-        cls = type(value)
+        cls: Any = type(value)
         if cls in ATOMS:
             return ["int", hex(value)] if cls is int and abs(value) >= 1 << 63 else value
         if isinstance(value, Enum):
             return ["enum", *self.name(cls), value.name, self._value_of(value)]
-        if id(value) not in within and len(within) < _MAX_NESTING:
-            each = functools.partial(self.encode, objects=objects, within=(*within, id(value)))
+        if len(within) < _MAX_NESTING and not (objects and any(x is value for x in within)):
+            inner = (*within, value)
+
+            def each(item: Any) -> Any:
+                return item if type(item) in _AS_THEY_ARE else self.encode(item, objects, inner)
+
             if is_body(value):
+                fields = _field_names(cls)
                 return [
                     "body",
                     *self.name(cls),
-                    {f.name: each(getattr(value, f.name)) for f in dataclasses.fields(cls)},
+                    {name: each(getattr(value, name)) for name in fields},
                     [self.name(base) for base in cls.__mro__[1:-1]],
                     None
                     if "subject" in cls.__dataclass_fields__
@@ -164,6 +170,7 @@ class ProgramCodec(Codec):
         )
 
 
+@functools.lru_cache(maxsize=1024)
 def _field_names(cls: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(cls)]
 

@@ -54,7 +54,7 @@ class Life:
             raise EOFError
         self._is_busy = False
         answer = Answer(*unpack(children.receive(self._channel)[0]))
-        self.seconds += time.perf_counter() - started
+        self.seconds += answer.seconds or time.perf_counter() - started
         return answer
 
     def keep(self) -> Holder | None:

@@ -23,17 +23,9 @@ class Lives(ABC):
 
     def run(self, control: socket.socket | None) -> None:
         """Hold a command that has not started. It returns in every process that it forks."""
-        while control is not None and self._hold(control):
+        while control is not None and (channel := self.hold(control)) is not None:
+            self.channel = channel
             control = self._live()
-
-    def _hold(self, control: socket.socket) -> bool:
-        """Returns True in each new life, and False once the holder is no longer wanted."""
-        with control:
-            for _, channel in children.requests(control):
-                if self.fork_life(channel):
-                    self.channel = channel.dup()
-                    return True
-        return False
 
     def _live(self) -> socket.socket | None:
         """Returns its control in each new holder, and None once the life is over."""
@@ -63,8 +55,8 @@ class Lives(ABC):
         children.send(self.channel, pack(answer))
 
     @abstractmethod
-    def fork_life(self, channel: socket.socket) -> bool:
-        """Returns True in the child."""
+    def hold(self, control: socket.socket) -> socket.socket | None:
+        """Returns its channel in each new life, and None once the holder is no longer wanted."""
 
     @abstractmethod
     def begin(self) -> None:

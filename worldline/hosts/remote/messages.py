@@ -87,3 +87,4 @@ class Answer(NamedTuple):
     will_repeat: bool  # Whether the same messages would surely get it again.
     is_at_rest: bool  # Whether a snapshot can be taken now.
     needs_snapshot: bool = False  # Whether to take one, however little time it would save.
+    seconds: float | None = None  # Of processor time, if the life knows how many it took.
