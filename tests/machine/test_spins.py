@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import importlib
 import itertools
+import os
 import select
 import socket
+import sys
 import threading
 import time
 
@@ -12,6 +15,7 @@ import pytest
 
 import worldline as wl
 from experiments.common import search
+from worldline.machine.threads import CALLS_BEFORE_WATCH
 
 
 def world_of(main, *faults, stop=None):
@@ -196,3 +200,14 @@ def test_a_long_loop_that_gets_somewhere_takes_no_time():
         return wl.context().now
 
     assert wl.replay(world_of(main)).trace.state("p").result == 0
+
+
+def test_a_watch_goes_on_after_a_librarys_import(monkeypatch):
+    def main():
+        for _ in range(CALLS_BEFORE_WATCH):
+            os.getppid()
+        importlib.import_module("colorsys")
+        on_a_flag()
+
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    assert wl.replay(world_of(main)).failed == ["process.livelock"]

@@ -3,13 +3,16 @@
 import asyncio
 import ctypes
 import datetime
+import importlib.util
 import logging
 import os
 import queue
 import select
+import sys
 import threading
 import time
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from itertools import pairwise
 
 import pytest
@@ -185,3 +188,32 @@ def test_a_time_zone_ends_with_its_process():
 
     before = time.tzname
     assert result_of(main) == "XYZ" and time.tzname == before
+
+
+def test_a_missing_module_is_found_once_the_process_has_written_it(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def main():
+        sys.path.append(str(wl.folder()))
+        assert not importlib.util.find_spec("plugin_of_a_world")
+        (wl.folder() / "plugin_of_a_world.py").write_text("")
+        importlib.invalidate_caches()
+        assert importlib.util.find_spec("plugin_of_a_world")
+
+    assert wl.replay(alone(main)).verdict == "PASS"
+
+
+def test_a_module_is_looked_for_once_in_folders_that_no_world_can_change(monkeypatch, tmp_path):
+    class Finder:
+        def find_spec(self, name, target=None):
+            asked.append(name)
+
+    def main():
+        for _ in range(3):
+            assert not PathFinder.find_spec("absent", [str(tmp_path)])
+        assert asked == ["absent"]
+        asked.clear()
+
+    asked = []
+    monkeypatch.setitem(sys.path_importer_cache, str(tmp_path), Finder())
+    assert wl.replay(alone(main)).verdict == "PASS"

@@ -30,3 +30,7 @@ def test_a_fork_that_differs_from_its_replay_is_no_proof(monkeypatch):
     result = search(pair(wl.Drop()), **options)
     assert result.verdict == "UNKNOWN"
     assert "a fork differs from a replay" in result.nondeterminism["cause"]
+
+
+def test_a_faults_own_sets_do_not_call_for_more_hash_seeds():
+    assert not Runner(pair(wl.Delay(up_to=2), wl.Crash(restart_after=1))).template().may_use_sets

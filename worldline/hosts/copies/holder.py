@@ -109,9 +109,12 @@ class Holder:
         if copy is None:
             return 0
         with self._line, suppress(ChildProcessError):
-            if kills and not os.waitpid(copy, os.WNOHANG)[0]:
-                os.kill(copy, signal.SIGKILL)
-            return os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+            ended, status = os.waitpid(copy, os.WNOHANG)  # It fails if a rewind has reaped it.
+            while not ended or os.WIFSTOPPED(status):
+                if kills:
+                    os.kill(copy, signal.SIGKILL)
+                ended, status = os.waitpid(copy, 0)
+            return os.waitstatus_to_exitcode(status)
         return 0
 
     # In a copy

@@ -14,6 +14,7 @@ import socket
 import stat
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,8 +42,9 @@ class PythonLives(Lives):
         self._program = CommandProgram(setting, place)
         self._libraries, self.holder = SharedLog(), Holder(_death_message)
         self._is_copy = self._has_had_input = False
+        self._allowed: list[int] = []  # The inodes of the folders that it may write.
         self._offsets: dict[int, int] = {}
-        self._temporary = setting.folders[0]
+        self._folders, self._temporary = setting.folders, setting.folders[0]
         # Whether it may read what another role writes. Its messages then do not decide its replies.
         self._shares_files = len(setting.folders) > 1 or self._temporary in repr(setting.command)
 
@@ -56,11 +58,23 @@ class PythonLives(Lives):
         return len(sys.modules) != modules
 
     def begin(self) -> None:
+        if self._has_had_input and self._allowed != _inodes_of(self._folders):
+            raise OSError("a folder has been made again")  # The cache then drops this snapshot.
         self._program.host.resume()
         for descriptor, offset in self._offsets.items():
             os.lseek(descriptor, offset, os.SEEK_SET)
 
+    def _confine(self) -> None:
+        """Linux allows a folder by its inode, so this must wait until the world has made them."""
+        root = os.fspath(scratch.root())
+        file_events.listen()
+        guard.confine_network()
+        guard.confine_files([root, *self._folders], root)
+        self._allowed = _inodes_of(self._folders)
+
     def answer(self, message: bytes) -> Answer:
+        if not self._has_had_input:
+            self._confine()
         started = time.process_time()
         request, modules = Request.decode(unpack(message), _CODEC), len(sys.modules)
         signal.alarm(guard.MAX_SECONDS)
@@ -71,7 +85,8 @@ class PythonLives(Lives):
         is_first_start = isinstance(request.given, Start) and not self._has_had_input
         self._has_had_input = True
         self._shares_files |= os.fsencode(self._temporary) in message
-        self._shares_files |= bool(os.listdir(self._temporary))
+        with suppress(FileNotFoundError):  # A launcher may outlive the runner that started it.
+            self._shares_files |= bool(os.listdir(self._temporary))
         will_repeat = not (reply.problem or Note(SHARED_FILES) in reply.effects)
         if self._shares_files:  # Its start is still reused, if a snapshot saves running it later.
             will_repeat = will_repeat and is_first_start and self._program.host.suspend()
@@ -102,6 +117,10 @@ def _death_message(death: children.Death) -> bytes:
     return pack(Answer(pack([DIED, *death]), False, False))
 
 
+def _inodes_of(folders: Sequence[str]) -> list[int]:
+    return [os.stat(folder).st_ino for folder in folders if os.path.isdir(folder)]
+
+
 def _read_offsets() -> dict[int, int]:
     """Where each file that is open for reading has got to. A process shares that with its forks."""
     offsets = {}
@@ -122,10 +141,7 @@ def _hold(setting: Setting, place: Path, control: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     ambient.state.running = True
     with Machine(has_libraries=True).entered():
-        lives, root = PythonLives(setting, place), os.fspath(scratch.root())
-        file_events.listen()
-        guard.confine_network()
-        guard.confine_files([root, *setting.folders], root)
+        lives = PythonLives(setting, place)
         gc.disable()  # A finalizer that ran at an odd moment could close a connection.
         try:
             lives.run(control)

@@ -41,7 +41,9 @@ class Life:
         self.folder, self.seconds = folder, 0.0  # For how long it has run since its last snapshot.
         self.is_first = False  # Whether the command has had no other.
         self._channel, self._is_busy = children.new_channel(control, b"."), False
-        self._pid = int(unpack(children.receive(self._channel)[0]))
+        self._pid = unpack(children.receive(self._channel)[0])
+        if not isinstance(self._pid, int):  # Its holder says how it died.
+            raise EOFError
 
     def answer(self, message: bytes, asker: socket.socket) -> Answer:
         """Raises EOFError if it dies, or if the asker stops waiting."""

@@ -1,0 +1,106 @@
+"""A Python command that goes on from a snapshot acts as one that is run from the start."""
+
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+from helpers import search
+
+import worldline as wl
+from worldline.run.runner import Runner
+from worldline.run.schedules import parse_schedule
+from worldline.search import determinism
+
+# Each reply shows its memory, its disk, how far it has read a real file, and that file's content.
+KEEPER = """
+import os, pathlib, socket, sys
+
+setting, said = pathlib.Path(sys.argv[1]), []
+first, reader = setting.read_bytes(), open(__file__, "rb", buffering=0)
+log = pathlib.Path(os.environ["WORLDLINE_FOLDER"], "log")
+log.write_text("")
+connection, _ = socket.create_server(("", 7000)).accept()
+while connection.recv(99):
+    said.append(reader.read(3))
+    log.write_text(log.read_text() + str(log.stat().st_mtime_ns))
+    connection.sendall(repr((first, said, log.read_text())).encode())
+"""
+
+
+def client():
+    with socket.create_connection(("keeper", 7000)) as connection:
+        return [(connection.send(b"next"), connection.recv(99_999))[1] for _ in range(4)]
+
+
+def delay(nth, by):
+    entry = {"kind": "delay", "from": "client", "to": "keeper", "schema": "Data", "nth": nth}
+    return parse_schedule([entry | {"subject": "client:7000/1", "by": by}])
+
+
+@pytest.fixture
+def setting(tmp_path):
+    (tmp_path / "setting").write_text("first")
+    return tmp_path / "setting"
+
+
+@pytest.fixture
+def runner(setting):
+    setting.with_name("keeper.py").write_text(KEEPER)
+    words = ["python", str(setting.with_name("keeper.py")), str(setting)]
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.command("keeper", words, native=False)
+        world.process("client", client, after="keeper:7000")
+        world.allow(wl.Delay(up_to=9))
+        world.stop(at=99)
+
+    return Runner(scenario)
+
+
+def test_a_copy_has_all_the_state_of_its_original(runner, setting):
+    schedules = [(), *(delay(nth, by) for by in range(1, 7) for nth in (4, 1, 3, 2))]
+    copies = [runner.replay(schedule) for schedule in schedules]
+    assert [(run.verdict, run.unapplied) for run in copies] == [("PASS", ())] * len(schedules)
+    assert len({run.digest for run in copies}) == len(schedules)
+    for run in copies[::3]:
+        assert runner.replay_afresh(run.schedule).digest == run.digest
+
+
+def test_a_snapshot_that_has_gone_stale_is_caught(runner, setting):
+    determinism.check_from_start(runner.replay(delay(1, 1)))
+    setting.write_text("second")
+    run = runner.replay(delay(2, 1))
+    assert b"first" in run.trace.state("client").result[0]
+    with pytest.raises(determinism.Nondeterminism, match="differs from its snapshot"):
+        determinism.check_from_start(run)
+
+
+def test_a_program_that_reads_a_folder_of_the_scenarios_is_run_in_each_world():
+    reader = "import sys, time; time.sleep(0.005); assert open(sys.argv[1]).read() == 'good'"
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        note = Path(tempfile.mkdtemp(), "note")
+
+        def writer():
+            note.write_text(wl.context().choose("text", ["good", "bad"]))
+
+        world.process("writer", writer)
+        world.command("reader", ["python", "-c", reader, note], native=False)
+
+    [failure] = search(scenario).failures
+    assert failure.invariant == "process.assertion"
+
+
+def test_a_program_can_write_a_folder_that_each_world_makes_again(tmp_path):
+    writer = "import sys, time; time.sleep(0.005); open(sys.argv[1], 'w').close()"
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        (tmp_path / "made").mkdir()
+        world.command("writer", ["python", "-c", writer, tmp_path / "made" / "note"], native=False)
+
+    runner = Runner(scenario)
+    assert [runner.replay(()).verdict for _ in range(3)] == ["PASS"] * 3
