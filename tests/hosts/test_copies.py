@@ -1,6 +1,7 @@
 """Whatever one request does to a copy of a checkpoint, the next one finds it as a new fork is."""
 
 import ctypes
+import gc
 import mmap
 import os
 import random
@@ -21,6 +22,7 @@ held = {}  # Filled in the checkpoint.
 
 
 def prepare(serve):
+    gc.disable()  # As in a world. It would close files that earlier tests have dropped.
     held["list"], held["large"] = [1], bytearray(b"x" * (40 << 20))
     held["pages"] = mmap.mmap(-1, 1 << 16, mmap.MAP_PRIVATE)
     held["pages"].write(b"y" * (1 << 16))
