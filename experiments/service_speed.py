@@ -41,7 +41,7 @@ SETTINGS = {
     "fastapi": Setting(FASTAPI, "guided", 3, 50, 10),
     "fastapi, over-budget samples": Setting(FASTAPI, "random-overdraw", 3, 50, 6),
     **{
-        f"shop, {name}": Setting(f"{SHOP}:{name}_fixed", "guided", 2, 20, 5)
+        f"shop, {name}": Setting(f"{SHOP}:{name}_fixed", "guided", 1, 20, 5)
         for name in ("double_charge", "oversold", "lost_job")
     },
 }

@@ -57,8 +57,8 @@ class Executor:
             since = min(
                 [self._first_site(schedule), *(getattr(t, "at", BEFORE_START) for t in faults)]
             )
-        if schedule or task.sample is not None or task.over_budget is not None:
-            since = max(since, 0)  # Any world but the baseline can skip the declaration.
+        if sample or task.over_budget or not all(each.is_choice for each in schedule):
+            since = max(since, 0)  # Any world but a baseline can skip the declaration.
         outcome = self.runner.isolated(schedule, partial(_execute_in_child, task), since)
         return outcome._replace(files=inputs.digests(path for path, _ in outcome.files))
 

@@ -42,6 +42,7 @@ class PythonLives(Lives):
         self._program = CommandProgram(setting, place)
         self._libraries, self.holder = SharedLog(), Holder(_death_message)
         self._is_copy = self._has_had_input = False
+        self._is_at_start = False  # Whether its one input so far is the first life's `Start`.
         self._allowed: list[int] = []  # The inodes of the folders that it may write.
         self._offsets: dict[int, int] = {}
         self._folders, self._temporary = setting.folders, setting.folders[0]
@@ -82,20 +83,19 @@ class PythonLives(Lives):
         signal.alarm(0)
         if libraries := children.libraries_since(modules):
             self._libraries.add(" ".join([*libraries, ""]))
-        is_first_start = isinstance(request.given, Start) and not self._has_had_input
+        self._is_at_start = isinstance(request.given, Start) and not self._has_had_input
         self._has_had_input = True
         self._shares_files |= os.fsencode(self._temporary) in message
         with suppress(FileNotFoundError):  # A launcher may outlive the runner that started it.
             self._shares_files |= bool(os.listdir(self._temporary))
         will_repeat = not (reply.problem or Note(SHARED_FILES) in reply.effects)
         if self._shares_files:  # Its start is still reused, if a snapshot saves running it later.
-            will_repeat = will_repeat and is_first_start and self._program.host.suspend()
-        is_at_rest = will_repeat and (is_first_start or not _has_real_threads())
+            will_repeat = will_repeat and self._is_at_start and self._program.host.suspend()
         said, seconds = pack(reply.encode(_CODEC)), time.process_time() - started
-        return Answer(said, will_repeat, is_at_rest, is_first_start, seconds)
+        return Answer(said, will_repeat, will_repeat, self._is_at_start, seconds)
 
     def take_snapshot(self) -> int | None:
-        if not self._program.host.suspend():
+        if (_has_real_threads() and not self._is_at_start) or not self._program.host.suspend():
             return None
         self._offsets = _read_offsets()
         return children.peak_bytes()

@@ -102,7 +102,7 @@ class Cache:
                 self._life, self._reached = self._holders.start(holder), step
                 self._is_original = holder is None
                 if self._life is not None and self._life.is_first:
-                    self._life.seconds = math.inf  # Every world can use this one, so it stays.
+                    self._life.seconds = math.inf  # It precedes every message, so it stays.
                     self._take_snapshot(self._life, step)
                 break
             path.append(step)

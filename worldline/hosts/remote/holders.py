@@ -7,6 +7,7 @@ the disk may hold the folder's name, so the one in use is moved to a fixed place
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import select
 import signal
@@ -128,10 +129,11 @@ class Holders:
     def add(self, holder: Holder) -> None:
         holder.worth = self._least_worth + holder.saves_seconds
         self.kept.append(holder)
-        while len(self.kept) > MAX_SNAPSHOTS or (
-            len(self.kept) > 1 and sum(each.size_bytes for each in self.kept) > MAX_SNAPSHOT_BYTES
-        ):
-            least = min(self.kept, key=lambda each: each.worth)
+        while len(spare := [each for each in self.kept if each.worth < math.inf]) > 1:
+            size_bytes = sum(each.size_bytes for each in self.kept)
+            if len(self.kept) <= MAX_SNAPSHOTS and size_bytes <= MAX_SNAPSHOT_BYTES:
+                break
+            least = min(spare, key=lambda each: each.worth)
             self._least_worth = least.worth
             self.drop(least)
 
