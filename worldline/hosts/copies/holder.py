@@ -24,7 +24,7 @@ from worldline.machine import guard
 from worldline.machine.native import raw_fork
 from worldline.machine.watchdog import watchdog
 
-FORKS_BEFORE_REWINDING = 2  # To mark a copy costs about as much as another fork.
+FORKS_BEFORE_REWINDING = 8  # A marked copy costs a fork and memory, so a holder must be in use.
 
 
 class Holder:

@@ -20,7 +20,6 @@ MAX_REPLY_BYTES = 256 << 20
 _BYTES_IN_STEP = 500  # Besides its message and its reply.
 # A snapshot must save this long, and this many times as long as the last one took.
 _MIN_SAVED_SECONDS, _MIN_SAVED_PER_SPENT = 0.02, 2
-_REPEATS_FOR_ONE = 10  # Or it must have saved this many times as much, in all the worlds so far.
 _MIN_FIRST_SECONDS = 0.2  # On the first path, which may be the only one.
 
 
@@ -38,7 +37,6 @@ class Step:
     will_repeat: bool = True
     children: dict[bytes, Step] = field(default_factory=dict)
     holder: Holder | None = None
-    repeated_seconds: float = 0  # What a snapshot here would have saved so far.
 
 
 def _has_same_effects(one: bytes, other: bytes) -> bool:
@@ -125,14 +123,12 @@ class Cache:
         if step.holder in self._holders.kept:
             life.seconds = 0
         elif answer.is_at_rest and step.will_repeat and self._trusts_snapshots:
-            step.repeated_seconds += life.seconds
-            saved = max(life.seconds, step.repeated_seconds / _REPEATS_FOR_ONE)
-            if answer.needs_snapshot or saved > least:
+            if answer.needs_snapshot or life.seconds > least:
                 self._take_snapshot(life, step)
 
     def _take_snapshot(self, life: Life, step: Step) -> None:
         started = time.perf_counter()
-        step.holder, step.repeated_seconds = life.keep(), 0
+        step.holder = life.keep()
         self._snapshot_seconds = time.perf_counter() - started
         if step.holder is not None:
             self._holders.add(step.holder)
