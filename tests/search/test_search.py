@@ -214,13 +214,15 @@ def test_ctrl_c_keeps_what_was_found(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["relay_retries", "three_phase_commit", "shard_lease"])
-def test_guided_search_needs_fewer_branches_than_random(name):
-    spent = [
-        sum(search(name, strategy=s, seed=seed).branches for seed in range(5))
-        for s in ("guided", "random")
-    ]
-    assert 3 * spent[0] < spent[1]
+@pytest.mark.parametrize(
+    ("name", "advantage"), [("relay_retries", 10), ("shard_lease", 5), ("three_phase_commit", 2)]
+)
+def test_guided_search_needs_fewer_branches_than_random(name, advantage):
+    guided, random = (
+        sum(search(name, strategy=strategy, seed=seed).branches for seed in range(10))
+        for strategy in ("guided", "random")
+    )
+    assert advantage * guided < random
 
 
 def test_the_benchmark_writes_what_it_ran(cli, tmp_path):

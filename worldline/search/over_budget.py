@@ -24,13 +24,7 @@ from worldline.search.step_shapes import Shape, shape_of
 
 # Each sample draws one value from each of these tuples.
 RARITIES = (0.0, 0.5, 0.75, 1.0)  # A step's chance falls as this power of how common its shape is.
-SHARES_OF_KINDS = (
-    1.0,
-    1.0,
-    1.0,
-    0.5,
-    0.0,
-)  # How many of the declared faults it uses, at least one.
+SHARES_OF_KINDS = (1.0, 1.0, 1.0, 0.5, 0.0)  # How many of the faults it uses, and at least one.
 FOCUSES = (None, None, "link", "schema")  # It strikes only some classes of this.
 LONG_SHARES = (0.0, 0.6, 1.0, 1.0)  # The share of amounts that are near the top of their range.
 BRIEF_SHARES = (0.0, 0.3, 1.0)  # The share of crashes that are over at once.
@@ -74,6 +68,7 @@ class OverBudgetInjector:
         self._point_rate, self._variant_rate = map(random.choice, (POINT_RATES, VARIANT_RATES))
         self._is_serial, self._busy_until = random.random() < SERIAL_SHARE, 0
         self._at_outputs = random.random() < OUTPUT_SHARE
+        self._draws_of_each = sample.size / max(1, len(self._lots))
         self._focused: dict[Hashable, bool] = {}
         self._usual = dict(sample.usual)
         mass = sum(count / (1 + count) ** self._rarity for count in self._usual.values())
@@ -110,6 +105,9 @@ class OverBudgetInjector:
 
     def _strike(self, step: Sequence[Fields], shape: Shape) -> None:
         index = self._random.choice(self._lots)
+        most = self._space.faults[index].at_most
+        if most is not None and self._random.random() * self._draws_of_each > most:
+            return  # Or else a fault with a cap of its own would always be spent early.
         if not self._space.spots[index]:
             self._strike_messages(index, [record for record in step if record[0] == "send"])
         elif self._is_in_focus(role := step[0][2], shape):
