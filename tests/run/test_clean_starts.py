@@ -238,3 +238,52 @@ def test_a_failure_in_a_child_process_is_explained_with_its_local_classes(tmp_pa
     [failure] = wl.explore(scenario, out=tmp_path).failures
     assert [item["text"] for item in failure.witness] == ["b decides Ticket(0)"]
     assert next(numbers) == 0
+
+
+MAILBOX = """
+    class Box:
+        value = 0
+
+        @classmethod
+        def put(self, value):
+            self.value = value
+
+    class Writer:
+        def on_start(self, ctx):
+            {put}
+
+    class Reader:
+        def on_start(self, ctx):
+            ctx.set_timer("look", after=1)
+
+        def on_timer(self, ctx, name):
+            ctx.decide(Seen(Box.value))
+            {clear}
+
+    @dataclass(frozen=True)
+    class Seen:
+        value: int
+
+    @wl.scenario
+    def scenario(world):
+        world.role("writer", Writer())
+        world.role("reader", Reader())
+"""
+
+
+@pytest.mark.parametrize(
+    ("put", "clear"),
+    [
+        ("Box.value = 1", "Box.value = 0"),
+        ("Box.value += 1", "Box.value -= 1"),
+        ("Box.put(1)", "Box.put(0)"),
+    ],
+)
+def test_a_class_that_carries_a_value_between_roles_is_noticed_though_it_ends_as_it_began(
+    write, put, clear
+):
+    text = MAILBOX.format(put=put, clear=clear)
+    if "put" not in put:
+        text = text.replace("@classmethod", "")
+    (failure,) = search(write("mailbox_on_class.py", text)).failures
+    assert failure.invariant == "decision.used_only_receipts" and "reader" in failure.reason

@@ -1,10 +1,11 @@
 """Over-budget samples find failures, and only those inside the fault space are findings."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
 from conftest import ROOT
-from helpers import Note, on, pair, search
+from helpers import Note, Recorder, Relay, on, pair, search
 
 import worldline as wl
 from worldline.report.terminal import exploration_lines, plain
@@ -13,7 +14,10 @@ from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
 from worldline.search.executor import Executor
 from worldline.search.guided.behaviours import sightings
+from worldline.search.over_budget import OverBudgetSample
 from worldline.search.shrink import shrink
+from worldline.search.suspects import suspicions
+from worldline.search.tasks import OPENINGS, Task
 
 PROTOCOLS = ROOT / "experiments" / "protocols"
 
@@ -36,7 +40,7 @@ def losing(trouble):
     """Thirty notes, of which two may be lost or late. Losing three leads to `trouble`."""
 
     @dataclass
-    class Counter:
+    class Tally:
         got: list = field(default_factory=list)
 
         def on_start(self, ctx):
@@ -56,7 +60,7 @@ def losing(trouble):
     @wl.scenario
     def scenario(world):
         world.role("a", Source())
-        world.role("b", Counter())
+        world.role("b", Tally())
         for number in range(30):
             world.observe("a", Note(str(number)), at=number)
         world.allow(wl.Drop(), wl.Delay(up_to=400), budget=2)
@@ -120,6 +124,64 @@ def test_a_small_space_is_never_sampled_over_the_budget():
     notes = [(str(number), number) for number in range(8)]
     result = search(pair(wl.Drop(), notes=notes, budget=2, checks=[counted]))
     assert (result.evidence, min(counts)) == ("PROVED_WITHIN_MODEL", 6)
+
+
+def test_faults_in_the_causal_past_of_a_failure_are_the_first_suspects():
+    @wl.invariant("it")
+    def on_time(trace):
+        late = [d for d in trace.decisions() if d.body.subject == "x" and d.time > 1]
+        return wl.Fail("x is late", late) if late else True
+
+    @wl.scenario
+    def scenario(world):
+        world.role("a", Relay())
+        world.role("b", Recorder())
+        world.role("c", type("Aside", (), {"on_message": lambda _, ctx, b: ctx.send("d", b)})())
+        world.role("d", Recorder())
+        world.observe("a", Note("x"), at=0)
+        world.observe("c", Note("elsewhere"), at=0)
+        world.observe("a", Note("afterwards"), at=9)
+        world.allow(wl.Delay(up_to=3), budget=1)
+        world.check(on_time)
+
+    elsewhere = on("delay", "elsewhere", by=2) | {"from": "c", "to": "d"}
+    schedule = [on("delay", by=2), elsewhere, on("delay", "afterwards", by=2)]
+    run = Runner(scenario).replay(parse_schedule(schedule))
+    weights = dict(zip((each.target.subject for each in run.applied), suspicions(run), strict=True))
+    assert weights["x"] > weights["elsewhere"] > weights["afterwards"]
+
+
+def sampled(scenario, size, count=300):
+    """The interventions of many over-budget samples, each with its tick."""
+    executor = Executor(Runner(scenario))
+    usual = executor.execute(Task(detail=OPENINGS)).shapes
+    samples = (OverBudgetSample(seed, size, usual) for seed in range(count))
+    tasks = [Task((), (0,), over_budget=sample, may_leave_space=True) for sample in samples]
+    return [executor.execute(task).placed(task) for task in tasks]
+
+
+def test_a_sample_prefers_the_steps_that_the_baseline_seldom_takes():
+    @dataclass(frozen=True)
+    class Rare:
+        subject: str
+
+    @wl.scenario
+    def scenario(world):
+        world.role("a", Relay())
+        world.role("b", Recorder())
+        for tick in range(40):
+            world.observe("a", Rare("rare") if tick == 20 else Note(str(tick)), at=tick)
+        world.allow(wl.Drop(), budget=1)
+
+    drops = Counter(each.target.subject for world in sampled(scenario, 6) for each, _ in world)
+    assert drops.pop("rare") > 2 * max(drops.values())
+
+
+def test_a_fault_with_a_cap_of_its_own_is_not_always_spent_early():
+    notes = [(str(tick), tick) for tick in range(20)]
+    worlds = sampled(pair(wl.Drop(at_most=1), notes=notes), 20)
+    assert max(map(len, worlds)) == 2
+    assert sum(tick > 10 for world in worlds for _, tick in world) > sum(map(len, worlds)) / 3
 
 
 def shrunk(scenario, schedule):

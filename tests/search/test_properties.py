@@ -166,6 +166,25 @@ def test_a_full_frontier_changes_only_the_order(seed, monkeypatch):
     assert (cramped[0], cramped[1].branches) == (roomy[0], roomy[1].branches)
 
 
+def deferring(*_):
+    enumeration = Enumeration()
+    enumeration.defers = True
+    return enumeration
+
+
+def test_listing_children_late_takes_more_branches_and_leaves_no_world_out(monkeypatch):
+    monkeypatch.setattr(engine, "MAX_BRANCHES_SHOWN", 10**6)
+    monkeypatch.setitem(engine.STRATEGIES, "deferring", deferring)
+    reruns = 0
+    for seed in range(8):
+        eager, late = (search(generate(seed), strategy=s) for s in ("exhaustive", "deferring"))
+        ran = [{frozenset(s) for s, _ in result._searches[0].shown} for result in (eager, late)]
+        assert late.cases[0]["complete"] and ran[0] == ran[1]
+        assert late.cases[0]["worlds"] == eager.cases[0]["worlds"]
+        reruns += late.branches - eager.branches
+    assert reruns > 0
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_fork_equals_replay_and_no_view_runs_ahead_of_its_receipts(seed):
     worlds = list(brute_force(generate(seed)).values())

@@ -66,6 +66,12 @@ class Globals:
         return id(value) in self.seen
 
 
+def _may_be_self(cls: type) -> bool:
+    """Whether a method can be given the class itself, under any name."""
+    methods = (value for base in cls.__mro__ for value in vars(base).values())
+    return type(cls) is not type or any(type(method) is classmethod for method in methods)
+
+
 class Aliases:
     def __init__(self, plan: Plan, before: Globals) -> None:
         self.plan, self._before = plan, before
@@ -153,13 +159,15 @@ class Aliases:
 
     def _changeable(self, keys: Iterable[int]) -> Iterator[Any]:
         """Of these fixed objects, the data, and the classes and variables that code assigns to."""
-        stored = {name for reach in self.reaches() for name in reach.stores_elsewhere}
+        anywhere = {name for reach in self.reaches() for name in reach.stores}
+        elsewhere = {name for reach in self.reaches() for name in reach.stores_elsewhere}
         functions = [value for value in self.fixed.values() if type(value) is FunctionType]
         unused = {id(vars(function)) for function in functions if not vars(function)}
         for key in [key for key in keys if key not in unused]:
             value = self.fixed[key]
             if isinstance(value, type):
                 is_body = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
+                stored = anywhere if _may_be_self(value) else elsewhere
                 if not is_body and not stored.isdisjoint(class_items(value)):
                     yield value
             elif type(value) is CellType:

@@ -12,7 +12,8 @@ from worldline.search import determinism
 
 FIRST_WORLDS = 8  # These come first in the sample.
 MAX_FOR_NEW_CODE = 24  # Once the sample is this large, running new code does not get a world in.
-WORLDS_FOR_ONE_WITH_PROCESSES = 8  # Each costs as much to check as a dozen do to search.
+WORLDS_FOR_ONE_WITH_PROCESSES = 8  # Each is run again here, and in every fresh process.
+SAMPLES_FOR_ONE_FROM_START = 4  # Starting its programs costs as much as searching twenty worlds.
 MAX_EVENTS = 30_000  # In all the sampled worlds of one case.
 PROCESS_EVENTS = 3_000  # Starting a world's processes costs about as much as this many events.
 NATIVE_EVENTS = 8_000  # And this many more, to run native programs from their start.
@@ -50,12 +51,13 @@ class DeterminismSample:
         schedules = self._schedules
         if self._runner.plan().has_processes:
             schedules = schedules[: 1 + self._worlds // WORLDS_FOR_ONE_WITH_PROCESSES]
-        for schedule in schedules:
+        for number, schedule in enumerate(schedules):
             if events > MAX_EVENTS or not has_time():
                 return
             run = self._runner.replay(schedule)
             determinism.check_fork(run)
-            determinism.check_from_start(run)
+            if number % SAMPLES_FOR_ONE_FROM_START == 0:
+                determinism.check_from_start(run)
+                events += NATIVE_EVENTS if self._runner.template(schedule).supervised else 0
             yield run
             events += len(run.log) + (PROCESS_EVENTS if run.plan.has_processes else 0)
-            events += NATIVE_EVENTS if self._runner.template(schedule).supervised else 0
