@@ -1,13 +1,17 @@
 """A Python command that goes on from a snapshot acts as one that is run from the start."""
 
 import socket
+import ssl
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
+import trustme
 from helpers import search
 
 import worldline as wl
+from worldline.model.segments import Encrypted
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
 from worldline.search import determinism
@@ -104,3 +108,57 @@ def test_a_program_can_write_a_folder_that_each_world_makes_again(tmp_path):
 
     runner = Runner(scenario)
     assert [runner.replay(()).verdict for _ in range(3)] == ["PASS"] * 3
+
+
+SECURE = """
+import socket, ssl, sys
+
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain(sys.argv[1])
+with context.wrap_socket(socket.create_server(("", 443)), server_side=True) as listener:
+    while True:
+        with listener.accept()[0] as connection:
+            connection.sendall(connection.recv(99))
+"""
+
+
+@pytest.fixture
+def secure(tmp_path):
+    authority = trustme.CA()
+    pem = authority.issue_cert("api").private_key_and_cert_chain_pem
+    pem.write_to_path(tmp_path / "api.pem")
+    (tmp_path / "secure.py").write_text(SECURE)
+    trusted = authority.cert_pem.bytes().decode()
+
+    def ask_twice():
+        context = ssl.create_default_context(cadata=trusted)
+        for _ in range(2):
+            plain = socket.create_connection(("api", 443))
+            with context.wrap_socket(plain, server_hostname="api") as connection:
+                connection.sendall(b"hello")
+                assert connection.recv(99) == b"hello"
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.command("api", "python secure.py api.pem", cwd=tmp_path)
+        world.process("client", ask_twice, after="api:443")
+        world.allow(wl.Delay(up_to=3), wl.Pause(up_to=3, roles=["api"], until=15))
+        world.stop(at=100)
+
+    return scenario
+
+
+def test_a_command_that_serves_tls_can_be_run_again_from_a_snapshot(secure):
+    result = search(secure, branches=20)
+    assert (result.verdict, result.unknown) == ("PASS", [])
+
+
+def test_the_ciphertext_of_a_world_is_the_same_in_a_later_second(secure):
+    def ciphertext():
+        log = Runner(secure).replay(()).log
+        return [record.body.payload for record in log if isinstance(record.body, Encrypted)]
+
+    first = ciphertext()
+    time.sleep(1)
+    assert first and first == ciphertext()
+    assert ssl.RAND_bytes(16) != ssl.RAND_bytes(16)

@@ -24,6 +24,7 @@ from typing import Any
 from worldline.kernel.tcp.endpoint import error
 from worldline.machine import elf, polling
 from worldline.machine.ambient import state
+from worldline.machine.clock import EPOCH_SECONDS
 from worldline.machine.native import Change, Redirect, keep_forever, original
 from worldline.machine.sockets import FIRST_DESCRIPTOR, Socket
 from worldline.machine.threads import Thread
@@ -34,15 +35,18 @@ _RUNS_BY_ITSELF = ("pthread_create", "epoll_create", "epoll_create1")
 _POLLED = struct.Struct("ihh")
 _REAL: Any = object()  # A replacement returns this to have the real function called.
 _replacements: dict[str, int] = {}  # The address of each replacement, by the function's name.
+_tls_clocks: dict[str, int] = {}  # The same for `ssl`'s libssl, which puts the time in tickets.
 
 
-def _replaces(names: str, result: Any, *arguments: Any) -> Callable[[Any], None]:
+def _replaces(
+    names: str, result: Any, *arguments: Any, table: dict[str, int] = _replacements
+) -> Callable[[Any], None]:
     def register(virtual: Callable[..., Any]) -> None:
         for name in names.split():
             if hasattr(_libc, name):
                 signature = ctypes.CFUNCTYPE(result, *arguments, use_errno=True)
                 keep_forever(callback := signature(_guarded(signature((name, _libc)), virtual)))
-                _replacements[name] = ctypes.cast(callback, c_void_p).value or 0
+                table[name] = ctypes.cast(callback, c_void_p).value or 0
 
     return register
 
@@ -207,23 +211,33 @@ def _time(thread: Thread, out: int | None) -> int:
     return now
 
 
+@_replaces("time", c_long, c_void_p, table=_tls_clocks)
+def _time_for_tls(thread: Thread, out: int | None) -> int:
+    """Unlike a read of the program's own, it takes no time and is no site."""
+    now: int = EPOCH_SECONDS + thread.scheduler.clock.elapsed_ns() // 10**9
+    if out:
+        c_long.from_address(out).value = now
+    return now
+
+
+@_replaces("gettimeofday", c_int, c_void_p, c_void_p, table=_tls_clocks)
+def _gettimeofday_for_tls(thread: Thread, out: int, zone: int) -> None:
+    now = EPOCH_SECONDS * 10**6 + thread.scheduler.clock.elapsed_ns() // 1000
+    memmove(out, struct.pack("qq", *divmod(now, 10**6)), 16)
+
+
 @_replaces("getpid", c_int)
 def _getpid(thread: Thread) -> int:
     """A driver that saw its real pid change in a fork would abandon its connections."""
     return int(thread.process.pid)
 
 
-def _addresses_in_python_itself() -> list[int]:
-    """An address in each library that Python's own modules use. Those are patched in Python."""
+def _addresses_in_python_itself() -> dict[str, int]:
+    """A function in each library that Python's own modules use. Those are patched in Python."""
     tls = ctypes.CDLL(getattr(_ssl, "__file__", None))
-    homes = (
-        (_libc, "poll"),
-        (ctypes.pythonapi, "Py_Initialize"),
-        (tls, "SSL_new"),
-        (tls, "BIO_new"),
-    )
-    found = (getattr(home, name) for home, name in homes if hasattr(home, name))
-    return [ctypes.cast(function, c_void_p).value or 0 for function in found]
+    homes = {"poll": _libc, "Py_Initialize": ctypes.pythonapi, "SSL_new": tls, "BIO_new": tls}
+    found = {name: getattr(home, name) for name, home in homes.items() if hasattr(home, name)}
+    return {name: ctypes.cast(function, c_void_p).value or 0 for name, function in found.items()}
 
 
 class _Slots:
@@ -243,7 +257,10 @@ class _Slots:
             slot.value = ours
 
     def _add(self, library: elf.Library) -> None:
-        if is_engine_file(library.path) or any(map(library.holds, self._spared)):
+        spared = [name for name, address in self._spared.items() if library.holds(address)]
+        if spared == ["SSL_new"]:  # Certificates are checked in libcrypto, by the real date.
+            self._redirect(library.slots((b"SSL_new",), _tls_clocks), _tls_clocks)
+        if spared or is_engine_file(library.path):
             return
         found = library.slots((b"poll", b"getpid"), {*_replacements, *_RUNS_BY_ITSELF})
         if not found.keys().isdisjoint(_RUNS_BY_ITSELF):
@@ -251,11 +268,14 @@ class _Slots:
         if "poll" not in found:
             is_extension = library.path.endswith(tuple(EXTENSION_SUFFIXES[:-1]))
             found = {"getpid": found.get("getpid", []) if is_extension else []}
+        self._redirect(found, _replacements)
+
+    def _redirect(self, found: dict[str, list[int]], table: dict[str, int]) -> None:
         for name, addresses in found.items():
             for address in addresses:
                 elf.make_writable(address)
                 slot = c_size_t.from_address(address)
-                self._slots.append((slot, slot.value, _replacements[name]))
+                self._slots.append((slot, slot.value, table[name]))
 
     def undo(self) -> None:
         for slot, real, _ in self._slots:

@@ -37,6 +37,7 @@ from worldline.machine import (
     sockets,
     sqlite,
     tls,
+    tls_randomness,
 )
 from worldline.machine.ambient import outside
 from worldline.machine.finalizers import without_resource_warnings
@@ -174,6 +175,7 @@ _PARTS = (
     c_sockets,
     polling,
     tls,
+    tls_randomness,
     sqlite,
     output,
     file_access,

@@ -10,6 +10,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import IO
@@ -204,6 +205,11 @@ class Process:
             self._random = Random(seeded(f"{self.name} {self.epoch}", self.port.start.seed))
             self.note(GLOBAL_DRAW)
         return self._random
+
+    @cached_property
+    def tls_generator(self) -> Random:
+        """Apart from `generator`, since OpenSSL draws more when it first uses a key."""
+        return Random(seeded(f"TLS of {self.name} {self.epoch}", self.port.start.seed))
 
     def disk(self) -> Folder:
         if self.folder is None:

@@ -57,7 +57,7 @@ _IMPORTING = vars(sys.modules["importlib._bootstrap"])
 # What a call of each of Worldline's files touches, if not the outside. Locks report for themselves.
 _TOUCHED: dict[str, Sequence[Access]] = {
     **dict.fromkeys(("locks.py", "threads.py", "native.py", "patches.py", "output.py"), ()),
-    "missing_modules.py": (),
+    **dict.fromkeys(("missing_modules.py", "tls_randomness.py"), ()),
     **dict.fromkeys(("preemption.py", "conflicts.py", "tracing.py", "spins.py"), ()),
     **dict.fromkeys(("watchdog.py", "console.py", "sources.py", "errors.py"), ()),
     **{name: ((SERVICES, name, True),) for name in ("ambient.py", "clock.py", "loop.py")},

@@ -62,7 +62,7 @@ class Data(Segment):
 
 @dataclass(frozen=True)
 class Encrypted(Segment):
-    """OpenSSL draws its own randomness, so ciphertext stays out of digests."""
+    """Ciphertext depends on the build of OpenSSL, so it stays out of digests."""
 
     payload: bytes = field(compare=False, metadata=_UNRECORDED)
     plaintext: bytes = field(

@@ -26,7 +26,7 @@ from worldline.hosts.remote import cache_server
 from worldline.hosts.remote.codec import ProgramCodec, pack, unpack
 from worldline.hosts.remote.lives import Lives
 from worldline.hosts.remote.messages import DIED, Answer, Request, Setting
-from worldline.machine import ambient, confinement, file_events, guard
+from worldline.machine import ambient, confinement, file_events, guard, tls_randomness
 from worldline.machine.native import raw_fork
 from worldline.machine.patches import Machine
 from worldline.model import scratch
@@ -89,6 +89,7 @@ class PythonLives(Lives):
         with suppress(FileNotFoundError):  # A launcher may outlive the runner that started it.
             self._shares_files |= bool(os.listdir(self._temporary))
         will_repeat = not (reply.problem or Note(SHARED_FILES) in reply.effects)
+        will_repeat = will_repeat and tls_randomness.can_repeat(reply.effects)
         if self._shares_files:  # Its start is still reused, if a snapshot saves running it later.
             will_repeat = will_repeat and self._is_at_start and self._program.host.suspend()
         said, seconds = pack(reply.encode(_CODEC)), time.process_time() - started
