@@ -11,10 +11,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from unittest.mock import patch
 
+import worldline as wl
 from experiments.blind import PROTOCOLS
 from experiments.common import record, until_failure
 from experiments.held_out import specs
-from worldline.search import executor, over_budget, shrink
+from worldline.search import engine, executor, over_budget, shrink
 from worldline.search.guided import corpus, lineage, mutators, races, strategy
 
 
@@ -44,7 +45,7 @@ GROUPS = {"small": (specs(), AIMED, 20, 200), "protocols": (PROTOCOLS, SAMPLED, 
 
 def branches(without: str, spec: str, seed: int, cap: int) -> int:
     with WITHOUT[without], patch.object(shrink.Shrinker, "shrink", lambda self: self.best):
-        return until_failure(spec, "guided", seed, cap)[1]
+        return until_failure(spec, "guided", seed, cap) or cap
 
 
 def compare(counts: list[int], whole: list[int], cap: int) -> dict[str, float]:
@@ -59,6 +60,13 @@ def compare(counts: list[int], whole: list[int], cap: int) -> dict[str, float]:
     }
 
 
+def library_first(spec: str) -> dict[str, object]:
+    """Whether a genome of the library finds the failure, and how many branches they all take."""
+    with patch.object(engine.Search, "run"):
+        result = wl.explore(spec, genomes=True, branches=1_000)
+    return {"found": bool(result.failures), "branches": result.branches}
+
+
 if __name__ == "__main__":
     with ProcessPoolExecutor(2) as pool:
         for group in sys.argv[1:] or GROUPS:
@@ -68,4 +76,7 @@ if __name__ == "__main__":
                 trials = [(without, x, seed, cap) for x in scenarios for seed in range(seeds)]
                 counts[without] = list(pool.map(branches, *zip(*trials, strict=True)))
             rows = {name: compare(row, counts["nothing"], cap) for name, row in counts.items()}
-            record(f"ablation_{group}", {"seeds": seeds, "cap": cap, "without": rows})
+            figures = {"seeds": seeds, "cap": cap, "without": rows}
+            record(
+                f"ablation_{group}", figures | {"library": [*pool.map(library_first, scenarios)]}
+            )

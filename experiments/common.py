@@ -43,12 +43,11 @@ def search(scenario: Scenario | str, **options: Any) -> Exploration:
     return Explorer(load(scenario), Options(audit=False, **options)).explore()
 
 
-def until_failure(spec: str, strategy: str, seed: int, cap: int) -> tuple[bool, int, float]:
-    """Whether it found one, its branches, and its CPU seconds with the shrinking."""
-    scenario, started = load(spec), time.process_time()
+def until_failure(spec: str, strategy: str, seed: int, cap: int) -> int | None:
+    """The branches to the first failure, if it finds one."""
+    scenario = load(spec)
     result = search(scenario, strategy=strategy, seed=seed, branches=cap, case=scenario.case(None))
-    seconds = time.process_time() - started
-    return bool(result.failures), result.branches_to_first_failure or cap, seconds
+    return result.branches_to_first_failure
 
 
 def peak_megabytes() -> int:

@@ -13,6 +13,7 @@ from typing import Any
 
 from experiments.blind import PROTOCOLS, SERVICES
 from experiments.common import record, until_failure
+from experiments.family_clock import FamilyClock
 from experiments.protocols import TUNING
 from worldline.workflows.benchmark import BASELINES
 
@@ -25,18 +26,20 @@ BASELINE_MISSES = 2  # A baseline within the budget stops if it misses on all of
 
 def measure(spec: str, strategy: str, seeds: int, cap: int) -> dict[str, Any]:
     trials: list[tuple[bool, int, float]] = []
+    clock = FamilyClock()
     for seed in range(seeds):
-        trials.append(until_failure(spec, strategy, seed, cap))
+        started, branches = clock.seconds(), until_failure(spec, strategy, seed, cap)
+        trials.append((branches is not None, branches or cap, clock.seconds() - started))
         misses = sum(not found for found, _, _ in trials)
         if strategy in BASELINES and (
             misses == len(trials) == BASELINE_MISSES or misses > seeds / 2
         ):
             break
-    found, branches, seconds = zip(*trials, strict=True)
+    found, counts, seconds = zip(*trials, strict=True)
     return {
         "found": sum(found),
         "seeds": len(trials),
-        "branches": statistics.median(branches),
+        "branches": statistics.median(counts),
         "cpu_seconds": round(statistics.median(seconds), 2),
     }
 

@@ -1,14 +1,11 @@
 """Worlds a CPU second on real services, and the time to a first verdict, beside an earlier release.
 
 Usage: `python -m experiments.service_speed PYTHON`, where PYTHON has that release installed.
-It needs Linux, and a `kernel.perf_event_paranoid` of 2 or less. The two sides take turns, so that
-both meet the same noise. A world spans many processes, so time and memory are summed over all.
+The two sides take turns, so that both meet the same noise. A world spans many processes, so time
+and memory are summed over all.
 """
 
-import ctypes
-import os
 import re
-import struct
 import subprocess
 import sys
 import tempfile
@@ -18,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from experiments.common import record
+from experiments.family_clock import FamilyClock
 from experiments.libraries import SCENARIOS
-from worldline.hosts.native.x86_64 import NUMBERS
 
 SIDE = Path(__file__).with_name("service_speed_side.py")
 FASTAPI = f"{SCENARIOS}:fastapi_httpx"
@@ -45,23 +42,6 @@ SETTINGS = {
         for name in ("double_charge", "oversold", "lost_job")
     },
 }
-
-
-class FamilyClock:
-    """The CPU time of this process and all that it starts. `wait` misses any that is not reaped."""
-
-    _SOFTWARE, _TASK_CLOCK, _INHERIT, _UNPRIVILEGED = 1, 1, 1 << 1, 3 << 5  # perf_event_open(2)
-
-    def __init__(self) -> None:
-        flags = self._INHERIT | self._UNPRIVILEGED  # This clock counts the kernel's time even so.
-        event = struct.pack("IIQ24xQ16x", self._SOFTWARE, 64, self._TASK_CLOCK, flags)
-        call = ctypes.CDLL(None, use_errno=True).syscall
-        self._descriptor = call(NUMBERS["perf_event_open"], event, 0, -1, -1, ctypes.c_ulong(0))
-        if self._descriptor < 0:
-            raise OSError(ctypes.get_errno(), "cannot count CPU time")
-
-    def seconds(self) -> float:
-        return int.from_bytes(os.read(self._descriptor, 8), sys.byteorder) / 1e9
 
 
 def family(pid: int) -> list[int]:

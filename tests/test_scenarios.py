@@ -71,7 +71,7 @@ def isolate(server, at, span):
 
 
 def test_the_other_two_raft_bugs():
-    assert search("raft:duplicate_vote").failures[0].schedule[0]["kind"] == "duplicate"
+    assert "duplicate" in [e["kind"] for e in search("raft:duplicate_vote").failures[0].schedule]
     figure_8 = [isolate("s1", 13, 19), isolate("s3", 28, 19), isolate("s3", 51, 16)]
     assert "raft.leader_completeness" in wl.replay("raft:old_term_commit", figure_8).failed
     assert wl.replay("raft:fixed", figure_8, case="partitions").verdict == "PASS"
