@@ -23,7 +23,7 @@ SPECS = (
 
 def median(spec: str, strategy: str) -> float:
     trials = (until_failure(str(EXAMPLES / spec), strategy, s, BRANCHES) for s in range(SEEDS))
-    return statistics.median(branches for _, branches, _ in trials)
+    return statistics.median(branches or BRANCHES for branches in trials)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from worldline.api.context import Context
     from worldline.api.invariants import always, eventually, invariant, sometimes
     from worldline.api.scenario import scenario
+    from worldline.api.servers import Script
     from worldline.api.trace import Event, Trace
     from worldline.api.world import World
+    from worldline.check.atomic.invariant import atomic
     from worldline.check.operations import Call, Return, linearizable
     from worldline.faults.cancel import Cancel
     from worldline.faults.clockstep import ClockStep
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from worldline.machine.access import context, folder, receive
     from worldline.model.errors import InputError
     from worldline.model.verdicts import Fail, Pass, Unknown
+    from worldline.recordings.env_file import read_env
+    from worldline.recordings.recording import read_requests
     from worldline.workflows.explore import explore
     from worldline.workflows.replay import replay
 
@@ -44,13 +48,17 @@ __version__ = "0.1.0"
 _HOMES = {
     "api.invariants": "always eventually invariant sometimes",
     "api.scenario": "scenario",
+    "api.servers": "Script",
     "api.trace": "Event Trace",
     "api.world": "World",
+    "check.atomic.invariant": "atomic",
     "check.operations": "Call Return linearizable",
     "api.context": "Context",
     "machine.access": "context folder receive",
     "model.errors": "InputError",
     "model.verdicts": "Fail Pass Unknown",
+    "recordings.env_file": "read_env",
+    "recordings.recording": "read_requests",
     "workflows.explore": "explore",
     "workflows.replay": "replay",
 }
@@ -58,9 +66,10 @@ _HOMES = {
 __all__ = [
     "Call", "Cancel", "ClockStep", "Context", "Corrupt", "Crash", "Delay", "Drop", "Duplicate",
     "Event", "Fail", "Hold", "HttpError", "InputError", "Partition", "Pass", "Pause", "Preempt",
-    "Race", "Reorder", "Reseed", "Reset", "Return", "Revoke", "Skew", "Split", "Terminate", "Trace",
-    "Unknown", "Wake", "World", "always", "context", "eventually", "explore", "folder", "invariant",
-    "linearizable", "receive", "replay", "scenario", "sometimes",
+    "Race", "Reorder", "Reseed", "Reset", "Return", "Revoke", "Script", "Skew", "Split",
+    "Terminate", "Trace", "Unknown", "Wake", "World", "always", "atomic", "context", "eventually",
+    "explore", "folder", "invariant", "linearizable", "read_env", "read_requests", "receive",
+    "replay", "scenario", "sometimes",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -25,7 +25,7 @@ def measure(group: str, mechanism: str) -> dict[str, Any]:
     if failures[0].invariant == "prompt":  # That is the check on latency, and not the mechanism.
         failures = search(f"{path}:broken", all=True, branches=CAP).failures
     own = extract(next(failure for failure in failures if failure.invariant != "prompt"))
-    randoms = (until_failure(f"{path}:broken", "random", seed, CAP)[1] for seed in range(SEEDS))
+    randoms = (until_failure(f"{path}:broken", "random", seed, CAP) or CAP for seed in range(SEEDS))
     row = {
         "broken": carry(genome, f"{path}:broken"),
         "immune": carry(genome, f"{path}:immune"),

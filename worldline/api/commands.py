@@ -19,7 +19,7 @@ _OPERATOR = re.compile(r"[|&;<>]+")
 _SUBSTITUTION = re.compile(r"\$\(|`|\$\{\w+:?[-=?+]")
 _IGNORED_FLAGS = ("-u", "-B", "-q")  # These change nothing that a world can see.
 _FORMS = "Give a console script, `python -m module` or `python file.py`"
-_SHELL = "/bin/sh"
+SHELL = "/bin/sh"
 
 
 class Command(NamedTuple):
@@ -36,22 +36,12 @@ def read_command(line: Any, env: Any, cwd: Any, home: str, native: Any = None) -
     """`home` is the scenario's folder."""
     if native not in (None, True, False):
         raise misuse(f"native= is True, False or None, not {native!r}.")
-    if env is not None and not isinstance(env, Mapping):
-        raise misuse(f"env= maps names to values, as in {{'PORT': '80'}}, not {env!r}.")
-    added = {
-        str(name): os.fspath(v) if isinstance(v, os.PathLike) else str(v)
-        for name, v in (env or {}).items()
-    }
-    folder = os.path.normpath(os.path.join(home, os.fspath(cwd or ".")))
-    if not os.path.isdir(folder):
-        raise misuse(
-            f"cwd= names {os.fspath(cwd)}, which is not a folder. Give it from the scenario's."
-        )
+    added, folder = read_variables(env), read_cwd(cwd, home)
     words = _words(line)
     if isinstance(line, str) and (operator := _operator_in(line)):
         if native is False:
             raise misuse(f"the Python host cannot run {operator}. Leave out native=False.")
-        return Command((_SHELL, "-c", line), tuple(added.items()), folder, native, (), True)
+        return Command((SHELL, "-c", line), tuple(added.items()), folder, native, (), True)
     while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
         added[assignment[1]], words = assignment[2], words[1:]
     words = words[words[:1] == ["exec"] :]
@@ -69,6 +59,24 @@ def read_command(line: Any, env: Any, cwd: Any, home: str, native: Any = None) -
         )
     start = (sys.executable, program) if python and program != sys.executable else (program,)
     return Command((*start, *words[1:]), tuple(added.items()), folder, native, python)
+
+
+def read_variables(env: Any) -> dict[str, str]:
+    if env is not None and not isinstance(env, Mapping):
+        raise misuse(f"env= maps names to values, as in {{'PORT': '80'}}, not {env!r}.")
+    return {
+        str(name): os.fspath(v) if isinstance(v, os.PathLike) else str(v)
+        for name, v in (env or {}).items()
+    }
+
+
+def read_cwd(cwd: Any, home: str) -> str:
+    folder = os.path.normpath(os.path.join(home, os.fspath(cwd or ".")))
+    if not os.path.isdir(folder):
+        raise misuse(
+            f"cwd= names {os.fspath(cwd)}, which is not a folder. Give it from the scenario's."
+        )
+    return folder
 
 
 def _words(line: Any) -> list[str]:

@@ -22,6 +22,7 @@ class Invariant:
     name: str
     mode: str  # "always" (of a whole trace), "eventually", "sometimes" or STEP
     check: Callable[[Any], Any]
+    clients: tuple[str, ...] = ()  # The roles that it compares with their serial runs.
 
     def __call__(self, trace: Trace) -> Any:
         return self.check(trace)

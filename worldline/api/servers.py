@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from worldline.api.commands import read_cwd, read_variables
 from worldline.model.errors import misuse
 
 Settings = Mapping[str, str | float | bool]
@@ -18,9 +19,17 @@ class SetupFile(NamedTuple):
     path: str  # Absolute.
 
 
+class Script(NamedTuple):
+    """A command line that sets a database up, such as a Procfile's `release`. A shell runs it."""
+
+    line: str
+    env: Any = None  # A mapping, until `read_setup` makes it pairs.
+    cwd: Any = "."
+
+
 class Server(NamedTuple):
     kind: str  # The name of its file under `hosts/servers/`.
-    setup: str | SetupFile | Callable[[str], Any] | None = None
+    setup: str | SetupFile | Script | Callable[[str], Any] | None = None
     options: tuple[tuple[str, str], ...] = ()
 
 
@@ -42,12 +51,20 @@ def read_options(options: Any, true: str, false: str) -> tuple[tuple[str, str], 
 
 def read_setup(setup: Any, home: str) -> Any:
     """`home` is the scenario's folder."""
+    if isinstance(setup, Script):
+        if not isinstance(setup.line, str):
+            raise misuse(f"a command line is a string, not {setup.line!r}.")
+        return Script(
+            setup.line, tuple(read_variables(setup.env).items()), read_cwd(setup.cwd, home)
+        )
     if isinstance(setup, os.PathLike):
         return _setup_file(os.path.abspath(os.path.join(home, setup)))
     if isinstance(setup, str) and setup.endswith(".sql") and len(setup.split()) == 1:
         raise misuse(f"a string is read as SQL. To name a file, write setup=Path({setup!r}).")
     if not (setup is None or isinstance(setup, str) or callable(setup)):
-        raise misuse(f"setup= takes SQL text, a Path or a function of a URL, not {setup!r}.")
+        raise misuse(
+            f"setup= takes SQL text, a Path, a wl.Script or a function of a URL, not {setup!r}."
+        )
     return setup
 
 

@@ -14,7 +14,7 @@ from worldline.api.servers import Server, Settings, read_options, read_setup
 from worldline.model.errors import caller, misuse, suggest, whole_number
 from worldline.model.faults import Fault, Impact
 from worldline.model.filters import listed
-from worldline.model.findings import BUILT_IN
+from worldline.model.findings import BUILT_IN, EXITED, ROLE_RAISED
 from worldline.model.targets import Link
 from worldline.model.values import Token, check_body, check_value, options_of
 
@@ -71,6 +71,9 @@ class Plan:
     starts: dict[str, Start] = field(default_factory=dict)  # Of those that do not start at once.
     restarts: dict[str, int] = field(default_factory=dict)  # How soon after it exits.
     tolerated: set[tuple[str, str]] = field(default_factory=set)  # A finding, and a role.
+    clients: tuple[str, ...] = ()  # Those of `wl.atomic`.
+    stand_ins: set[str] = field(default_factory=set)
+    uses_libraries: bool = False  # Whether one of Worldline's own roles does.
     where: str = ""  # The line of the scenario function,
     lines: dict[str, str] = field(default_factory=dict)  # and of each role's declaration.
 
@@ -140,8 +143,8 @@ class World:
     def postgres(self, name: str, setup: Any = None, options: Settings | None = None) -> None:
         """Add a real PostgreSQL at `name:5432`. Each world starts from what `setup` left.
 
-        That is SQL text, a `Path` to it, or a function of the database's URL. `options` are
-        the server's own settings, as in `postgresql.conf`.
+        That is SQL text, a `Path` to it, a `wl.Script`, or a function of the database's URL.
+        `options` are the server's own settings, as in `postgresql.conf`.
         """
         server = Server(
             "postgres", read_setup(setup, self._home), read_options(options, "on", "off")
@@ -154,6 +157,34 @@ class World:
         `options` are the server's own settings, as in `redis.conf`.
         """
         self._add_process(name, Server("redis", None, read_options(options, "yes", "no")), 0, None)
+
+    def stand_in(self, host: str, answer: Any = None) -> None:
+        """Add a role that answers HTTP and HTTPS for a host outside the world.
+
+        `answer` is a function of the request, or a `Path` to a HAR file. By default, it is `{}`.
+        """
+        from worldline.api.http_roles import stand_in_for
+
+        name, main, args = stand_in_for(host, answer, self._home)
+        self.process(name, main, *args, daemon=True)
+        self._plan.stand_ins.add(name)
+        self._plan.uses_libraries = True
+
+    def clients(
+        self, requests: Any, sends: Mapping[str, int], *, to: str, after: int = 0, at: int = 0
+    ) -> None:
+        """Add a client for each name in `sends`, which sends the request of that number at `at`.
+
+        Before that, the role `earlier` sends the first `after` requests, and hands on its session.
+        """
+        from worldline.api.http_roles import check_numbers
+        from worldline.recordings.clients import EARLIER, send_earlier, send_one
+
+        check_numbers(requests, sends, after)
+        self.process(EARLIER, send_earlier, requests, after, to, daemon=True, after=to)
+        for name, number in sends.items():
+            self.process(name, send_one, requests, number, to, at=at)
+        self._plan.uses_libraries = True
 
     def _add_process(self, name: str, spec: Any, at: int, after: str | None) -> None:
         self.role(name, spec)
@@ -204,6 +235,8 @@ class World:
             if any(invariant.name == other.name for other in self._plan.invariants):
                 raise misuse(f"two invariants are named {invariant.name!r}. Rename one.")
             self._plan.invariants.append(invariant)
+            self._plan.clients += invariant.clients
+            self._mention(*invariant.clients)
 
     def secret(self, label: Any, *, hidden_from: str | Iterable[str]) -> None:
         """Declare that a body class, or a value, never reaches these roles."""
@@ -268,6 +301,8 @@ class World:
             plan.tolerated.update((finding, role) for role in named or plan.roles)
             whose = f" in {', '.join(named)}" if named else ""
             plan.assumptions.append(f"{finding} is tolerated{whose}: the world runs on past it.")
+        _prepare_clients(plan)
+        _trust_stand_ins(plan)
         for position, fault in enumerate(plan.faults):
             if processes:
                 fault = plan.faults[position] = copy.copy(fault)
@@ -295,6 +330,26 @@ class World:
                 None if all(f.at_most is not None or f.is_free for f in plan.faults) else 1
             )
         return plan
+
+
+def _prepare_clients(plan: Plan) -> None:
+    """If a client raises, or exits with an error, that is part of the outcome and no finding."""
+    for client in plan.clients:
+        if not isinstance(plan.roles[client], ProcessSpec | Command):
+            raise misuse(
+                f"{client!r} cannot be a client of wl.atomic. Name a process or a command.",
+                plan.lines[client],
+            )
+        plan.tolerated |= {(EXITED, client), (ROLE_RAISED, client)}
+
+
+def _trust_stand_ins(plan: Plan) -> None:
+    if plan.stand_ins:
+        from worldline.recordings.certificates import TRUSTING
+
+        for name, role in plan.roles.items():
+            if isinstance(role, Command):
+                plan.roles[name] = role._replace(env=tuple((TRUSTING | dict(role.env)).items()))
 
 
 def _not_for_supervisor(plan: Plan, fault: Fault) -> frozenset[str]:

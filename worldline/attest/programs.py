@@ -7,7 +7,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from worldline.api.commands import Command
-from worldline.api.servers import Server, SetupFile, read_setup
+from worldline.api.servers import Script, Server, SetupFile, read_setup
 from worldline.api.world import Plan
 
 
@@ -26,6 +26,10 @@ def moved(role: Command | Server, old: Path, new: Path) -> Command | Server:
         return text.replace(str(old), str(new))
 
     if isinstance(role, Server):
+        if isinstance(role.setup, Script):
+            line, env, cwd = role.setup
+            script = Script(move(line), tuple([(n, move(v)) for n, v in env]), move(str(cwd)))
+            return role._replace(setup=script)
         if not isinstance(role.setup, SetupFile):
             return role
         return role._replace(setup=read_setup(Path(move(role.setup.path)), ""))

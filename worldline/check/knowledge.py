@@ -13,7 +13,7 @@ from worldline.model.effects import SHARED_LINE, Touch
 from worldline.model.events import Record
 from worldline.model.findings import SECRET_KEPT, SUBSET_OF_RECEIPTS, USED_ONLY_RECEIPTS
 from worldline.model.interventions import Schedule
-from worldline.model.segments import Encrypted, Written
+from worldline.model.segments import Written, plaintext_of
 from worldline.model.targets import BEFORE, OutputTarget, struck_role
 from worldline.model.values import brief, parts
 from worldline.model.verdicts import Fail
@@ -76,7 +76,7 @@ def _first_to_reveal(world: Finished, role: str, label: Any) -> int | None:
         if text and isinstance(body, Written):
             stream = (record.peer, body.subject)
             read = tails.get(stream, b"")
-            read += body.plaintext if isinstance(body, Encrypted) else body.payload
+            read += plaintext_of(body)
             if text in read:
                 return index
             tails[stream] = read[-len(text) :]

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from worldline.cli.common import BAD_INPUT, Answer, answers, examples, out_option
+from worldline.cli.common import BAD_INPUT, EXIT, Answer, answers, examples, out_option
 
 
 @click.command(epilog=examples("report --no-open"))
@@ -46,20 +46,42 @@ def export(form: str, run: str | None, out: str) -> None:
         sys.exit(BAD_INPUT)
 
 
-@click.command(epilog=examples("new orders", "new shop --service"))
+@click.command(
+    epilog=examples(
+        "new checks --from Procfile --requests shop.har", "new orders", "new shop --service"
+    )
+)
 @click.argument("name")
+@click.option("--from", "procfile", metavar="PROCFILE", help="Run this Procfile's processes.")
+@click.option("--requests", metavar="FILE", help="Send them those of an .http or a HAR file.")
 @click.option("--service", is_flag=True, help="Write a scenario around a command line.")
 @answers
-def new(name: str, service: bool) -> Answer:
-    """Write a small working scenario folder, with its test and a policy."""
+def new(name: str, procfile: str | None, requests: str | None, service: bool) -> Answer:
+    """Write a scenario for your Procfile, or a small working one with its test and a policy."""
     import shlex
 
+    from worldline.model.errors import InputError
     from worldline.workflows.new import scaffold
 
+    if procfile is not None or requests is not None:
+        if procfile is None or requests is None or service:
+            raise InputError("give both --from and --requests, and no --service.")
+        return _new_from(name, procfile, requests)
     files = scaffold(name, service)
     lines = [(f"  wrote {file}", "") for file in files]
     lines += [("", ""), (f"It has a bug. Find it: worldline explore {shlex.quote(name)}", "bold")]
     return Answer(0, {"folder": name, "files": files}, lines)
+
+
+def _new_from(name: str, procfile: str, requests: str) -> Answer:
+    from worldline.workflows.from_procfile import write_and_try
+
+    made = write_and_try(name, procfile, requests)
+    lines = [(f"  wrote {file}", "") for file in made.files] + [(f"  {x}", "") for x in made.notes]
+    lines += [("", ""), *((f"Missing: {text}", "yellow") for text in made.missing)]
+    then = "Mend that, and then search" if made.missing else "The baseline runs. Search it"
+    lines.append((f"{then}: {made.command}", "bold"))
+    return Answer(EXIT["UNKNOWN"] if made.missing else 0, {"folder": name, **made._asdict()}, lines)
 
 
 @click.command(epilog=examples("demo"))

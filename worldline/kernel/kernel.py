@@ -79,7 +79,8 @@ class Kernel:
         state = State.of(plan)
         for role in plan.roles:
             at = plan.starts[role].at if role in plan.starts else 0
-            state.agenda.schedule(Launch(STARTS + state.agenda.next_order(), at, role))
+            if at != FOREVER:  # Otherwise the caller launches it, or nobody does.
+                state.agenda.schedule(Launch(STARTS + state.agenda.next_order(), at, role))
         if plan.has_processes:
             state.roles.away = dict.fromkeys(plan.starts, UNBORN)
         state.agenda.order += 2 * len(plan.facts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from signal import SIGKILL, Signals
 
+from worldline.api.servers import Server
 from worldline.kernel import exits
 from worldline.kernel.aftermath import crash_system
 from worldline.kernel.effects import emitter
@@ -15,7 +16,15 @@ from worldline.kernel.sending import as_system
 from worldline.kernel.state import RAISED, UNBORN, Life, State
 from worldline.kernel.tcp.crashes import refuse
 from worldline.kernel.tcp.parts import parts_of
-from worldline.model.actions import CLOCK_STEP, END, HALTING, KILL, OUT_OF_MEMORY, Aftermath
+from worldline.model.actions import (
+    CLOCK_STEP,
+    END,
+    HALTING,
+    KILL,
+    OUT_OF_MEMORY,
+    READ_FILES,
+    Aftermath,
+)
 from worldline.model.assumptions import TIE
 from worldline.model.errors import is_finding
 from worldline.model.events import Raised
@@ -146,6 +155,8 @@ def _start_of(state: State, role: str, is_restart: bool) -> Start:
         given.booted = None if booted_at is None else booted_at + skew
         given.is_service = role in plan.restarts
         given.tolerated = frozenset([finding for finding, whose in plan.tolerated if whose == role])
+        if plan.clients and not isinstance(plan.roles[role], Server):
+            given.points |= {READ_FILES}
     return given
 
 

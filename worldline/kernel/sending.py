@@ -22,13 +22,13 @@ from worldline.model.events import Fields
 from worldline.model.segments import (
     FIRST,
     Accept,
-    Data,
     Overflow,
     Probe,
     Segment,
     Window,
     Written,
     frame_of,
+    plaintext_of,
 )
 from worldline.model.targets import BEFORE, MessageTarget, OutputTarget, Site
 from worldline.model.values import (
@@ -156,7 +156,7 @@ def _name_write(state: State, sender: str, to: str, body: Written) -> None:
     key, end = (*sorted((sender, to)), name), (sender, body.subject)
     if (conversation := state.processes.conversations.get(key)) is None:
         conversation = state.processes.conversations[key] = Conversation()
-    data = body.payload if isinstance(body, Data) else body.plaintext
+    data = plaintext_of(body)
     frame = conversation.read(end, data) if data else None
     if frame is not None:
         if frame.part == FIRST:

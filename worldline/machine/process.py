@@ -36,7 +36,7 @@ from worldline.machine.sockets import Sockets
 from worldline.machine.temporary import Names
 from worldline.machine.threads import Scheduler, Thread
 from worldline.machine.tracking import Tracker
-from worldline.model.actions import CLOCK_STEP, NEW_PID, may_go_down
+from worldline.model.actions import CLOCK_STEP, NEW_PID, follows_disk
 from worldline.model.assumptions import GLOBAL_DRAW
 from worldline.model.effects import (
     CLOCK_READ,
@@ -122,7 +122,7 @@ class Process:
         self.epoch = given.clock if given.is_restart else 0
         self.stack = Stack(self, self.roles, self.epoch)
         self.sockets = Sockets(self.stack, self.scheduler)
-        self.may_crash = given.is_service or may_go_down(given.points)
+        self.may_crash = given.is_service or follows_disk(given.points)
         self._visible_pid = None if given.is_restart else self.pid
         self.scheduler.clock.origin_ns = uptime_origin_ns(given.booted)
         self.scheduler.may_preempt = self.wants_points("preempt")

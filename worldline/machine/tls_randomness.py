@@ -29,7 +29,6 @@ def can_repeat(effects: Iterable[Effect]) -> bool:
     return _set_method is not None or not any(type(body) is Encrypted for body in sent)
 
 
-@CFUNCTYPE(c_int, c_void_p, c_int)
 def _fill(out: int, size: int) -> int:
     if (thread := ambient.state.thread) is None:
         data = _real_urandom(size)
@@ -41,15 +40,10 @@ def _fill(out: int, size: int) -> int:
     return 1
 
 
-@CFUNCTYPE(c_int)
-def _is_seeded() -> int:
-    return 1
-
-
+_FILL, _IS_SEEDED = CFUNCTYPE(c_int, c_void_p, c_int)(_fill), CFUNCTYPE(c_int)(lambda: 1)
+_fills, _is_seeded = ctypes.cast(_FILL, c_void_p), ctypes.cast(_IS_SEEDED, c_void_p)
 # A `RAND_METHOD`: seed, bytes, cleanup, add, pseudorand and status.
-_METHOD = (c_void_p * 6)(
-    *(each and ctypes.cast(each, c_void_p) for each in (None, _fill, None, None, _fill, _is_seeded))
-)
+_METHOD = (c_void_p * 6)(None, _fills, None, None, _fills, _is_seeded)
 
 
 class _Method(NamedTuple):

@@ -161,6 +161,9 @@ RoleAction = CutLinks | Halt | KillOne | Stop | StepClock | SkewClock | SetSeed 
 Action = MessageAction | RoleAction
 
 
-def may_go_down(points: frozenset[str]) -> bool:
-    """Whether one of these kinds of fault can end a process, so that its disk must be followed."""
-    return not points.isdisjoint(("crash", TERMINATE))
+READ_FILES = "read files"  # No fault, but among a process's points if an invariant reads its disk.
+
+
+def follows_disk(points: frozenset[str]) -> bool:
+    """Whether the kernel needs a process's files: to crash it, or to show them to an invariant."""
+    return not points.isdisjoint(("crash", TERMINATE, READ_FILES))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 
 TIE = "tie"
@@ -28,6 +29,7 @@ OVERLAP = "overlap"
 LATE_RETRANSMISSION = "late retransmission"
 TIME_WAIT = "time wait"
 NO_PROXY = "no proxy"
+MISSING_HOST = "missing host "  # The host's name follows.
 OWN_FILES = "own files"  # It assumes nothing, and only shows that the process wrote something.
 
 _SENTENCES = {
@@ -124,4 +126,15 @@ def sentences(unvaried: Iterable[tuple[str, str]]) -> list[str]:
             if len(roles) > _MAX_ROLES_NAMED:
                 named += f" and {len(roles) - _MAX_ROLES_NAMED} more"
             found.append(sentence.format(named))
-    return found
+    return found + missing_hosts(pairs)
+
+
+def missing_hosts(unvaried: Iterable[tuple[str, str]]) -> list[str]:
+    """Name each host outside the world that a role looked for, with the line that adds it."""
+    noted = sorted(pair for pair in unvaried if pair[0].startswith(MISSING_HOST))
+    roles = {what.removeprefix(MISSING_HOST): role for what, role in noted[:_MAX_ROLES_NAMED]}
+    return [
+        f"{role} looked for the host {json.dumps(host)}, which is not in the world. To answer "
+        f"for it, add: world.stand_in({json.dumps(host)})"
+        for host, role in roles.items()
+    ]

@@ -31,10 +31,11 @@ class Abandon(BaseException):
 
 
 MISSPELT_HANDLER, UNKNOWN_SCHEMA = "scenario.handlers", "scenario.schemas"
+BAD_RECORDING = "scenario.requests"
 REAL_FILE, UNKNOWN_CALL = "files.confined", "process.system_call"
 PYTHON_HOST_ONLY = "/dev/worldline/"  # By a path here, `wl.context` tells a supervisor of its call.
 UNREPEATABLE = "determinism"
-MISTAKES = (MISSPELT_HANDLER, UNKNOWN_SCHEMA, REAL_FILE, UNKNOWN_CALL, UNREPEATABLE)
+MISTAKES = (MISSPELT_HANDLER, UNKNOWN_SCHEMA, BAD_RECORDING, REAL_FILE, UNKNOWN_CALL, UNREPEATABLE)
 
 
 class Mistake(BaseException):
@@ -51,7 +52,6 @@ def is_finding(error: BaseException) -> bool:
 
 
 @functools.lru_cache(maxsize=16_384)
-@functools.lru_cache(maxsize=4096)
 def place(path: str, line: int | None) -> str:
     """`file.py:12`. The folder is left out, so that results are the same in any checkout."""
     return f"{os.path.basename(path)}:{line}"

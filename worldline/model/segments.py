@@ -24,6 +24,12 @@ class Frame(NamedTuple):
     subjects: tuple[str, ...]  # In full, of each message that the write is part of.
     seams: tuple[int, ...]  # The offsets in the write at which a head or a message ends.
     stream: int = 0  # Its number, where messages interleave on one connection.
+    has_error: bool = False  # Whether a server says in this write that a statement failed.
+
+
+def is_write(request: str) -> bool:
+    """Given an HTTP request's method or subject, whether it is not safe by RFC 9110."""
+    return request.partition(" ")[0] not in ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
 _UNRECORDED = {"worldline.opaque": True}  # Of a field that stays out of digests and reports.
@@ -72,6 +78,10 @@ class Encrypted(Segment):
 
 
 Written = Data | Encrypted
+
+
+def plaintext_of(body: Written) -> bytes:
+    return body.payload if isinstance(body, Data) else body.plaintext
 
 
 def frame_of(body: object) -> Frame | None:

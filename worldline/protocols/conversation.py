@@ -57,14 +57,19 @@ class Conversation:
         seams = tuple([piece.end for piece in pieces if 0 < piece.end < len(data)])
         first = (new or messages)[0]
         subject, stream = first.subject[:MAX_SUBJECT], first.stream
+        has_error = any(piece.is_error for piece in pieces)
         if not new:
-            frame = self._last[end, stream]._replace(part=LATER, subjects=subjects, seams=seams)
+            frame = self._last[end, stream]._replace(
+                part=LATER, subjects=subjects, seams=seams, has_error=has_error
+            )
             return frame._replace(subject=subject, stream=stream) if stream else frame
         reads, writes = (
             _distinct(each.reads for each in new),
             _distinct(each.writes for each in new),
         )
-        return Frame(first.schema, subject, 0, FIRST, reads, writes, subjects, seams, stream)
+        return Frame(
+            first.schema, subject, 0, FIRST, reads, writes, subjects, seams, stream, has_error
+        )
 
     def wrote(self, frame: Frame) -> None:
         self._last |= dict.fromkeys(self._started, frame)

@@ -27,6 +27,7 @@ class Piece(NamedTuple):
 
     message: Named
     end: int  # Its offset in the write.
+    is_error: bool = False
 
 
 class Framer(ABC):

@@ -116,15 +116,16 @@ class Postgres(Framer):
         pieces = []
         for kind, _, left in _take(self._answered, 1):
             if kind != b"A":  # A notification answers nothing.
-                pieces += self._answer(len(data) - left if kind in b"DCZ" else len(data))
+                end = len(data) - left if kind in b"DCZ" else len(data)
+                pieces += self._answer(end, is_error=kind == b"E")
             if kind == b"Z" and self._waiting:
                 self._waiting.popleft()
         is_unfinished = self._answered and not self._answered.startswith(b"A")
         return pieces + self._answer(len(data)) if is_unfinished else pieces
 
-    def _answer(self, end: int) -> list[Piece]:
+    def _answer(self, end: int, is_error: bool = False) -> list[Piece]:
         batch = self._waiting[0] if self._waiting else self._batch
         if batch.queries and batch.result is None:
             others = tuple([query.subject for query in batch.queries])
             batch.result = Named(RESULT, batch.subject, others=others)
-        return [Piece(batch.result, end)] if batch.result else []
+        return [Piece(batch.result, end, is_error)] if batch.result else []

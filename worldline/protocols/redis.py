@@ -133,7 +133,9 @@ class Redis(Framer):
         for value in take_values(self._answered):
             is_last = self._read_answer(value)
             if is_last is not None and self.unanswered:
-                pieces.append(self._piece(len(data) - len(self._answered)))
+                is_aborted = value in (None, b"") and self.unanswered[0][0].upper() == "EXEC"
+                piece = self._piece(len(data) - len(self._answered))
+                pieces.append(piece._replace(is_error=is_aborted or type(value) is Error))
                 if is_last:
                     self._finish(self.unanswered.popleft()[0].upper(), value)
         may_be_news = self._answered.startswith(b">") or self._takes_only_news()

@@ -21,18 +21,13 @@ from worldline.model.faults import Impact
 from worldline.model.interventions import Schedule
 from worldline.model.targets import RACE
 from worldline.model.values import Value
-from worldline.run.folders import Folders
-from worldline.run.launchers import Launchers, remote_hosts
+from worldline.run.launchers import Launching, remote_hosts
 from worldline.run.restarts import OnCrash, Spare, undoing_globals
 from worldline.run.template import Template
 
 
-class Declarer(Protocol):
+class Declarer(Launching, Protocol):
     """What a declaration needs from its runner."""
-
-    folders: Folders
-    launchers: Launchers
-    is_afresh: bool
 
     @property
     def globals(self) -> Globals: ...
@@ -67,9 +62,7 @@ class Declaration:
             if plan.has_processes:
                 on_crash = undoing_globals(template.aliases)
         with confinement.confining(None):
-            remote = remote_hosts(
-                plan, template, declarer.launchers, declarer.folders.writable, declarer.is_afresh
-            )
+            remote = remote_hosts(declarer, plan, template)
         stand_ins = {**stubs, **remote}
 
         def rebirth(name: str) -> Value:

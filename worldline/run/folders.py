@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from worldline.api.scenario import Scenario
 from worldline.hosts.children import when_dropped
@@ -73,6 +74,16 @@ class Folders:
     @property
     def are_unused(self) -> bool:
         return not (self._scenario.folders or os.listdir(self.temporary))
+
+    def files(self) -> dict[str, bytes]:
+        """What is in them now, by names that leave out where the folders are."""
+        with outside():
+            return {
+                f"{number}:{path.relative_to(folder)}": path.read_bytes()
+                for number, folder in enumerate(self.writable)
+                for path in sorted(Path(folder).rglob("*"))
+                if path.is_file() and not path.is_symlink()
+            }
 
     def put_back(self) -> None:
         with outside():

@@ -105,8 +105,11 @@ class ForkServer:
             with inside_world(template, runner.folders):
                 children.load_ahead(self._unloaded)
             self._unloaded = []
-            while self._checkpoints:  # Each of their copies would import them again.
-                self._checkpoints.popitem()[1][1].close()
+            self.drop_checkpoints()  # Each of their copies would import them again.
+
+    def drop_checkpoints(self) -> None:
+        while self._checkpoints:
+            self._checkpoints.popitem()[1][1].close()
 
     def resume(self, runner: Owner, schedule: Schedule) -> Started | None:
         """In a copy of a checkpoint, returns its world, now armed with the schedule."""

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Protocol
 
 from worldline.api.commands import Command
 from worldline.api.servers import Server
 from worldline.api.world import Plan
 from worldline.kernel.host import Host
+from worldline.run.folders import Folders
 from worldline.run.template import Template
 
 Launchers = dict[Hashable, Any]  # A command's or a server's launcher, by what it was started from.
 
 
-def remote_hosts(
-    plan: Plan,
-    template: Template,
-    launchers: Launchers,
-    folders: Sequence[str],
-    afresh: bool = False,
-) -> dict[str, Host]:
+class Launching(Protocol):
+    """What the hosts of programs need from their runner."""
+
+    case: str
+    folders: Folders
+    launchers: Launchers
+    is_afresh: bool
+
+
+def remote_hosts(runner: Launching, plan: Plan, template: Template) -> dict[str, Host]:
     """Make a host for each command and each server, and start any launcher that is missing."""
+    launchers, folders, afresh = runner.launchers, runner.folders.writable, runner.is_afresh
     hosts: dict[str, Host] = {}
     roles = tuple(plan.roles)
     key: Hashable
@@ -41,8 +46,8 @@ def remote_hosts(
         elif isinstance(role, Server):
             from worldline.hosts.servers.host import ServerHost, ServerLauncher
 
-            # A setup function may be a new object in each declaration, so the choices stand for it.
-            setup = repr(plan.chosen) if callable(role.setup) else role.setup
+            # A setup function may be a new object in each declaration, so these stand for it.
+            setup = repr((runner.case, plan.chosen)) if callable(role.setup) else role.setup
             if (key := (name, role._replace(setup=setup), roles)) not in launchers:
                 launchers[key] = ServerLauncher(name, role, roles, folders, plan.lines[name])
             hosts[name] = ServerHost(name, launchers[key], afresh)

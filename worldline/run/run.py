@@ -10,6 +10,7 @@ from typing import Any
 
 from worldline.api.context import read_disk
 from worldline.api.invariants import STEP, Invariant
+from worldline.api.servers import Server
 from worldline.api.trace import Event, Trace
 from worldline.api.world import Plan
 from worldline.check import knowledge
@@ -22,6 +23,7 @@ from worldline.kernel.sending import address_of
 from worldline.kernel.state import RAISED
 from worldline.model import events
 from worldline.model.errors import MISTAKES, Mistake
+from worldline.model.file_trees import FILE
 from worldline.model.interventions import Schedule
 from worldline.model.outcomes import SKIPPED, XFAILED
 from worldline.model.verdicts import FAIL, PASS, UNKNOWN, Fail, Unknown, Verdict
@@ -58,7 +60,7 @@ class Run:
         self.touched: tuple[str, str] | None = None
         self.output: Printed = []  # Only if it failed, or was asked for.
         self.past: PastStates | None = None  # A second run, for `trace.state` at earlier ticks.
-        self._disks = state.roles.stored
+        self._disks, self._systems = state.roles.stored, state.processes.systems
         self._down = [role for role in state.roles.away if state.roles.is_down(role)]
         self._in_flight = [
             address_of(state, entry.target, entry.body)
@@ -122,6 +124,21 @@ class Run:
 
     def disk(self, role: str) -> dict[Any, Any]:
         return read_disk(self._disks.get(role, {}))
+
+    def files(self) -> dict[str, bytes]:
+        """The files of each process but the servers, and those in the scenario's folders."""
+        found = {
+            f"{role}:{path}": content
+            for role, system in self._systems.items()
+            if not isinstance(self.plan.roles[role], Server)
+            for path, _, kind, content in system.disk.boot().tree
+            if kind == FILE
+        }
+        return {**found, **self.runner.folders.files()}
+
+    @property
+    def references(self) -> Any:
+        return self.runner.references_for(self.schedule)
 
     def alive(self, role: str) -> bool:
         return role not in self._down
@@ -205,6 +222,7 @@ class Run:
         plan = self.runner.plan(self.schedule)
         return vars(self) | {
             "hosts": {},
+            "_systems": {},
             "past": None,
             "other_order": None,
             "plan": plan,

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from worldline.api.commands import Command
 from worldline.api.scenario import Scenario
+from worldline.api.servers import Server
 from worldline.api.world import Plan
 from worldline.kernel.kernel import Kernel
 from worldline.machine import ambient, confinement
@@ -36,6 +37,9 @@ from worldline.run.snapshots import Snapshots
 from worldline.run.template import Template
 from worldline.run.world_context import inside_world
 
+if TYPE_CHECKING:
+    from worldline.check.atomic.references import References
+
 T = TypeVar("T")
 
 MAX_TEMPLATES = 256
@@ -46,6 +50,10 @@ Driver = Callable[[Kernel], None]
 def _choices(schedule: Schedule) -> dict[str, Value]:
     chosen = [(t.name, value) for _, t, value in schedule if type(t) is ChoiceTarget]
     return dict(sorted(chosen))
+
+
+def _key_of(schedule: Schedule) -> str:
+    return repr(choices) if (choices := _choices(schedule)) else ""
 
 
 def first_tick(schedule: Schedule, ticks: Sequence[int] | None) -> int:
@@ -62,17 +70,22 @@ class Runner:
         assertions.turn_on()
         self.scenario, self.case, self.budget = scenario, scenario.case(case), budget
         # These replace the plan's attributes. Set them before the first world.
-        self.overrides: dict[str, int] = {} if budget is None else {"budget": budget}
+        self.overrides: dict[str, Value] = {} if budget is None else {"budget": budget}
         self.folders = Folders(scenario)
         self._templates: dict[str, Template] = {}
         self._snapshots = Snapshots()
         self.fork_server, self.host_choice = ForkServer(), HostChoice()
         self.launchers: Launchers = {}  # Runners that take turns may share these.
+        self.references: dict[str, References] = {}  # Those of `wl.atomic`, by the choices made.
         self._in_place = False  # Whether the user's objects are left as a world leaves them.
         self.errors: list[BaseException] | None = None  # If set, it gets what roles raise.
         self.keeps_output = False  # Whether each run has what its roles printed, even if it passes.
         self.is_afresh = False  # Whether commands and servers are run from their start.
         self.is_child = False  # Whether this process ends with its world.
+
+    def share_programs(self, other: Runner) -> None:
+        """Use the commands and servers that another case has started. The two must take turns."""
+        self.launchers, self.folders = other.launchers, other.folders
 
     @cached_property
     def globals(self) -> Globals:
@@ -94,8 +107,7 @@ class Runner:
         return self.scenario.unit or ("ms" if self.plan().has_processes else "s")
 
     def template(self, schedule: Schedule = ()) -> Template:
-        key = repr(choices) if (choices := _choices(schedule)) else ""
-        if key not in self._templates:
+        if (key := _key_of(schedule)) not in self._templates:
             if len(self._templates) > MAX_TEMPLATES:
                 self._templates.clear()
             with ambient.patched():
@@ -125,7 +137,7 @@ class Runner:
         choices = tuple(each for each in schedule if each.is_choice)
 
         def start_launchers() -> None:
-            remote_hosts(template.plan, template, self.launchers, self.folders.writable)
+            remote_hosts(self, template.plan, template)
 
         def try_baseline() -> Need | None:
             start_launchers()
@@ -135,10 +147,35 @@ class Runner:
         self.host_choice.choose(template, try_baseline)
         start_launchers()
 
+    def references_for(self, schedule: Schedule) -> References:
+        """The first call runs them, so it must come before any world with these choices starts."""
+        if (key := _key_of(schedule)) not in self.references:
+            from worldline.check.atomic.references import References
+            from worldline.run.serial_worlds import find_references
+
+            self.references[key] = References()  # For the reference worlds themselves.
+            try:
+                with ambient.patched():
+                    choices = tuple(each for each in schedule if each.is_choice)
+                    found = find_references(self, choices)
+            finally:
+                del self.references[key]
+            self.references[key] = found
+        return self.references[key]
+
+    def _prepared(self, schedule: Schedule) -> Template:
+        if (template := self.template(schedule)).plan.clients:
+            self.references_for(schedule)
+        return template
+
     def forks(self, schedule: Schedule) -> bool:
         """Whether each world has processes that must be forked for it."""
         template = self.template(schedule)
-        return bool(self.launchers) or (template.is_isolated and template.plan.has_processes)
+        return bool(self.programs()) or (template.is_isolated and template.plan.has_processes)
+
+    def programs(self) -> list[Command | Server]:
+        """The declarations of its baseline's commands and servers."""
+        return [role for role in self.plan().roles.values() if isinstance(role, Command | Server)]
 
     def command_files(self) -> set[str]:
         """The user's files that commands have read in this process's worlds."""
@@ -173,7 +210,7 @@ class Runner:
         self, schedule: Schedule, driver: Callable[[], Driver] | None = None
     ) -> Run:
         """Replay in this process, and leave the user's objects as the world left them."""
-        template = self.template(schedule)
+        template = self._prepared(schedule)
         if template.is_isolated:
             # Only a child can be kept off the real network and files, so one goes first.
             work = partial(Runner.run, schedule=schedule)
@@ -208,7 +245,7 @@ class Runner:
 
         Until tick `since`, the world must be its baseline. From tick 0 on, `work` must pickle.
         """
-        if self._in_place or self.is_child or not self.template(schedule).is_isolated:
+        if self._in_place or self.is_child or not self._prepared(schedule).is_isolated:
             return work(self)
         return self.fork_server.run(self, schedule, work, since, collects=True)
 
@@ -225,7 +262,7 @@ class Runner:
         takes over at the last of them, and there may be one more for that purpose.
         A caller that needs more from the driver than the run must call `isolated` itself.
         """
-        template = self.template(schedule)
+        template = self._prepared(schedule)
         if template.is_isolated and not (self._in_place or self.is_child):
             since = first_tick(schedule, ticks) if driver is None else BEFORE_START
             work = partial(Runner.run, schedule=schedule, ticks=ticks, driver=driver)

@@ -80,7 +80,7 @@ class Template:
                     f"{plan.lines[name]} declares a process, whose state cannot be copied"
                 )
                 lasting_doubts = (doubt for doubt, lasting in aliases.doubts() if lasting)
-                self.is_isolated = any(
+                self.is_isolated = plan.uses_libraries or any(
                     d.module.partition(".")[0] not in _SIMULATED for d in lasting_doubts
                 )
                 return

@@ -89,15 +89,20 @@ def _compare(one: Run, other: Run, cause: str) -> None:
         raise Nondeterminism(one.schedule, cause, _difference(_transcript(one), _transcript(other)))
 
 
-def check_here(runner: Runner, schedule: Schedule, run: Run | None = None) -> Run:
-    """Run a world twice, and on altered machines if it reads the real clock or randomness."""
+def check_here(
+    runner: Runner, schedule: Schedule, run: Run | None = None, afresh: bool = True
+) -> Run:
+    """Run a world twice, and on altered machines if it reads the real clock or randomness.
+
+    With `afresh`, its programs run from their start the second time.
+    """
     with ambient.patched():
         run = run or runner.replay(schedule)
         if run.touched is not None:
             _check_ambient_read(runner, schedule, run.touched)
         cause = "two runs in one process differ. Look for state kept outside the roles"
         if not run.is_endless:
-            _compare(run, runner.replay_afresh(schedule), cause)
+            _compare(run, (runner.replay_afresh if afresh else runner.replay)(schedule), cause)
     return run
 
 

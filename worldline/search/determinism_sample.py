@@ -45,18 +45,21 @@ class DeterminismSample:
         if _is_power_of_two(self._ambient_reads[read]):
             determinism.check_here(self._runner, schedule)
 
-    def replay(self, has_time: Callable[[], bool]) -> Iterator[Run]:
-        """Replay the sampled worlds, and check each against its fork, while that is affordable."""
+    def replay(self, has_time: Callable[[], bool], numbers: Iterator[int]) -> Iterator[Run]:
+        """Replay the sampled worlds, and check each against its fork, while that is affordable.
+
+        `numbers` counts the sampled worlds of all cases.
+        """
         events = 0
         schedules = self._schedules
         if self._runner.plan().has_processes:
             schedules = schedules[: 1 + self._worlds // WORLDS_FOR_ONE_WITH_PROCESSES]
-        for number, schedule in enumerate(schedules):
+        for schedule in schedules:
             if events > MAX_EVENTS or not has_time():
                 return
             run = self._runner.replay(schedule)
             determinism.check_fork(run)
-            if number % SAMPLES_FOR_ONE_FROM_START == 0:
+            if next(numbers) % SAMPLES_FOR_ONE_FROM_START == 0:
                 determinism.check_from_start(run)
                 events += NATIVE_EVENTS if self._runner.template(schedule).supervised else 0
             yield run

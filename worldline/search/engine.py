@@ -104,6 +104,7 @@ class Search:
             "faults_covered": -1,
         }
         self._endless_worlds = 0
+        self._referenced: set[int] = set()  # The ids of the references that have been counted.
         self.paths: set[int] = set()  # The paths through handlers that traced worlds took.
 
     def try_first(self, schedule: Schedule) -> str:
@@ -200,6 +201,8 @@ class Search:
         """Record one branch. It is `fresh` if the strategy has not run that world before."""
         self.branches += 1
         schedule = outcome.schedule(task)
+        if self.branches == 1 or (schedule and schedule[0].is_choice):
+            self._count_references(schedule)
         self.digest.update(pack((schedule, outcome.failed, len(outcome.unknown))))
         if not outcome.admitted:
             return
@@ -243,6 +246,14 @@ class Search:
                 self.causes.add(invariant, schedule)
             if not self.find_all:
                 self.stop_reason = "first_failure"
+
+    def _count_references(self, schedule: Schedule) -> None:
+        if self.runner.plan(schedule).clients:
+            references = self.runner.references_for(schedule)
+            self.branches += 0 if id(references) in self._referenced else references.worlds
+            self._referenced.add(id(references))
+            if references.problem is not None and not schedule:
+                self.stop_reason = "scenario_error"
 
     def _offer_for_determinism_check(self, schedule: Schedule, outcome: Outcome) -> None:
         if outcome.touched is not None:

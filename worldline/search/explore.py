@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -123,7 +124,7 @@ class Explorer:
         if self.options.cluster is not None:
             return Cluster(self.scenario, self.options.cluster)
         if self.options.workers > 1:
-            return Processes(self.scenario, self.options.workers)
+            return Processes([search.runner for search in self.searches], self.options.workers)
         return Here()
 
     def _search_all(self) -> None:
@@ -136,9 +137,12 @@ class Explorer:
                 self.searches.append(search)
         self._files = options.files + inputs.digests(inputs.paths(opened))
         code = source_digest() if options.journals else ""
+        programs: list[object] = []  # Cases share them, so each is started afresh only once.
         for search in self.searches:  # Try every case's earlier failures before any search.
             if options.audit:
-                self._baselines.append(determinism.check_here(search.runner, ()))
+                new = [each for each in search.runner.programs() if each not in programs]
+                self._baselines.append(determinism.check_here(search.runner, (), afresh=bool(new)))
+                programs += new
                 self._check_seconds = self._check_seconds or self.deadline.elapsed
             self._try_first(search)
             if search.stop_reason is not None:
@@ -150,6 +154,8 @@ class Explorer:
                 self._search_case(position, pool, code)
                 if search.stop_reason == "first_failure":
                     return
+                if len(self.searches) > 1:
+                    search.runner.fork_server.drop_checkpoints()
 
     def _try_first(self, search: Search) -> None:
         """Run the opener's schedules, until one of them stops the search."""
@@ -189,7 +195,10 @@ class Explorer:
 
     def runner(self, case: str) -> Runner:
         """Make the runner of a case. A subclass may supply its own."""
-        return Runner(self.scenario, case, self.options.budget)
+        runner = Runner(self.scenario, case, self.options.budget)
+        if self.searches:
+            runner.share_programs(self.searches[0].runner)
+        return runner
 
     def _journal(self, position: int, search: Search, code: str) -> Journal | None:
         options = self.options
@@ -268,7 +277,8 @@ class Explorer:
 
         samples = [search.determinism_sample for search in self.searches if not search.stop_reason]
         with ambient.patched():
-            return [run for sample in samples for run in sample.replay(has_time)]
+            numbers = itertools.count()
+            return [run for sample in samples for run in sample.replay(has_time, numbers)]
 
     def elsewhere(self, worlds: list[tuple[Runner, Run]]) -> str:
         """Check worlds in other processes, and say where. A subclass may use its own workers."""

@@ -65,6 +65,7 @@ class _Request(NamedTuple):
     scenario: bytes
     folders: dict[str, str | None]
     loans: dict[str, _Loan]  # By case.
+    references: dict[str, dict[str, Any]]  # By case, as `Runner` has them.
     describe: Callable[[Run], Any]
 
 
@@ -81,7 +82,10 @@ class FreshProcesses:
         temporary = tempfile.TemporaryDirectory(dir=scratch.root())
         self._folder = Path(self._cleanup.enter_context(temporary))
         loans = {runner.case: _Loan.of(runner) for runner, _ in first if runner.folders.are_unused}
-        self._request = _Request(scenario, first[0][0].scenario.folders, loans, describe)
+        references = {runner.case: runner.references for runner, _ in first}
+        self._request = _Request(
+            scenario, first[0][0].scenario.folders, loans, references, describe
+        )
         self._write("first", first)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -141,7 +145,8 @@ def serve() -> None:
     folder, seed = Path(sys.argv[1]), sys.argv[2]
     caller = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    data, folders, loans, describe = pickle.loads((folder / f"{seed}.request").read_bytes())
+    request: _Request = pickle.loads((folder / f"{seed}.request").read_bytes())
+    data, folders, loans, references, describe = request
     scratch.nest_in(os.fspath(folder))
     scenario = portable.receive(data)
     scenario.folders |= folders
@@ -149,9 +154,13 @@ def serve() -> None:
 
     def replay_one(case: str, schedule: Schedule) -> Run:
         if case not in runners:
-            runners[case] = Runner(scenario, case)
+            runner = Runner(scenario, case)
+            runner.references = references.get(case, {})
             if case in loans:
-                loans[case].give_to(runners[case])
+                loans[case].give_to(runner)
+            elif own := [each for name, each in runners.items() if name not in loans]:
+                runner.share_programs(own[0])
+            runners[case] = runner
         try:
             return runners[case].replay(schedule)
         except ProcessDied:

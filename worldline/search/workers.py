@@ -36,6 +36,7 @@ class Here:
 
 _scenarios: dict[bytes, Scenario] = {}
 _executors: dict[tuple[bytes, str, int | None], Executor] = {}
+_references: dict[str, dict[str, Any]] = {}  # By case. Local workers inherit them.
 _lock = threading.Lock()  # A worker's threads share the user's globals, so they take turns.
 
 
@@ -48,8 +49,12 @@ def _work(scenario: bytes, case: str, budget: int | None, packed: bytes) -> byte
             if scenario not in _scenarios:
                 _scenarios.clear()
                 _scenarios[scenario] = portable.receive(scenario)
+            runner = Runner(_scenarios[scenario], case, budget)
+            runner.references = _references.get(case, {}) if not scenario else {}
+            for last in (each for (sent, *_), each in _executors.items() if sent == scenario):
+                runner.share_programs(last.runner)
             _executors.clear()
-            _executors[key] = Executor(Runner(_scenarios[scenario], case, budget))
+            _executors[key] = Executor(runner)
         return pack(_executors[key].execute_all(tasks))
 
 
@@ -73,9 +78,12 @@ def _start_worker() -> None:
 class Processes:
     """A pool of local workers. They are forked, so a script needs no `__main__` guard."""
 
-    def __init__(self, scenario: Scenario, workers: int) -> None:
+    def __init__(self, runners: Sequence[Runner], workers: int) -> None:
+        """It takes the searching process's runner of each case."""
         self.workers = workers
-        _scenarios[b""] = scenario
+        _scenarios[b""] = runners[0].scenario
+        _references.clear()
+        _references.update({runner.case: runner.references for runner in runners})
         _executors.clear()
         self._pool = self._start()
 

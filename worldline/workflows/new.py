@@ -11,7 +11,8 @@ from worldline.model.errors import InputError
 from worldline.model.files import write_atomic
 
 
-def scaffold(name: str, service: bool = False) -> list[str]:
+def new_folder(name: str) -> Path:
+    """Check that a scenario can be written there."""
     folder = Path(name)
     if not re.fullmatch(r"[^\W\d][\w-]*", folder.name):
         raise InputError(
@@ -19,7 +20,11 @@ def scaffold(name: str, service: bool = False) -> list[str]:
         )
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{name} exists. Choose another name.")
-    written = []
+    return folder
+
+
+def scaffold(name: str, service: bool = False) -> list[str]:
+    folder, written = new_folder(name), []
     templates = Path(__file__).with_name("template") / ("service" if service else "")
     for template in sorted(templates.glob("*.txt")):
         path = folder / template.stem.replace("NAME", folder.name.replace("-", "_"))

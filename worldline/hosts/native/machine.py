@@ -10,14 +10,15 @@ from random import Random
 from typing import Protocol
 
 from worldline.api.context import Context, Port, seeded
+from worldline.hosts.native import name_server
 from worldline.hosts.native.vdso import ClockPage
 from worldline.kernel.tcp.stack import Stack
 from worldline.machine.clock import EPOCH_SECONDS, READ_NS, TICK_NS, Clock, uptime_origin_ns
 from worldline.machine.console import Console
-from worldline.model.actions import CLOCK_STEP, may_go_down
+from worldline.model.actions import CLOCK_STEP, follows_disk
 from worldline.model.assumptions import GLOBAL_DRAW
 from worldline.model.effects import HALT, Effect, Note, Output, Point, ReadWallClock, Send
-from worldline.model.segments import Packet
+from worldline.model.segments import Datagram, Packet
 from worldline.model.targets import PREEMPT
 
 FILE_WRITE = "a write to a file"
@@ -44,7 +45,7 @@ class Machine:
         self.port, self.ctx, self.name, start = port, Context(port), port.name, port.start
         self.roles = roles
         self.epoch = start.clock if start.is_restart else 0
-        self.may_crash = start.is_service or may_go_down(start.points)
+        self.may_crash = start.is_service or follows_disk(start.points)
         self.closed = self.is_halted = False
         self.tick, self.clock = start.clock, Clock()
         self.clock.origin_ns = uptime_origin_ns(start.booted)
@@ -138,6 +139,9 @@ class Machine:
     # The rest of what TCP needs
 
     def send(self, to: str, body: Packet) -> None:
+        if type(body) is Datagram and (to, body.subject) == (self.name, name_server.PORT):
+            if name_server.PORT not in self.stack.datagram_ports:
+                return name_server.answer(self.stack, self.name, body)
         self.before_send()
         self.tell(Send(to, body))
 

@@ -57,6 +57,13 @@ OWN_ENVIRONMENT = {
 }
 
 
+def inherited_environment() -> dict[str, str]:
+    """That of Worldline itself. This interpreter's own scripts come first on its PATH."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
+    path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
+    return env | {"PATH": path}
+
+
 def _expanded(text: str, env: dict[str, str]) -> str:
     return string.Template(text.replace("$$", "$$$$")).safe_substitute(env)
 
@@ -84,10 +91,7 @@ class Supervisor(Host):
         return self._tree if self._is_started else None
 
     def environment(self) -> dict[str, str]:
-        """That of Worldline itself. This interpreter's own scripts come first on its PATH."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
-        path = os.pathsep.join((os.path.dirname(sys.executable), env.get("PATH", os.defpath)))
-        return env | {"PATH": path}
+        return inherited_environment()
 
     def files_to_start_with(self) -> Boot:
         return self._boot

@@ -18,8 +18,7 @@ _FIXED = {
         "nobody:x:65534:65534::/nonexistent:/bin/false\n"
     ),
     "/etc/group": f"root:x:0:\n{USER}:x:{USER_ID}:\nnogroup:x:65534:\n",
-    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\nservices: files\n",
-    "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+    "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\nservices: files\n",
     "/etc/host.conf": "",
     "/etc/timezone": "Etc/UTC\n",
     "/proc/cpuinfo": "processor\t: 0\nphysical id\t: 0\ncore id\t\t: 0\ncpu MHz\t\t: 1000.000\n\n",
@@ -53,6 +52,8 @@ def content(path: str, machine: Machine, process: Identity) -> str | None:
         case "/etc/hosts":
             lines = (f"{machine.stack.resolver.ip(role)} {role}\n" for role in machine.roles)
             return "127.0.0.1 localhost\n" + "".join(lines)
+        case "/etc/resolv.conf":
+            return f"nameserver {machine.stack.resolver.ip(machine.name)}\n"
         case "/etc/hostname" | "/proc/sys/kernel/hostname":
             return f"{machine.name}\n"
         case "/proc/uptime":

@@ -13,11 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from worldline.api.servers import Server
+from worldline.api.commands import SHELL
+from worldline.api.servers import Script, Server
 from worldline.hosts.native.signals import Signal
+from worldline.hosts.native.supervisor import OWN_ENVIRONMENT, inherited_environment
 from worldline.hosts.servers import transactions
 from worldline.hosts.servers.psql import Psql
-from worldline.hosts.servers.setup_world import SERVER, SetupWorld, Started, setup_world
+from worldline.hosts.servers.setup_world import CLIENT, SERVER, SetupWorld, Started, setup_world
 from worldline.machine.files import remove_tree
 from worldline.model import scratch
 from worldline.model.errors import InputError, origin, summary
@@ -55,13 +57,15 @@ def command_line(program: str | Path, data: str | Path, options: Mapping[str, st
     return [os.fspath(program), "-D", os.fspath(data), *settings]
 
 
-def make(program: Path, server: Server, data: Path) -> set[str]:
+def make(program: Path, name: str, server: Server, data: Path) -> set[str]:
     """Returns the user's files that were read. Call it in a process of its own."""
     empty = _empty_cluster(program)
-    with setup_world() as world:
+    with setup_world(name) as world:
         cluster = Cluster(world, program, empty, data, dict(server.options))
         cluster.start_empty()
-        if callable(server.setup):
+        if isinstance(server.setup, Script):
+            _run_script(world, server.setup)
+        elif callable(server.setup):
             _call(world, server.setup)
         elif server.setup is not None:
             cluster.psql.load(server.setup, cluster.start_empty)
@@ -133,6 +137,13 @@ class Cluster:
         self.started.process.send(Signal(signal.SIGINT))
         self._world.finish(self.started)
         (self._data / "postmaster.opts").unlink()  # It has the folder's real name.
+
+
+def _run_script(world: SetupWorld, script: Script) -> None:
+    env = inherited_environment() | OWN_ENVIRONMENT | {"PWD": str(script.cwd)} | dict(script.env)
+    started = world.start(CLIENT, [SHELL, "-c", script.line], env, script.cwd)
+    if code := world.finish(started):
+        raise InputError(f"its setup ended with status {code}: {_last_words(started)}")
 
 
 def _call(world: SetupWorld, setup: Callable[[str], Any]) -> None:

@@ -23,7 +23,7 @@ from worldline.hosts.servers import image
 from worldline.hosts.servers.supervisor import ServerSupervisor
 from worldline.machine.files import remove_tree
 from worldline.model import scratch
-from worldline.model.actions import may_go_down
+from worldline.model.actions import follows_disk
 from worldline.model.assumptions import OVERLAP
 from worldline.model.effects import Emit, FindFiles, Note, Stream
 from worldline.model.errors import InputError, misuse
@@ -48,7 +48,7 @@ class ServerLauncher(Launcher):
         children.when_dropped(self, partial(remove_tree, self._folder))
         try:
             words = self.kind.command_line(dict(server.options))
-            read = self.kind.make_image(server, self._folder)
+            read = self.kind.make_image(name, server, self._folder)
         except InputError as error:
             raise misuse(f"{name}: {error}", line) from None
         command = Command(tuple(words), (), "/", True, is_for_shell=True)  # So `$` stays as it is.
@@ -97,7 +97,7 @@ class ServerHost(NativeHost):
     def handle(self, given: Input, emit: Emit) -> None:
         if isinstance(given, Start):
             self._skew = given.skew
-            if not given.is_restart and may_go_down(given.points):
+            if not given.is_restart and follows_disk(given.points):
                 emit(FindFiles(self.launcher.image.boot))
         elif isinstance(given, Receive) and self.launcher.kind.runs_sessions_at_once:
             self._note_overlap(given, emit)

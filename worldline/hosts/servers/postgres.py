@@ -43,10 +43,10 @@ class Postgres(ServerSupervisor):
         return cluster.command_line(cls.program(), f"{FOLDER}/data", options)
 
     @classmethod
-    def make_image(cls, server: Server, folder: Path) -> set[str]:
+    def make_image(cls, name: str, server: Server, folder: Path) -> set[str]:
         """In a child, so that no world sees what a setup function imports."""
         program = Path(cls.program())
-        files: set[str] = in_child(lambda: cluster.make(program, server, folder / "data"), ())
+        files: set[str] = in_child(lambda: cluster.make(program, name, server, folder / "data"), ())
         return files
 
     def files_to_start_with(self) -> Boot:

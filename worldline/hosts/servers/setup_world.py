@@ -68,20 +68,22 @@ class Started(NamedTuple):
 
 
 class SetupWorld:
-    def __init__(self) -> None:
+    def __init__(self, server: str) -> None:
+        """`server` is the name of the server's role, by which a script can dial it."""
+        self._hosts = {SERVER: server, CLIENT: f"setup-of-{server}"}
         self._trees: dict[str, Tree] = {}
-        self._packets: deque[tuple[str, str, Packet]] = deque()  # With sender and recipient.
+        self._packets: deque[tuple[str, str, Packet]] = deque()  # With the two hosts' names.
         self._tick = self._last_message_tick = 0
-        self._machines = {role: self._new_machine(role) for role in (SERVER, CLIENT)}
-        self.server_ip = self._machines[CLIENT].stack.resolver.ip(SERVER)
+        self._machines = {host: self._new_machine(host) for host in self._hosts.values()}
+        self.server_ip = self._machines[server].stack.resolver.ip(server)
 
-    def _new_machine(self, role: str) -> Machine:
-        (port := Port(role)).take(Start(0, False, 0, 0, frozenset()), partial(self._emit, role))
-        return _Machine(port, (SERVER, CLIENT))
+    def _new_machine(self, host: str) -> Machine:
+        (port := Port(host)).take(Start(0, False, 0, 0, frozenset()), partial(self._emit, host))
+        return _Machine(port, [*self._hosts.values()])
 
-    def _emit(self, role: str, effect: Effect) -> int:
+    def _emit(self, host: str, effect: Effect) -> int:
         if isinstance(effect, Send) and isinstance(effect.body, Packet):
-            self._packets.append((role, effect.to, effect.body))
+            self._packets.append((host, effect.to, effect.body))
         return 0
 
     def _new_tree(
@@ -93,7 +95,7 @@ class SetupWorld:
     ) -> Tree:
         """Whatever the role was running ends."""
         self.stop(role)
-        machine = self._machines[role]
+        machine = self._machines[self._hosts[role]]
         disk = _Disk(machine, FIRST_BOOT, scratch.new_folder(), writable, named)
         disk.reader = reader
         self._trees[role] = Tree(machine, disk, 100, serving.serve)
@@ -104,7 +106,7 @@ class SetupWorld:
         role: str,
         words: Sequence[str | Path],
         env: Mapping[str, str] = {},
-        cwd: str | Path = "/",
+        cwd: str | os.PathLike[str] = "/",
         writable: Sequence[str] = (),
         reader: Reader | None = None,
     ) -> Started:
@@ -161,11 +163,11 @@ class SetupWorld:
 
 
 @contextmanager
-def setup_world() -> Iterator[SetupWorld]:
+def setup_world(server: str = SERVER) -> Iterator[SetupWorld]:
     """Only for a process of its own."""
     children.adopt_orphans()
     children.keep_to_one_core()
-    world = SetupWorld()
+    world = SetupWorld(server)
     try:
         with serving.watching("the setup"):
             yield world

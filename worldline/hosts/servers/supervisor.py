@@ -93,7 +93,7 @@ class ServerSupervisor(Supervisor):
         """It must listen on a Unix socket too."""
 
     @classmethod
-    def make_image(cls, server: Server, folder: Path) -> set[str]:
+    def make_image(cls, name: str, server: Server, folder: Path) -> set[str]:
         """Put its first files in `folder`. Returns the user's files that were read."""
         return set()
 

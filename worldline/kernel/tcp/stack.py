@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Container, Sequence
 from itertools import chain
 from typing import TypeVar
@@ -19,7 +20,7 @@ from worldline.kernel.tcp.settings import (
     Options,
 )
 from worldline.kernel.tcp.system import System
-from worldline.model.assumptions import TIME_WAIT
+from worldline.model.assumptions import MISSING_HOST, TIME_WAIT
 from worldline.model.effects import Listen, Note, Stream
 from worldline.model.segments import (
     Abort,
@@ -39,6 +40,7 @@ from worldline.model.segments import (
 )
 
 Sharer = TypeVar("Sharer", Listener, DatagramPort)
+MAX_HOST_NAME = 253
 _ROUND_TRIP_TICKS = 2  # Over links of the default latency.
 
 
@@ -46,13 +48,18 @@ class Stack:
     def __init__(self, system: System, roles: Sequence[str], epoch: int) -> None:
         """`epoch` is the tick at which the process restarted, or 0 in its first life."""
         self._system, self._name, self._epoch = system, system.name, epoch
-        self.resolver = Resolver(system.name, roles)
+        self.resolver = Resolver(system.name, roles, self.note_missing)
         self.listeners: dict[int, list[Listener]] = {}
         self.datagram_ports: dict[int, list[DatagramPort]] = {}
         self._flows: dict[tuple[int, Address], DatagramPort] = {}  # Where a port is shared.
         self._connections: dict[Stream, Connection] = {}
         self._dial_counts: dict[tuple[str, int], int] = {}  # By peer and port.
         self._last_port = FIRST_EPHEMERAL_PORT
+
+    def note_missing(self, host: str) -> None:
+        """Tell the kernel of a host that is no role, if a stand-in could take its name."""
+        if re.search("[A-Za-z]", host) and ":" not in host and not self._system.is_probing():
+            self._system.tell(Note(MISSING_HOST + host[:MAX_HOST_NAME].lower()))
 
     def check_local(self, host: HostName) -> None:
         """Refuse an address that is not this role's, as bind(2) does."""
