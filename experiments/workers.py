@@ -1,30 +1,34 @@
-"""Two workers against one, on searches that run to their cap."""
+"""Two workers against one, on searches that run to their cap. Give names to run only those."""
 
+import sys
 from functools import partial
+from typing import Any
+
+from distributed import LocalCluster
 
 from experiments.common import fastest, record, search
-from experiments.scale import wide
-from worldline.api.scenario import Scenario
 
-SEARCHES: dict[str, tuple[Scenario | str, int]] = {
-    "rally": (wide, 60_000),
-    "raft:fixed": ("raft:fixed", 20_000),
+SEARCHES = {
+    "raft": ("raft:fixed", 10_000),
+    "shop": ("examples/shop/scenario.py:oversold_fixed", 250),
 }
 
 
-def long_search(scenario: Scenario | str, branches: int, workers: int) -> None:
-    assert search(scenario, branches=branches, workers=workers).branches == branches
+def long_search(spec: str, branches: int, **options: Any) -> None:
+    assert search(spec, branches=branches, **options).branches == branches
 
 
-def measure(scenario: Scenario | str, branches: int) -> dict[str, float]:
-    times = fastest({str(n): partial(long_search, scenario, branches, n) for n in (1, 2)}, 1)
+def measure(spec: str, branches: int) -> dict[str, float]:
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:  # type: ignore[no-untyped-call]
+        pools = {"one": {}, "two": {"workers": 2}, "dask": {"cluster": cluster.scheduler_address}}
+        times = fastest({n: partial(long_search, spec, branches, **pools[n]) for n in pools}, 1)
     return {
         "branches": branches,
-        "seconds_on_one": round(times["1"], 1),
-        "seconds_on_two": round(times["2"], 1),
-        "speedup": round(times["1"] / times["2"], 2),
+        "seconds_on_one": round(times["one"], 1),
+        "speedup": round(times["one"] / times["two"], 2),
+        "speedup_on_dask": round(times["one"] / times["dask"], 2),
     }
 
 
 if __name__ == "__main__":
-    record("workers", {name: measure(*settings) for name, settings in SEARCHES.items()})
+    record("workers", {name: measure(*SEARCHES[name]) for name in sys.argv[1:] or SEARCHES})

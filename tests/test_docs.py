@@ -67,7 +67,7 @@ def test_the_demo_leaves_evidence_that_the_evidence_page_can_use(tmp_path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p != EVIDENCE], ids=lambda page: page.name)
 def test_a_page(page, tmp_path):
-    if page.name == "servers.md":
+    if page.name in ("atomic.md", "procfile.md", "servers.md"):
         need_servers()
     (tmp_path / "work").mkdir()
     follow(page, tmp_path / "work")

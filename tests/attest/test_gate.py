@@ -318,3 +318,47 @@ def test_each_way_to_write_a_scenario_s_path_gives_one_name():
         "t/x.py:a": ("t/x.py::a", "t/x.py:a"),
     }.items():
         assert set(map(claims.scenario_name, specs)) == {name}
+
+
+LIKES = """
+import os, sqlite3
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+db = sqlite3.connect(os.path.join(os.environ["WORLDLINE_FOLDER"], "db"), isolation_level=None)
+db.execute("create table likes (path text)")
+
+class Handler(BaseHTTPRequestHandler):
+    def do_PUT(self):
+        db.execute("insert into likes values (?)", [self.path])
+        self.send_response(204)
+        self.end_headers()
+
+HTTPServer(("", 80), Handler).serve_forever(None)
+"""
+ATOMIC = """
+from pathlib import Path
+import worldline as wl
+
+@wl.scenario(tick="ms")
+def scenario(world):
+    world.command("api", "python app.py")
+    requests = wl.read_requests(Path(__file__).with_name("like.http"))
+    world.clients(requests, {"ann": 1}, to="api:80", at=10)
+    world.allow(wl.HttpError(502, on=["Response"]))
+    world.check(wl.atomic("ann"))
+"""
+
+
+def test_wl_atomic_judges_each_commit_by_its_own_references(team):
+    files = {"api/app.py": LIKES, "api/scenario.py": ATOMIC, "api/like.http": "PUT /likes/7\n"}
+    team.commit(files).git("branch", "--force", "main", "HEAD")
+    (failure,) = team.cli("explore", "api", "--out", "../out").json["failures"]
+    regression = {"api/regressions/r.json": json.dumps(failure["schedule"])}
+
+    def evidence(app):
+        team.commit({"api/app.py": app} | regression)
+        words = ("attest", "api", "--base", "main", "--branches", 12, "--claim", "../c.json")
+        return team.cli(*words).json["evidence"]
+
+    assert evidence(LIKES.replace("likes", "hearts")) == "FAILED"
+    assert evidence(LIKES.replace("text)", "text unique on conflict ignore)")) == "ATTESTED"

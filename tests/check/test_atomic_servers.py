@@ -14,6 +14,7 @@ from helpers import search
 import worldline as wl
 from experiments import hermitage
 from experiments.atomic import only_atomic
+from worldline.model.assumptions import sentences
 from worldline.run.runner import Runner
 from worldline.run.schedules import parse_schedule
 
@@ -86,7 +87,7 @@ def test_a_gap_in_a_sequence_and_a_queues_own_tables_mean_nothing():
     runner = Runner(scenario)
     retried = runner.replay(reset("Query", "COMMIT"))
     assert retried.struck and retried.verdict == "PASS"
-    assert runner.plan().assumptions[-2:] == [
+    assert sentences(retried.unvaried)[-2:] == [
         "wl.atomic leaves out what changes with chance or time alone: jobs, workers.",
         "wl.atomic compares these only up to renaming: Shop.Orders.details.at, Shop.Orders.id, "
         "Shop.Orders.made, Shop.Orders.token.",

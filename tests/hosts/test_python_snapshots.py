@@ -1,5 +1,6 @@
 """A Python command that goes on from a snapshot acts as one that is run from the start."""
 
+import platform
 import socket
 import ssl
 import tempfile
@@ -162,3 +163,46 @@ def test_the_ciphertext_of_a_world_is_the_same_in_a_later_second(secure):
     time.sleep(1)
     assert first and first == ciphertext()
     assert ssl.RAND_bytes(16) != ssl.RAND_bytes(16)
+
+
+WAITS_IN_IMPORT = """
+import socket, time
+
+connection, _ = socket.create_server(("", 7000)).accept()
+for _ in range(4):
+    connection.recv(99)
+    sum(range(2_000_000))  # It takes long enough to be worth a snapshot.
+    connection.sendall(b"ok")
+"""
+
+
+def test_a_library_that_waits_as_it_is_imported_is_not_imported_ahead(tmp_path):
+    (tmp_path / "service.py").write_text(WAITS_IN_IMPORT)
+    (tmp_path / "service-1.dist-info").mkdir()
+    (tmp_path / "service-1.dist-info/RECORD").write_text("service.py,,\n")
+
+    @wl.scenario(tick="ms")
+    def scenario(world):
+        world.command("keeper", "python -c 'import service'", cwd=tmp_path)
+        world.process("client", client, after="keeper:7000")
+        world.allow(wl.Delay(up_to=2, on=["Data"]))
+
+    assert search(scenario).evidence == "PROVED_WITHIN_MODEL"
+
+
+DRAWS_FROM_C = """
+import ctypes
+
+for _ in range(2):
+    ctypes.CDLL(None).syscall(318, salt := ctypes.create_string_buffer(16), 16, 0)
+    print(salt.raw.hex())
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is the call trapped")
+def test_what_a_command_draws_from_c_is_seeded(tmp_path):
+    (tmp_path / "salt.py").write_text(DRAWS_FROM_C)
+    scenario = wl.scenario(lambda world: world.command("app", "python salt.py", cwd=tmp_path))
+    reseeded = [{"kind": "reseed", "role": "app", "seed": 1}]
+    one, again, other = (wl.replay(scenario, s, output=True).output for s in ([], [], reseeded))
+    assert one == again and len({str(line) for line in (*one, *other)}) == 4

@@ -179,6 +179,7 @@ def test_a_recording_keeps_only_what_its_service_answered(save):
         save,
         entry("GET", "https://www.shop.example/"),
         entry("GET", "https://api.shop.example/logo.png", kind="image/png"),
+        entry("GET", "https://api.shop.example/app.css?v=1", kind="x-unknown", status=304),
         entry("GET", "data:text/plain,hello"),
         entry("OPTIONS", "https://api.shop.example/orders"),
         entry("POST", "https://api.shop.example/blocked", status=0),

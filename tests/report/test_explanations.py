@@ -232,7 +232,7 @@ def test_a_finding_leaves_as_a_test_that_fails_until_the_fix_and_as_sarif(cli, w
 
 
 def test_the_readme_shows_a_real_output(cli):
-    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
+    shown = (ROOT / "README.md").read_text().rpartition("```text\n")[2].partition("```")[0]
     assert len(shown.splitlines()) > 15 and cli("explore", "raft").stdout.startswith(shown)
 
 

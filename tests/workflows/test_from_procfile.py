@@ -2,7 +2,6 @@
 
 import ast
 import json
-import shlex
 
 import pytest
 from conftest import need_servers
@@ -73,7 +72,8 @@ def test_two_commands_lead_to_a_finding_and_no_secret_is_copied(cli, project):
     assert made.json["dropped"] == {"stats.example.test": 1}
     source = (project / "checks/scenario.py").read_text()
     assert not [x for x in ("pw-of", "db-pw", "example.test", "query-secret") if x in source]
-    found = cli(*shlex.split(made.json["command"])[1:], "--case", "2 POST /likes twice", "--json")
+    assert made.json["command"] == "worldline explore checks --time 180"
+    found = cli("explore", "checks", "--case", "2 POST /likes twice", "--json")
     (failure,) = found.json["failures"]
     assert failure["reason"].startswith("In `likes`, total is 1; run one at a time, it is 2.")
     assert "app.py:" in json.dumps(failure["explanation"]["steps"])

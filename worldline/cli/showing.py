@@ -79,6 +79,7 @@ def _new_from(name: str, procfile: str, requests: str) -> Answer:
     made = write_and_try(name, procfile, requests)
     lines = [(f"  wrote {file}", "") for file in made.files] + [(f"  {x}", "") for x in made.notes]
     lines += [("", ""), *((f"Missing: {text}", "yellow") for text in made.missing)]
+    lines += [(f"  {line}", "dim") for line in made.output]
     then = "Mend that, and then search" if made.missing else "The baseline runs. Search it"
     lines.append((f"{then}: {made.command}", "bold"))
     return Answer(EXIT["UNKNOWN"] if made.missing else 0, {"folder": name, **made._asdict()}, lines)

@@ -16,7 +16,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from worldline.machine import confinement, seccomp
+from worldline.machine import c_randomness, confinement, seccomp
 from worldline.machine.ambient import outside, state
 from worldline.machine.confinement import Act, Attempt
 from worldline.machine.file_status import own_umask
@@ -139,12 +139,15 @@ def _attempts(number: int, arguments: list[int]) -> list[Attempt]:
 
 def _on_trap(signal_number: int, info: int, context: int) -> None:
     number = ctypes.c_int.from_address(info + 24).value  # si_syscall
-    if number not in _CALLS and number not in _WRITES:
+    if number not in _CALLS and number not in (*_WRITES, c_randomness.GETRANDOM):
         _libc.sigaction(signal.SIGSYS, ctypes.byref(_earlier), None)
         with outside():
             return signal.raise_signal(signal.SIGSYS)
     words = (ctypes.c_long * (_RESULT_WORD + 1)).from_address(context)  # Of a `ucontext_t`.
     arguments = [words[position] for position in _ARGUMENT_WORDS]
+    if number == c_randomness.GETRANDOM:
+        words[_RESULT_WORD] = c_randomness.fill(*arguments[:2])
+        return None
     words[_RESULT_WORD] = -errno.EACCES
     with suppress(OSError):
         if confinement.is_confined():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,6 +106,7 @@ class Process:
         self.unsent_plaintexts: dict[int, bytearray] = {}
         self.plaintexts: dict[bytes, bytes] = {}
         self.databases_opened = 0
+        self.c_draws: Counter[tuple[int, int]] = Counter()  # See `c_randomness.py`.
         self.missing_modules: set[tuple[str, ...]] = set()  # Each with where it was looked for.
 
         self._cancels = Cancels(self)

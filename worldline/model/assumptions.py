@@ -29,6 +29,9 @@ OVERLAP = "overlap"
 LATE_RETRANSMISSION = "late retransmission"
 TIME_WAIT = "time wait"
 NO_PROXY = "no proxy"
+# `wl.atomic` notes these with the name of a table, a column or a key, in place of a role.
+LEFT_OUT, RENAMED, EXPIRING, IGNORED = "left out", "renamed", "expiring", "ignored"
+ONLY_ANSWERS = "only answers"
 MISSING_HOST = "missing host "  # The host's name follows.
 OWN_FILES = "own files"  # It assumes nothing, and only shows that the process wrote something.
 
@@ -94,6 +97,11 @@ _SENTENCES = {
         " waited or wrote to disk."
     ),
     SHARED: "A shared object: {} can reach the same memory, and no fault strikes that.",
+    LEFT_OUT: "wl.atomic leaves out what changes with chance or time alone: {}.",
+    RENAMED: "wl.atomic compares these only up to renaming: {}.",
+    EXPIRING: "wl.atomic lets these keys be missing, since they expire: {}.",
+    IGNORED: "wl.atomic ignores {}.",
+    ONLY_ANSWERS: "wl.atomic found nothing stored, so it compares only the answers to {}.",
 }
 # Each of these leaves out some sites of these kinds of fault. Where one of the kinds
 # is declared, a pass is only a sample.
@@ -115,6 +123,7 @@ GAPS = {
     OVERLAP: ("race", "preempt"),
 }
 _MAX_ROLES_NAMED = 12
+_NAMED_IN_FULL = (LEFT_OUT, RENAMED, EXPIRING, IGNORED)
 
 
 def sentences(unvaried: Iterable[tuple[str, str]]) -> list[str]:
@@ -122,9 +131,10 @@ def sentences(unvaried: Iterable[tuple[str, str]]) -> list[str]:
     found = []
     for what, sentence in _SENTENCES.items():
         if roles := [role for name, role in pairs if name == what]:
-            named = ", ".join(roles[:_MAX_ROLES_NAMED])
-            if len(roles) > _MAX_ROLES_NAMED:
-                named += f" and {len(roles) - _MAX_ROLES_NAMED} more"
+            most = len(roles) if what in _NAMED_IN_FULL else _MAX_ROLES_NAMED
+            named = ", ".join(roles[:most])
+            if len(roles) > most:
+                named += f" and {len(roles) - most} more"
             found.append(sentence.format(named))
     return found + missing_hosts(pairs)
 

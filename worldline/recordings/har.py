@@ -18,6 +18,8 @@ from worldline.recordings.messages import Exchange, Headers, Request, Response, 
 
 MAX_BYTES = 256 * MIB
 _ASSET = re.compile(r"(image|font|audio|video)/|text/css|.*(javascript|wasm|font)")
+# A response that says "not modified" has no type.
+_ASSET_PATH = re.compile(r"\.(css|m?js|map|ico|png|jpe?g|gif|svg|webp|avif|woff2?|ttf|otf|eot)$")
 
 
 def read_har(path: PathLike) -> list[Exchange]:
@@ -42,7 +44,8 @@ def _start_of(entry: Any) -> float:
 def _is_wanted(entry: Any) -> bool:
     request, response = entry["request"], entry["response"]
     kind = (response.get("content") or {}).get("mimeType") or ""
-    is_asset = request["method"] == "GET" and _ASSET.match(kind)
+    is_asset = _ASSET.match(kind) or _ASSET_PATH.search(urlsplit(request["url"]).path)
+    is_asset = is_asset and request["method"] == "GET"
     is_http = request["url"].startswith(("http://", "https://")) and response["status"] >= 200
     return is_http and request["method"] != "OPTIONS" and not is_asset
 

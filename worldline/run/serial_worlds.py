@@ -20,7 +20,7 @@ from worldline.kernel.entries import STARTS, Launch
 from worldline.kernel.exits import halt
 from worldline.kernel.kernel import Kernel
 from worldline.model.actions import PAUSED
-from worldline.model.assumptions import missing_hosts
+from worldline.model.assumptions import IGNORED, ONLY_ANSWERS, missing_hosts
 from worldline.model.events import Fields
 from worldline.model.interventions import Intervention, Schedule
 from worldline.model.segments import FIRST, RESPONSE, frame_of, is_write
@@ -60,7 +60,6 @@ class _Unusable(Exception):
 
 
 def find_references(runner: SerialRunner, choices: Schedule) -> References:
-    """Adds what the comparison will leave out to the plan's assumptions."""
     plan = runner.template(choices).plan
     check = next(each.check for each in plan.invariants if isinstance(each.check, Atomic))
     worlds = _SerialWorlds(runner, choices, check)
@@ -69,13 +68,10 @@ def find_references(runner: SerialRunner, choices: Schedule) -> References:
     except _Unusable as problem:
         return References(worlds.count, str(problem))
     changes = [each.outcome.changes for each in references.each]
-    assumptions = plan.assumptions
-    assumptions += references.incidental.assumptions(changes)
-    if check.ignore:
-        assumptions.append(f"wl.atomic ignores {', '.join(check.ignore)}.")
+    assumed = references.incidental.assumptions(changes) | {(IGNORED, x) for x in check.ignore}
     if not references.idle and all(place.store in check.clients for c in changes for place in c):
-        assumptions.append("wl.atomic found nothing stored, so it compares only the answers.")
-    return references
+        assumed |= {(ONLY_ANSWERS, client) for client in check.clients}
+    return references._replace(assumptions=frozenset(assumed))
 
 
 class _SerialWorlds:

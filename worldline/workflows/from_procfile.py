@@ -20,11 +20,12 @@ from worldline.recordings.procfile import read_procfile
 from worldline.recordings.recording import read_requests
 from worldline.report.summary import plural
 from worldline.run.loader import load
+from worldline.run.run import Run
 from worldline.run.runner import Runner
 from worldline.workflows.new import new_folder
 from worldline.workflows.procfile_scenario import Service, case_name, source_of
 
-BRANCHES_FOR_CASE = 60
+LEAST_SECONDS, SECONDS_FOR_CASE = 180, 20
 LINES_OF_OUTPUT = 8
 
 
@@ -33,6 +34,7 @@ class Made(NamedTuple):
     notes: list[str]
     dropped: dict[str, int]  # How many requests went to each other host.
     missing: list[str]  # What keeps the baseline from running.
+    output: list[str]  # The last that its roles printed, if it did not run to its end.
     command: str
 
 
@@ -43,17 +45,21 @@ def write_and_try(name: str, procfile: str, requests: str) -> Made:
     service, pairs = Service(home, processes, env, Path(requests), recording), pairs_of(recording)
     write_atomic(file := folder / "scenario.py", source_of(service, folder))
     last = max(pairs, key=lambda pair: (pair.first, pair.second))  # It sends every other write.
-    missing, hosts = _try_baseline(file, case_name(recording, last))
+    try:
+        run = _baseline(file, case_name(recording, last))
+        # If only wl.atomic fails, the scenario works, and the search will explain the failure.
+        missing = [v.reason for name, v in run.conclusions if (name, v.name) != (NAME, FAIL)]
+        hosts = [each for each in missing_hosts(run.unvaried) if each not in "".join(missing)]
+        printed = run.output[-LINES_OF_OUTPUT:] if run.ended else []
+    except (InputError, ProcessDied) as error:
+        missing, hosts, printed = [str(error)], [], []
     if service.has_sqlite and len(service.roles) > 1:
-        missing.append(
-            "each process has its own SQLite file. Put it in a folder of the scenario's."
-        )
-    notes = [
-        *_notes(service, len(pairs)),
-        *(each for each in hosts if each not in "".join(missing)),
-    ]
-    command = f"worldline explore {shlex.quote(name)} --branches {BRANCHES_FOR_CASE * len(pairs)}"
-    return Made([str(file)], notes, dict(recording.dropped), missing, command)
+        missing.append("a shared SQLite file. Put it in a folder that the scenario makes.")
+    notes = [*_notes(service, len(pairs)), *hosts]
+    output = [f"{role}: {line}" for _, role, line in printed]
+    seconds = max(LEAST_SECONDS, SECONDS_FOR_CASE * len(pairs))
+    command = f"worldline explore {shlex.quote(name)} --time {seconds}"
+    return Made([str(file)], notes, dict(recording.dropped), missing, output, command)
 
 
 def _notes(service: Service, cases: int) -> Iterator[str]:
@@ -67,18 +73,8 @@ def _notes(service: Service, cases: int) -> Iterator[str]:
         yield "no .env beside the Procfile has a postgres://, redis:// or sqlite:// URL"
 
 
-def _try_baseline(file: Path, case: str) -> tuple[list[str], list[str]]:
-    """What is missing, and each host outside the world that was looked for."""
-    try:
-        runner = Runner(load(file), case)
-        runner.keeps_output = True
-        with ambient.patched():
-            run = runner.replay(())
-    except (InputError, ProcessDied) as error:
-        return [str(error)], []
-    # If only wl.atomic fails, the scenario works, and the search will explain the failure.
-    problems = [v.reason for name, v in run.conclusions if (name, v.name) != (NAME, FAIL)]
-    said = [f"\n    {role}: {line}" for _, role, line in run.output[-LINES_OF_OUTPUT:]]
-    if problems and run.ended is not None:
-        problems[-1] += "".join(said)
-    return problems, missing_hosts(run.unvaried)
+def _baseline(file: Path, case: str) -> Run:
+    runner = Runner(load(file), case)
+    runner.keeps_output = True
+    with ambient.patched():
+        return runner.replay(())

@@ -7,7 +7,7 @@ have one outcome. Whatever differs between them is incidental.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -21,8 +21,7 @@ from worldline.check.atomic.tables import (
     side_by_side,
     values_in,
 )
-
-MAX_NAMED = 12  # In one assumption.
+from worldline.model.assumptions import EXPIRING, LEFT_OUT, RENAMED
 
 NUMBER = re.compile(r"\d+")
 _NAMES_AN_ID = re.compile(r"(?:^|[\W_])(?:id|pk)$|[a-z]I[dD]$")
@@ -50,21 +49,16 @@ class Incidental:
                 found[place] = keys
         return found
 
-    def assumptions(self, references: Iterable[Changes]) -> Iterator[str]:
+    def assumptions(self, references: Iterable[Changes]) -> set[tuple[str, str]]:
+        """As `model/assumptions.py` has them."""
         tables = {place: change.added for each in references for place, change in each.items()}
         serials = [(place, table.serial) for place, table in tables.items() if table.serial]
-        every = (*self.columns, *serials, *self.counted.items())
-        columns = [(place, name) for place, name in every if place not in self.tables]
-        expiring = [place for place, table in tables.items() if table.expires_ms is not None]
-        lists = {
-            "leaves out what changes with chance or time alone": map(name_of, self.tables),
-            "compares these only up to renaming": (f"{name_of(p)}.{name}" for p, name in columns),
-            "lets these keys be missing, since they expire": map(name_of, expiring),
+        columns = (*self.columns, *serials, *self.counted.items())
+        return {
+            *((LEFT_OUT, name_of(place)) for place in self.tables),
+            *((RENAMED, f"{name_of(p)}.{name}") for p, name in columns if p not in self.tables),
+            *((EXPIRING, p.table) for p, table in tables.items() if table.expires_ms is not None),
         }
-        for what, found in lists.items():
-            if names := sorted(set(found)):
-                more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-                yield f"wl.atomic {what}: {', '.join(names[:MAX_NAMED])}{more}."
 
 
 def name_of(place: Place) -> str:

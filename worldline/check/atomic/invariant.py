@@ -52,6 +52,8 @@ class Atomic:
         references = cast(_HasReferences, trace._world).references
         if references.problem is not None:
             return Unknown(references.problem)
+        world = world_of(trace)
+        world.unvaried |= references.assumptions
         outcome = read_outcome(trace, self.clients, self.ignore, references.idle)
         mismatches, difference, nearest = _nearest(outcome, references)
         if not (mismatches or difference.size):
@@ -59,7 +61,6 @@ class Atomic:
         for client, answers in outcome.answers.items():
             if trace.alive(client) and (reason := references.why_undecided(client, answers)):
                 return Unknown(f"no reference has this outcome, but {reason}.")
-        world = world_of(trace)
         return wording.failure(world, outcome, nearest, difference, references.incidental)
 
 

@@ -33,6 +33,7 @@ class World(Finished, Protocol):
     """What an outcome needs of a finished world, beyond its trace."""
 
     plan: Plan
+    unvaried: frozenset[tuple[str, str]]
 
     def files(self) -> Mapping[str, bytes]: ...
 

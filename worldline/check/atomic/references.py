@@ -43,6 +43,7 @@ class References(NamedTuple):
     each: tuple[Reference, ...] = ()
     incidental: Incidental = Incidental()
     has_all_cuts: bool = True  # Whether each client was also stopped after each of its writes.
+    assumptions: frozenset[tuple[str, str]] = frozenset()
 
     def whole_runs(self, client: str) -> Iterator[Answers]:
         return (each.outcome.answers[client] for each in self.each if Turn(client) in each.order)

@@ -26,7 +26,15 @@ from worldline.hosts.remote import cache_server
 from worldline.hosts.remote.codec import ProgramCodec, pack, unpack
 from worldline.hosts.remote.lives import Lives
 from worldline.hosts.remote.messages import DIED, Answer, Request, Setting
-from worldline.machine import ambient, confinement, file_events, guard, tls_randomness
+from worldline.machine import (
+    ambient,
+    c_randomness,
+    confinement,
+    file_calls,
+    file_events,
+    guard,
+    tls_randomness,
+)
 from worldline.machine.native import raw_fork
 from worldline.machine.patches import Machine
 from worldline.model import scratch
@@ -45,6 +53,8 @@ class PythonLives(Lives):
         self._is_at_start = False  # Whether its one input so far is the first life's `Start`.
         self._allowed: list[int] = []  # The inodes of the folders that it may write.
         self._offsets: dict[int, int] = {}
+        self._importing: list[str] = []  # The modules in whose import a thread waits.
+        self._waiting_packages: set[str] = set()  # All that have had such a module.
         self._folders, self._temporary = setting.folders, setting.folders[0]
         # Whether it may read what another role writes. Its messages then do not decide its replies.
         self._shares_files = len(setting.folders) > 1 or self._temporary in repr(setting.command)
@@ -54,7 +64,7 @@ class PythonLives(Lives):
 
     def _load_ahead(self) -> bool:
         modules = len(sys.modules)
-        if self._is_copy:
+        if self._is_copy and not self._importing:  # A waiting thread holds the module's lock.
             children.load_ahead(self._libraries.read_new().split())
         return len(sys.modules) != modules
 
@@ -71,6 +81,8 @@ class PythonLives(Lives):
         file_events.listen()
         guard.confine_network()
         guard.confine_files([root, *self._folders], root)
+        if file_calls.are_trapped():
+            c_randomness.trap()
         self._allowed = _inodes_of(self._folders)
 
     def answer(self, message: bytes) -> Answer:
@@ -81,8 +93,7 @@ class PythonLives(Lives):
         signal.alarm(guard.MAX_SECONDS)
         reply = self._program.reply_to(request)
         signal.alarm(0)
-        if libraries := children.libraries_since(modules):
-            self._libraries.add(" ".join([*libraries, ""]))
+        self._offer_libraries(modules)
         self._is_at_start = isinstance(request.given, Start) and not self._has_had_input
         self._has_had_input = True
         self._shares_files |= os.fsencode(self._temporary) in message
@@ -94,6 +105,15 @@ class PythonLives(Lives):
             will_repeat = will_repeat and self._is_at_start and self._program.host.suspend()
         said, seconds = pack(reply.encode(_CODEC)), time.process_time() - started
         return Answer(said, will_repeat, will_repeat, self._is_at_start, seconds)
+
+    def _offer_libraries(self, modules: int) -> None:
+        """A package that waits as it is imported, say for its database, must do so in a world."""
+        named = [*self._importing, *(name for name, _ in children.modules_since(modules))]
+        self._importing = [*filter(_is_being_imported, named)]
+        self._waiting_packages.update(name.partition(".")[0] for name in self._importing)
+        libraries = children.libraries_since(modules)
+        if ready := [x for x in libraries if x.partition(".")[0] not in self._waiting_packages]:
+            self._libraries.add(" ".join([*ready, ""]))
 
     def take_snapshot(self) -> int | None:
         if (_has_real_threads() and not self._is_at_start) or not self._program.host.suspend():
@@ -116,6 +136,11 @@ class PythonLives(Lives):
 
 def _death_message(death: children.Death) -> bytes:
     return pack(Answer(pack([DIED, *death]), False, False))
+
+
+def _is_being_imported(name: str) -> bool:
+    spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
+    return bool(getattr(spec, "_initializing", False))
 
 
 def _inodes_of(folders: Sequence[str]) -> list[int]:

@@ -1,0 +1,1 @@
+"""Open-source applications, each with a Procfile, its variables and some requests."""
