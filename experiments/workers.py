@@ -19,7 +19,7 @@ def long_search(spec: str, branches: int, **options: Any) -> None:
 
 
 def measure(spec: str, branches: int) -> dict[str, float]:
-    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:  # type: ignore[no-untyped-call]
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:
         pools = {"one": {}, "two": {"workers": 2}, "dask": {"cluster": cluster.scheduler_address}}
         times = fastest({n: partial(long_search, spec, branches, **pools[n]) for n in pools}, 1)
     return {

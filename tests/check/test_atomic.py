@@ -11,9 +11,12 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from conftest import ROOT
 from helpers import Recorder, search
 
 import worldline as wl
+from worldline.genome.extract import extract
+from worldline.genome.transfer import Target
 
 SCHEMA = """
 create table stock (units int);
@@ -134,6 +137,33 @@ def test_a_lost_update_is_found_and_told_by_its_column():
         "Here:    ann POST /ann → 201; bob POST /bob → 201",
         "In turn: ann POST /ann → 201; then bob POST /bob → 201",
     ]
+
+
+def test_its_failure_replays_and_has_a_genome_that_spares_the_fixed_service():
+    broken = shop(check_then_take, SLOW_BANK)
+    (failure,) = search(broken).failures
+    assert wl.replay(broken, failure.schedule).failed == ["outcome.atomic"]
+    genome = extract(failure)
+    assert genome["reproduces_on_source"]
+    fixed = Target(shop(take_if_unchanged, SLOW_BANK), audited=False)
+    assert not fixed.transfer(genome, 5).failures
+
+
+def test_it_fails_a_marked_test(pytester):
+    pytester.makepyfile(
+        test_shop=f"""
+        import sys; sys.path.append({os.path.dirname(__file__)!r})
+        import pytest
+        from test_atomic import SLOW_BANK, check_then_take, shop
+
+        @pytest.mark.worldline(fresh_process=False)
+        def test_shop(world):
+            shop(check_then_take, SLOW_BANK)(world)
+        """
+    )
+    result = pytester.runpytest_subprocess("-o", f"pythonpath={ROOT / 'tests'}")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*In `stock`, units is 4; run one at a time, it is 3.*"])
 
 
 def test_answers_that_no_order_gives_fail_though_the_rows_are_right():

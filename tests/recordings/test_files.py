@@ -13,6 +13,7 @@ from worldline.recordings.session import Session
 
 SAVED = {
     "plain": lambda text: text.encode(),
+    "with CR": lambda text: text.replace("\n", "\r").encode(),
     "on Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import json
 import os
 import tempfile
@@ -40,7 +41,7 @@ def read_bytes(path: PathLike, what: str, limit: int = 16 * MIB) -> bytes:
 
 def read_text(path: PathLike, what: str, limit: int = 16 * MIB) -> str:
     try:
-        return read_bytes(path, what, limit).decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, what, limit)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise InputError(f"{os.fspath(path)} is not UTF-8 text. Save it as UTF-8.") from None
 

@@ -13,7 +13,7 @@ def read_env(path: PathLike) -> dict[str, str]:
     """The variables that a `.env` file sets."""
     from dotenv import dotenv_values, parser
 
-    text = read_text(path, ".env file").replace("\r\n", "\n")
+    text = read_text(path, ".env file")
     for binding in parser.parse_stream(io.StringIO(text)):
         if binding.error:
             blank = len(binding.original.string) - len(binding.original.string.lstrip("\n"))

@@ -37,7 +37,7 @@ class _Block(NamedTuple):
 
 
 def read_http_file(path: PathLike) -> list[Exchange]:
-    file, text = Path(path), read_text(path, ".http file").replace("\r\n", "\n")
+    file, text = Path(path), read_text(path, ".http file")
     blocks = [*_blocks(text)]
     variables = Variables(file, text)
     for block in reversed(blocks):  # A variable may be used before the line that defines it.
@@ -109,7 +109,7 @@ def _body(
     while kept and (not kept[-1].strip() or kept[-1].startswith(_COMMENT)):
         kept.pop()
     parts = []
-    for line in "\n".join(kept).lstrip("\n").split("\n"):
+    for line in "\n".join(kept).strip().split("\n"):
         if include := _INCLUDE.fullmatch(line.rstrip()):
             parts.append(read_bytes(file.parent / include[2], "body of a request"))
             if include[1] is not None:
@@ -120,4 +120,4 @@ def _body(
         return re.sub(rb"\s*([&=])\s*", rb"\1", b"".join(parts).strip())
     if (request.header("content-type") or "").startswith("multipart/"):
         return b"\r\n".join(parts) + b"\r\n"
-    return b"\n".join(parts).strip(b" \n") if len(parts) > 1 else parts[0]
+    return b"\n".join(parts)

@@ -104,6 +104,7 @@ class Search:
             "faults_covered": -1,
         }
         self._endless_worlds = 0
+        self._has_clients = bool(self.runner.plan().clients)
         self._referenced: set[int] = set()  # The ids of the references that have been counted.
         self.paths: set[int] = set()  # The paths through handlers that traced worlds took.
 
@@ -201,7 +202,7 @@ class Search:
         """Record one branch. It is `fresh` if the strategy has not run that world before."""
         self.branches += 1
         schedule = outcome.schedule(task)
-        if self.branches == 1 or (schedule and schedule[0].is_choice):
+        if self._has_clients or (schedule and schedule[0].is_choice):
             self._count_references(schedule)
         self.digest.update(pack((schedule, outcome.failed, len(outcome.unknown))))
         if not outcome.admitted:
