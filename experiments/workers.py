@@ -9,8 +9,8 @@ from distributed import LocalCluster
 from experiments.common import fastest, record, search
 
 SEARCHES = {
-    "raft": ("raft:fixed", 10_000),
-    "shop": ("examples/shop/scenario.py:oversold_fixed", 250),
+    "raft": ("raft:fixed", 6_000),
+    "shop": ("examples/shop/scenario.py:oversold_fixed", 160),
 }
 
 
@@ -19,9 +19,12 @@ def long_search(spec: str, branches: int, **options: Any) -> None:
 
 
 def measure(spec: str, branches: int) -> dict[str, float]:
-    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         pools = {"one": {}, "two": {"workers": 2}, "dask": {"cluster": cluster.scheduler_address}}
         times = fastest({n: partial(long_search, spec, branches, **pools[n]) for n in pools}, 1)
+    print(spec, times, file=sys.stderr)
     return {
         "branches": branches,
         "seconds_on_one": round(times["one"], 1),

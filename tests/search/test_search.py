@@ -132,6 +132,17 @@ def test_a_dask_cluster_gives_the_same_result_though_a_worker_dies():
     assert outline(remote) == outline(search("port_alert", all=True, branches=80))
 
 
+def test_a_dask_worker_is_sent_the_files_that_a_command_needs(cli, tmp_path):
+    from distributed import LocalCluster
+
+    assert cli("new", "shop", "--service").returncode == 0
+    with LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ) as cluster:
+        remote = search(tmp_path / "shop", cluster=cluster.scheduler_address)
+    assert remote.failures and outline(remote) == outline(search(tmp_path / "shop"))
+
+
 def test_a_stopped_search_resumes_without_running_a_world_twice(tmp_path, monkeypatch):
     monkeypatch.setattr("worldline.search.journal._OUTCOMES_IN_FRAME", 4)
     whole = wl.explore("blind_retry:fixed")

@@ -121,10 +121,11 @@ class Explorer:
     def _pool(self) -> Pool:
         if self.scenario.folders:  # Worlds that write in one folder must take turns.
             return Here()
+        runners = [search.runner for search in self.searches]
         if self.options.cluster is not None:
-            return Cluster(self.scenario, self.options.cluster)
+            return Cluster(runners, self.options.cluster)
         if self.options.workers > 1:
-            return Processes([search.runner for search in self.searches], self.options.workers)
+            return Processes(runners, self.options.workers)
         return Here()
 
     def _search_all(self) -> None:

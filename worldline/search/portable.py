@@ -9,30 +9,49 @@ import pickle
 import sys
 import tempfile
 import types
+from collections.abc import Iterator
 from pathlib import Path
 
 from worldline.api.scenario import Scenario
 from worldline.model import scratch
 from worldline.model.errors import InputError, summary
-from worldline.model.files import write_atomic
+from worldline.model.files import MIB, write_atomic
 from worldline.model.sources import is_user_file
 from worldline.run.loader import imported_files, load
 
+MAX_SENT_BYTES = 256 * MIB
 
-def export(scenario: Scenario, with_sources: bool = False) -> bytes:
-    """Serialize a scenario by name if it was loaded by name, and otherwise by value.
 
-    `with_sources` adds the files of its folder that it imported, for another machine.
-    """
-    if scenario.spec is not None and with_sources:
-        path, _, function = scenario.spec.rpartition(":")
-        folder = Path(path).parent
-        files = {
-            str(f.relative_to(folder)): f.read_bytes()
-            for f in imported_files()
-            if f.is_relative_to(folder) and is_user_file(str(f))
-        }
-        return pickle.dumps(([], (files, f"{Path(path).name}:{function}")))
+def export_with_files(scenario: Scenario, has_programs: bool) -> bytes:
+    """For another machine: add the files of its folder that it imported, or that programs may."""
+    if scenario.spec is None:
+        return export(scenario)
+    path, _, function = scenario.spec.rpartition(":")
+    folder = Path(path).parent
+    own = [f for f in imported_files() if f.is_relative_to(folder) and is_user_file(str(f))]
+    own += _files_in(folder) if has_programs else ()
+    if sum(file.stat().st_size for file in set(own)) > MAX_SENT_BYTES:
+        raise InputError(
+            f"{folder} is too large to send to a cluster: the limit is {MAX_SENT_BYTES // MIB} "
+            "MiB. Put the scenario and what its programs need in a folder of their own."
+        )
+    files = {str(f.relative_to(folder)): (f.read_bytes(), f.stat().st_mode) for f in own}
+    return pickle.dumps(([], (files, f"{Path(path).name}:{function}")))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Hidden files, such as `.env`, are left out, and so are caches and virtual environments."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "__pycache__")) or (path / "pyvenv.cfg").exists():
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _files_in(path)
+
+
+def export(scenario: Scenario) -> bytes:
+    """Serialize a scenario by name if it was loaded by name, and otherwise by value."""
     if scenario.spec is not None:
         return pickle.dumps((sys.path, scenario.spec))
     import cloudpickle
@@ -74,7 +93,8 @@ def receive(data: bytes) -> Scenario:
     sys.path += [folder for folder in path if folder not in sys.path]
     if isinstance(scenario, tuple):
         folder = Path(tempfile.mkdtemp(dir=scratch.disk_root()))
-        for name, source in scenario[0].items():
-            write_atomic(folder / name, source)
+        for name, (content, mode) in scenario[0].items():
+            write_atomic(folder / name, content)
+            (folder / name).chmod(mode)
         scenario = str(folder / scenario[1])
     return load(scenario if isinstance(scenario, str) else pickle.loads(scenario))

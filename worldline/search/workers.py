@@ -131,20 +131,22 @@ class Processes:
 class Cluster:
     """A pool of Dask workers. Dask reruns the tasks of a worker that dies."""
 
-    def __init__(self, scenario: Scenario, address: str) -> None:
+    def __init__(self, runners: Sequence[Runner], address: str) -> None:
         try:
             from distributed import Client
         except ImportError:
             raise InputError(
                 "--cluster needs Dask. Install Worldline with its [cluster] extra."
             ) from None
-        self._scenario = portable.export(scenario, with_sources=True)
+        has_programs = any(runner.programs() for runner in runners)
+        scenario = portable.export_with_files(runners[0].scenario, has_programs)
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"no Dask scheduler answers at {address} ({summary(error)}). Check the address."
             ) from None
+        self._scenario = self._client.submit(bytes, scenario, pure=False)  # It is sent only once.
 
     def submit(self, executor: Executor, tasks: Sequence[Task]) -> Pending:
         from distributed import KilledWorker

@@ -53,7 +53,7 @@ class HomePartition:
     def on_message(self, ctx: wl.Context, put: Put) -> None:
         if self.waits_for_clock and ctx.now <= put.dependency:
             self.waiting = put
-            return ctx.set_timer("put", after=put.dependency + 1 - ctx.now)
+            return ctx.set_timer("put", after=max(1, put.dependency + 1 - ctx.now))
         version = Version(put.value, ctx.now)
         ctx.send(f"remote-{self.key}", version)
         ctx.send("writer", version)
