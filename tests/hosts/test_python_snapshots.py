@@ -206,3 +206,19 @@ def test_what_a_command_draws_from_c_is_seeded(tmp_path):
     reseeded = [{"kind": "reseed", "role": "app", "seed": 1}]
     one, again, other = (wl.replay(scenario, s, output=True).output for s in ([], [], reseeded))
     assert one == again and len({str(line) for line in (*one, *other)}) == 4
+
+
+def test_a_command_that_does_not_repeat_on_the_python_host_moves_to_the_supervisor(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import socket\n"
+        "stat = open('/proc/self/stat', 'rb').read().split()[0]\n"
+        "socket.socket(type=socket.SOCK_DGRAM).sendto(stat, ('other', 9))\n"
+    )
+
+    @wl.scenario
+    def scenario(world):
+        world.command("app", "python app.py", cwd=tmp_path)
+        world.process("other", time.sleep, 1)
+
+    result = wl.explore(scenario)
+    assert (result.verdict, result.hosts["app"]["host"]) == ("PASS", "native")

@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 from helpers import search
-from test_files import entry
+from test_request_files import entry
 
 import worldline as wl
 from worldline.recordings.certificates import AUTHORITY, certificate

@@ -27,7 +27,7 @@ from worldline.run.declared import Declaration
 from worldline.run.folders import Folders
 from worldline.run.fork_server import ForkServer
 from worldline.run.from_snapshot import run_from_snapshot
-from worldline.run.host_choice import HostChoice, Need, first_need
+from worldline.run.host_choice import HostChoice, Trial, trial
 from worldline.run.launchers import Launchers, remote_hosts
 from worldline.run.leaks import find_leaks, watch_sharing
 from worldline.run.past_states import PastStates
@@ -139,9 +139,9 @@ class Runner:
         def start_launchers() -> None:
             remote_hosts(self, template.plan, template)
 
-        def try_baseline() -> Need | None:
+        def try_baseline(afresh: bool) -> Trial:
             start_launchers()
-            work = partial(first_need, choices=choices)
+            work = partial(trial, choices=choices, afresh=afresh)
             return self.fork_server.run(self, choices, work, BEFORE_START, collects=False)
 
         self.host_choice.choose(template, try_baseline)

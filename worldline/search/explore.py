@@ -142,7 +142,8 @@ class Explorer:
         for search in self.searches:  # Try every case's earlier failures before any search.
             if options.audit:
                 new = [each for each in search.runner.programs() if each not in programs]
-                self._baselines.append(determinism.check_here(search.runner, (), afresh=bool(new)))
+                afresh = bool(new) and not search.runner.host_choice.has_repeated
+                self._baselines.append(determinism.check_here(search.runner, (), afresh=afresh))
                 programs += new
                 self._check_seconds = self._check_seconds or self.deadline.elapsed
             self._try_first(search)

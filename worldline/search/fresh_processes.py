@@ -49,15 +49,14 @@ class _Loan(NamedTuple):
     """What a fresh process borrows from the runner of one case."""
 
     launchers: Launchers
-    host_choice: HostChoice
     libraries: list[str]  # Those that its worlds import.
 
     @classmethod
     def of(cls, runner: Runner) -> _Loan:
-        return cls(runner.launchers, runner.host_choice, [*runner.fork_server.libraries])
+        return cls(runner.launchers, [*runner.fork_server.libraries])
 
     def give_to(self, runner: Runner) -> None:
-        runner.launchers, runner.host_choice = self.launchers, self.host_choice
+        runner.launchers = self.launchers
         runner.fork_server.expect(self.libraries)
 
 
@@ -65,7 +64,7 @@ class _Request(NamedTuple):
     scenario: bytes
     folders: dict[str, str | None]
     loans: dict[str, _Loan]  # By case.
-    references: dict[str, dict[str, Any]]  # By case, as `Runner` has them.
+    settled: dict[str, tuple[HostChoice, dict[str, Any]]]  # Each case's hosts and references.
     describe: Callable[[Run], Any]
 
 
@@ -82,10 +81,8 @@ class FreshProcesses:
         temporary = tempfile.TemporaryDirectory(dir=scratch.root())
         self._folder = Path(self._cleanup.enter_context(temporary))
         loans = {runner.case: _Loan.of(runner) for runner, _ in first if runner.folders.are_unused}
-        references = {runner.case: runner.references for runner, _ in first}
-        self._request = _Request(
-            scenario, first[0][0].scenario.folders, loans, references, describe
-        )
+        settled = {runner.case: (runner.host_choice, runner.references) for runner, _ in first}
+        self._request = _Request(scenario, first[0][0].scenario.folders, loans, settled, describe)
         self._write("first", first)
         self._children: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -146,7 +143,7 @@ def serve() -> None:
     caller = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     request: _Request = pickle.loads((folder / f"{seed}.request").read_bytes())
-    data, folders, loans, references, describe = request
+    data, folders, loans, settled, describe = request
     scratch.nest_in(os.fspath(folder))
     scenario = portable.receive(data)
     scenario.folders |= folders
@@ -155,7 +152,7 @@ def serve() -> None:
     def replay_one(case: str, schedule: Schedule) -> Run:
         if case not in runners:
             runner = Runner(scenario, case)
-            runner.references = references.get(case, {})
+            runner.host_choice, runner.references = settled.get(case, (runner.host_choice, {}))
             if case in loans:
                 loans[case].give_to(runner)
             elif own := [each for name, each in runners.items() if name not in loans]:

@@ -116,18 +116,16 @@ class Comparison:
         symbols: list[tuple[str, Hashable]] = []
         for name, value in row:
             owner = reading.get((place, name)) or self._owner(place, name)
-            if value and owner in new_keys and owner is not None:
-                numbers = [digits.lstrip("0") for digits in NUMBER.findall(value)]
-                symbols += [(name, (owner, n)) for n in numbers if n in new_keys[owner]]
-                kept = tuple([None if n in new_keys[owner] else n for n in numbers])
-                fixed[name, NUMBER.sub("#", value), kept] += any(n is None for n in kept)
-                fixed[name, value] += all(n is not None for n in kept)
+            if value and owner is not None and owner in new_keys:
+                text, keys = _without_keys(value, new_keys[owner])
+                symbols += [(name, (owner, key)) for key in keys]
+                fixed[name, text] += 1
             elif value is not None and (place, name) in self._incidental.columns:
                 symbols += [(name, value)] if is_token(value) else []
                 fixed[name] += 1
             else:
                 fixed[name, value] += 1
-        return _Form((place, frozenset((+fixed).items())), symbols)
+        return _Form((place, frozenset(fixed.items())), symbols)
 
     def _owner(self, place: Place, column: str) -> Place | None:
         """The table whose serial numbers a column holds, if its store says so."""
@@ -138,6 +136,12 @@ class Comparison:
             key = place.table.partition(" ")[0]
             return min(other for other in counted if other.table.partition(" ")[0] == key)
         return place if column == table.serial else None
+
+
+def _without_keys(text: str, keys: set[str]) -> tuple[str, list[str]]:
+    """Take each of these serial numbers out of a value, such as `7` or `ORD-0007`."""
+    found = [key for digits in NUMBER.findall(text) if (key := digits.lstrip("0")) in keys]
+    return NUMBER.sub(lambda n: "\0" if n[0].lstrip("0") in keys else n[0], text), found
 
 
 def _refined(forms: list[_Form], colours: list[int], names: dict[Hashable, int]) -> list[int]:

@@ -53,16 +53,24 @@ class Incidental:
         """As `model/assumptions.py` has them."""
         tables = {place: change.added for each in references for place, change in each.items()}
         serials = [(place, table.serial) for place, table in tables.items() if table.serial]
-        columns = (*self.columns, *serials, *self.counted.items())
+        columns = [(p, name) for p, name in (*self.columns, *serials) if p not in self.tables]
+        expiring = [place for place, table in tables.items() if table.expires_ms is not None]
         return {
             *((LEFT_OUT, name_of(place)) for place in self.tables),
-            *((RENAMED, f"{name_of(p)}.{name}") for p, name in columns if p not in self.tables),
-            *((EXPIRING, p.table) for p, table in tables.items() if table.expires_ms is not None),
+            *((RENAMED, place.table.partition(" ")[0]) for place in self.counted),
+            *((RENAMED, _column_name(place, name)) for place, name in columns),
+            *((EXPIRING, place.table.partition(" ")[0]) for place in expiring),
         }
 
 
 def name_of(place: Place) -> str:
     return f"{place.store}'s result" if place.table == RESULT else place.table
+
+
+def _column_name(place: Place, name: str) -> str:
+    """A part of a key is named by the key's shape, once for all the fields of a hash."""
+    is_field = name.startswith(KEY) and not place.table.partition(" ")[0].isupper()
+    return place.table.partition(" ")[0] if is_field else f"{name_of(place)}.{name}"
 
 
 def find_incidental(

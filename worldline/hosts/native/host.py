@@ -16,8 +16,12 @@ from worldline.model.inputs import Finish, Input
 _CODEC = Codec()
 
 
+def has_supervisor() -> bool:
+    return (sys.platform, platform.machine()) == ("linux", "x86_64")
+
+
 def require_platform(name: str, line: str) -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if not has_supervisor():
         raise misuse(
             f"{name} needs the supervisor, which runs only on Linux for x86-64. Use a machine or "
             "a container of that kind.",
