@@ -315,8 +315,7 @@ ENDLESS = """
 
     if __name__ == "__main__":
         (wl.folder() / sys.argv[1]).touch()
-        while True:
-            pass
+        sum(range(10**15))  # A loop in C, which no handler of a signal can break into.
 
     @wl.scenario
     def s(world):
@@ -332,8 +331,16 @@ def wait_for(condition):
     return found
 
 
+def is_running(argument):
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if argument.encode() in path.read_bytes():
+                return True
+    return False
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_no_file_is_left_after_a_signal(write, tmp_path, number):
+def test_nothing_is_left_after_a_signal(write, tmp_path, number):
     (home := tmp_path / f"mark-{os.getpid()}-{number}").mkdir()
     line = [sys.executable, "-m", "worldline", "explore", write("s.py", ENDLESS)]
     base = Path(scratch.BASE)
@@ -347,4 +354,4 @@ def test_no_file_is_left_after_a_signal(write, tmp_path, number):
             [mark] = wait_for(marks)
         finally:
             process.send_signal(number)
-    wait_for(lambda: not mark.parents[3].exists())
+    wait_for(lambda: not mark.parents[3].exists() and not is_running(home.name))
